@@ -1,0 +1,93 @@
+"""How code that runs inside a sample talks to the loader that is fetching it.
+
+Decoders, label specs and datasets call these functions without knowing whether a loader is
+listening. A listener belongs to one thread, so other threads of the program are never affected.
+"""
+
+import logging
+import threading
+import warnings
+from itertools import count
+from typing import Literal, Protocol
+
+from robustload._faults.types import Kind
+
+_LOGGED_REPAIRS = 10
+_unheard_repairs = count(1)
+_warned: set[str] = set()
+
+
+class Listener(Protocol):
+    """The loader's side of the functions below."""
+
+    @property
+    def fallback(self) -> bool:
+        """A read that fails in the user's reader should be tried through the decoder chain."""
+
+    @property
+    def rescue(self) -> bool:
+        """The user allows reads to be routed or mended at all."""
+
+    def reading(self, path: str | None, decoder: str | None) -> None: ...
+
+    def banned(self, path: str | None) -> frozenset[str]: ...
+
+    def note(
+        self, action: Literal["rescued", "repaired"], kind: Kind, message: str, path: str | None
+    ) -> None: ...
+
+    def warn(self, topic: str, message: str) -> None: ...
+
+
+class _Current(threading.local):
+    listener: Listener | None = None
+
+
+current = _Current()
+
+
+def reading(path: str | None, decoder: str | None) -> None:
+    """Say which decoder is about to run on which file, and `decoder=None` once it has returned.
+
+    If the process dies in between, that decoder is blamed. For a quarantined file this raises an
+    exception that is no `Exception`; let it pass.
+    """
+    if (listener := current.listener) is not None:
+        listener.reading(path, decoder)
+
+
+def banned(path: str | None) -> frozenset[str]:
+    """The decoders and readers that crashed or hung on this file, and must not see it again."""
+    listener = current.listener
+    return frozenset() if listener is None else listener.banned(path)
+
+
+def rescued(message: str, path: str | None) -> None:
+    """Count a read that the decoder chain made in place of the user's reader."""
+    if (listener := current.listener) is not None:
+        listener.note("rescued", "error", message, path)
+
+
+def repaired(message: str, path: str | None = None, kind: Kind = "label") -> None:
+    """Count a change made to the sample. With no loader listening, it is logged."""
+    if (listener := current.listener) is not None:
+        listener.note("repaired", kind, message, path)
+        return
+    number = next(_unheard_repairs)
+    loud = number <= _LOGGED_REPAIRS or number.bit_count() == 1
+    logging.getLogger("robustload").log(
+        logging.WARNING if loud else logging.DEBUG,
+        "robustload: repair %d%s: %s",
+        number,
+        f" ({path!r})" if path else "",
+        message,
+    )
+
+
+def warn_once(topic: str, message: str) -> None:
+    """Warn once per topic: once per loader over all its workers, or else once per process."""
+    if (listener := current.listener) is not None:
+        listener.warn(topic, message)
+    elif topic not in _warned:
+        _warned.add(topic)
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real images and annotations that lies beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"the real-data folder {folder} is absent")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _no_inherited_quarantine(monkeypatch):
+    monkeypatch.delenv("ROBUSTLOAD_QUARANTINE_DIR", raising=False)
