@@ -1,0 +1,103 @@
+"""Lists of files, held so that forked workers share them.
+
+Reading a Python object writes to its reference count, which makes a forked process copy the page
+that it lies on. A `PathArray` has no object per name, so nothing is copied.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import overload
+
+import numpy as np
+
+_LITTER = frozenset(
+    {
+        "__macosx",
+        "__pycache__",
+        "thumbs.db",
+        "ehthumbs.db",
+        "desktop.ini",
+        "icon\r",
+        "@eadir",
+        "$recycle.bin",
+        "system volume information",
+        "lost+found",
+        ".ds_store",
+        ".appledouble",
+        ".ipynb_checkpoints",
+        ".git",
+        ".svn",
+        ".dvc",
+        ".cache",
+        ".thumbnails",
+        ".fseventsd",
+        ".spotlight-v100",
+        ".temporaryitems",
+    }
+)
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder of this name was left by a system or a tool, and is not data."""
+    name = name.lower()
+    return name in _LITTER or name.startswith(("._", ".trash", ".~lock.", "~$"))
+
+
+def walk(root: str) -> list[str]:
+    """The files below `root` without litter: relative, sorted, and with `/` between folders.
+
+    Links are followed, except back into a folder that is being listed.
+    """
+    found: list[str] = []
+
+    def visit(folder: str, prefix: str, above: frozenset[str]) -> None:
+        if (real := os.path.realpath(folder)) in above:
+            return
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not is_litter(entry.name)]
+        for entry in entries:
+            if entry.is_dir():
+                visit(entry.path, f"{prefix}{entry.name}/", above | {real})
+            else:
+                found.append(prefix + entry.name)
+
+    visit(root, "", frozenset())
+    return sorted(found)
+
+
+class PathArray(Sequence[str]):
+    """Strings packed into one buffer. Names that are not UTF-8 come back as they went in."""
+
+    def __init__(self, paths: Iterable[str] = ()) -> None:
+        paths = paths if isinstance(paths, list) else list(paths)
+        joined = "".join(paths)
+        self._data = _encode(joined)
+        lengths = map(len, paths) if joined.isascii() else map(len, map(_encode, paths))
+        self._ends = np.zeros(len(paths) + 1, np.int64)
+        np.cumsum(np.fromiter(lengths, np.int64, len(paths)), out=self._ends[1:])
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        index = range(len(self))[index]
+        start, end = self._ends[index : index + 2].tolist()
+        return self._data[start:end].decode("utf-8", "surrogatepass")
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"PathArray({len(self)} paths)"
+
+
+def _encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
