@@ -1,0 +1,132 @@
+"""`Boxes`: every box that comes out has an area, and a label that is a foreground class."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from robustload._faults import trace
+from robustload._labels.advice import INFER, about_ids
+from robustload._labels.arrays import Array, Misfit, as_array, as_numbers, is_tv_tensor, listing
+from robustload._labels.fields import named, replaced
+from robustload._labels.lookup import lookup
+from robustload._labels.spec import TableSpec
+from robustload._labels.summary import Summary
+from robustload._labels.table import Table, parse_whole
+
+BACKGROUND = "__background__"
+
+_PER_IMAGE = ("boxes", "labels", "image", "image_id", "size", "orig_size")
+"""Fields that are not cut along with the boxes, though they may be as long."""
+
+
+class Boxes(TableSpec):
+    """torchvision's detection target: `boxes` as float32 `N×4` xyxy, `labels` as int64 `N`.
+
+    A count `n` means foreground classes: it accepts 1 to `n` (0 to `n - 1` without `background`)
+    and shifts nothing. Raw values are numbered from 1 (from 0 without `background`). A box without
+    area is dropped with its label, which counts as a repair.
+    """
+
+    def __init__(
+        self, classes: int | Iterable[Any] | Mapping[Any, int], *, background: bool = True
+    ) -> None:
+        if classes is None:
+            raise TypeError("Boxes needs its classes: a count, a list or a {raw: id} dict")
+        if background and isinstance(classes, list | tuple) and BACKGROUND in classes[:1]:
+            classes = classes[1:]
+        self._table = Table(classes, first=1 if background else 0)
+        if self._table.colours:
+            raise TypeError("Boxes takes numbers or names as classes")
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | ({} if self._table.first else {"background": False})
+
+    def _convert(self, label: Any) -> Any:
+        fields = named(label)
+        if fields is None:
+            raise Misfit(f"the target is a {type(label).__name__}, not a dict of boxes and labels")
+        # torchvision's COCO wrapper gives only the id of an image that has no objects.
+        if not fields.keys() <= {"image_id"} and not fields.keys() >= {"boxes", "labels"}:
+            raise Misfit(f"the target needs 'boxes' and 'labels', but has {list(fields)}")
+        given = fields.get("boxes", ())
+        boxes = _corners(given)
+        raw = as_array(fields.get("labels", ())).ravel()
+        if len(raw) != len(boxes):
+            raise Misfit(f"the target has {len(boxes)} box(es) but {len(raw)} label(s)")
+        ids, _ = lookup(self._table, raw, slack=0)
+        keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        changes = {"boxes": torch.from_numpy(boxes[keep]), "labels": torch.from_numpy(ids[keep])}
+        if is_tv_tensor(given, "BoundingBoxes"):
+            from torchvision.tv_tensors import BoundingBoxFormat, wrap
+
+            changes["boxes"] = wrap(changes["boxes"], like=given, format=BoundingBoxFormat.XYXY)
+        if not keep.all():
+            changes |= _kept(fields, keep)
+            trace.repaired(f"{(~keep).sum()} box(es) without area were dropped with their labels")
+        return replaced(label, changes)
+
+    def _advise(self, summary: Summary) -> str:
+        table = self._table
+        if summary.form != "boxes" or table.holds(summary.values):
+            return ""
+        if table.mapping is not None:
+            return about_ids(self, summary)
+        values = set(map(parse_whole, summary.values))
+        seen = f"The labels hold {listing(values)}."
+        count = len(table.ids)
+        if all(value in range(1 - table.first, count + 1 - table.first) for value in values):
+            other = self._but(background=not table.first)
+            if not table.first:
+                return f"{seen} They look 1-based. If id 0 is the background, use labels={other!r}."
+            return (
+                f"{seen} They look 0-based, but id 0 is the background. To number them from 1, use "
+                f"labels={self._but(classes=range(count))!r}; for a model without a background "
+                f"class, {other!r}."
+            )
+        return f"{seen} List the raw values in id order, as in Boxes([...]). {INFER}"
+
+
+def _corners(given: Any) -> Array:
+    """The boxes as float32 `N×4` xyxy."""
+    boxes = as_numbers(given)
+    if not boxes.size:
+        return np.zeros((0, 4), np.float32)
+    if boxes.shape[-1:] != (4,) or boxes.squeeze().ndim > 2:
+        raise Misfit(f"the boxes have shape {boxes.shape}, not N×4")
+    boxes = boxes.reshape(-1, 4).astype(np.float64)
+    layout = given.format.name if is_tv_tensor(given, "BoundingBoxes") else "XYXY"
+    with np.errstate(over="ignore", invalid="ignore"):
+        if layout == "CXCYWH":
+            boxes[:, :2] -= boxes[:, 2:] / 2
+        if layout != "XYXY":
+            boxes[:, 2:] += boxes[:, :2]
+        boxes = boxes.astype(np.float32)
+    if not np.isfinite(boxes).all():
+        raise Misfit("a box holds NaN or infinity")
+    if (inverted := boxes[(boxes[:, 2:] < boxes[:, :2]).any(axis=1)]).size:
+        raise Misfit(
+            f"the box {inverted[0].tolist()} ends before it starts. If the last two numbers are "
+            "width and height, convert with torchvision.ops.box_convert(boxes, 'xywh', 'xyxy'), "
+            "or from 'cxcywh' for YOLO's centres"
+        )
+    return boxes
+
+
+def _kept(fields: Mapping[Any, Any], keep: Array) -> dict[Any, Any]:
+    """The other fields that have a row for each box, without the rows of dropped boxes."""
+    kept: dict[Any, Any] = {}
+    for name, value in fields.items():
+        rows = isinstance(value, list) or getattr(value, "ndim", 0)
+        if name in _PER_IMAGE or not rows or len(value) != len(keep):
+            continue
+        if isinstance(value, list):
+            kept[name] = [item for item, wanted in zip(value, keep, strict=True) if wanted]
+        elif is_tv_tensor(value, "TVTensor"):
+            from torchvision.tv_tensors import wrap
+
+            kept[name] = wrap(value[keep], like=value)
+        else:
+            kept[name] = value[keep]
+    return kept

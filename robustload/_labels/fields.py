@@ -1,0 +1,82 @@
+"""Find a label in a sample and put another in its place, always in a copy of the sample."""
+
+import copy
+import dataclasses
+from collections.abc import Hashable, Mapping, MutableMapping
+from typing import Any
+
+from robustload._faults.types import LabelError
+
+LABEL_KEYS = ("label", "labels", "target", "mask")
+WHOLE = ...
+"""The key of a label that is the sample itself: a flat record with `boxes` and `labels`."""
+
+
+def named(record: Any) -> Mapping[Any, Any] | None:
+    """The fields of a mapping, named tuple or dataclass, by name."""
+    if isinstance(record, Mapping):
+        return record
+    if isinstance(record, tuple) and hasattr(record, "_fields"):
+        return dict(zip(record._fields, record, strict=True))
+    if dataclasses.is_dataclass(record):
+        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return None
+
+
+def find(sample: Any, key: Hashable, *, boxes: bool = False) -> tuple[Any, Any]:
+    """The label's key and the label. `key=None` asks for the usual place.
+
+    With `boxes`, a sample that has `boxes` and `labels` of its own is the label.
+    """
+    positional = isinstance(sample, tuple | list)
+    if key is None and positional:
+        key = 1
+    if positional and isinstance(key, int):
+        if -len(sample) <= key < len(sample):
+            return key, sample[key]
+        raise _fatal(f"there is no label at position {key}: the sample has {len(sample)} item(s)")
+    fields = named(sample)
+    if fields is None:
+        wanted = "label" if key is None else f"label {key!r}"
+        raise _fatal(f"the sample is a {type(sample).__name__}, which has no {wanted}")
+    if key is None:
+        if boxes and "boxes" in fields and "labels" in fields:
+            return WHOLE, sample
+        found = [name for name in LABEL_KEYS if name in fields]
+        if len(found) != 1:
+            raise _fatal(f"the label could be any of the sample's keys {found or list(fields)}")
+        key = found[0]
+    if key not in fields:
+        raise _fatal(f"there is no label {key!r}: the sample's keys are {list(fields)}")
+    return key, fields[key]
+
+
+def replaced(record: Any, changes: Mapping[Any, Any]) -> Any:
+    """A copy of the record, of the same type, with these fields or positions changed."""
+    if WHOLE in changes:
+        return changes[WHOLE]
+    if isinstance(record, tuple):
+        names = getattr(record, "_fields", None)
+        items = list(record)
+        for key, value in changes.items():
+            items[names.index(key) if names and isinstance(key, str) else key] = value
+        return type(record)(*items) if names else type(record)(items)
+    if isinstance(record, dict | list) or dataclasses.is_dataclass(record):
+        clone = copy.copy(record)
+    elif isinstance(record, MutableMapping):
+        # A shallow copy of a mapping that wraps a dict would still write to that dict.
+        clone = copy.deepcopy(record, {id(value): value for value in record.values()})
+    else:
+        return type(record)({**record, **changes})
+    for key, value in changes.items():
+        if isinstance(clone, MutableMapping | list):
+            clone[key] = value
+        else:
+            object.__setattr__(clone, key, value)
+    return clone
+
+
+def _fatal(problem: str) -> LabelError:
+    error = LabelError(f"{problem}. Say where the label is with labels={{position or key: spec}}.")
+    vars(error)["_fatal"] = True
+    return error

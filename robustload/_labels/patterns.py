@@ -1,0 +1,154 @@
+"""Recognise what has happened to a set of labels. Inference and diagnoses both rest on this."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from robustload._labels.arrays import in_order, plain
+from robustload._labels.summary import Summary
+
+PRECISION = 6e-5
+"""How far off a scaled value may be: enough for a text file with four decimals."""
+
+_VOIDS = (255, 65535, -100, -1)
+_FEW_CLASSES = 35
+"""Palettes and benchmarks number their classes below this; grey levels lie further apart."""
+_FLAT_BLOCK = 4
+"""JPEG shifts a flat block by no more than this."""
+
+
+def slack_for(scale: float) -> float:
+    """How far from a whole number rounding can have left a value that was multiplied."""
+    return min(PRECISION * max(scale, 1), 0.25)
+
+
+def rescaled(summary: Summary, scale: float | None) -> Summary | None:
+    """The summary with its values multiplied, if that makes all of them whole."""
+    if not summary.complete or any(isinstance(value, str) for value in summary.values):
+        return None
+    factor = scale or 1
+    values: Counter[Any] = Counter()
+    solid: Counter[Any] = Counter()
+    for value, count in summary.values.items():
+        parts = [part * factor for part in (value if isinstance(value, tuple) else (value,))]
+        if any(abs(part - round(part)) > slack_for(factor) for part in parts):
+            return None
+        whole = tuple(map(round, parts)) if isinstance(value, tuple) else round(parts[0])
+        values[whole] += count
+        solid[whole] += summary.solid[value]
+    return replace(summary, values=values, solid=solid)
+
+
+def find_scale(summary: Summary) -> int | None:
+    """The number that fractional values were divided by, if there is one."""
+    numbers = [v if isinstance(v, tuple) else (v,) for v in summary.values if type(v) is not str]
+    values = np.unique([float(part) for number in numbers for part in number])
+    if not summary.complete or not 0 < len(values) <= 1024 or np.abs(values).max() > 1:
+        return None
+    scales = np.array([*range(1, 1025), 65535])
+    product = np.outer(scales, values)
+    error = np.abs(product - np.rint(product)).max(axis=1) / scales
+    for precision in (1e-7, PRECISION):
+        # Any number lies close to a multiple of 1/65535, and a few to one of some small fraction.
+        fits = scales[(error <= precision) & (scales * precision < 0.02)].tolist()
+        if fits:
+            sparse = 4 * len(values) <= fits[0] or any(len(number) > 1 for number in numbers)
+            return 255 if 255 in fits and sparse else int(fits[0])
+    return None
+
+
+def find_void(values: Collection[Any]) -> int | None:
+    """The one value that stands apart from the ids in the way that "ignore this" usually does."""
+    numbers = [value for value in values if isinstance(value, int)]
+    for void in _VOIDS:
+        others = [number for number in numbers if number != void]
+        if void in numbers and all(n >= 0 and (void < 0 or n < void - 1) for n in others):
+            return void
+    return None
+
+
+def layout(values: Iterable[Any], *, mask: bool) -> tuple[Any, int | None]:
+    """`classes` and `ignore_index` for whole numbers, names or colours.
+
+    Values that can serve as ids are never renumbered.
+    """
+    raws = in_order(values)
+    if any(isinstance(raw, tuple) for raw in raws):
+        return in_order({raw if isinstance(raw, tuple) else (raw,) * 3 for raw in raws}), None
+    if not all(isinstance(raw, int) for raw in raws):
+        return raws, None
+    if 255 in raws and set(raws) <= {0, 255}:
+        return [0, 255], None
+    void = find_void(raws)
+    if void == -1 and not mask and len(raws) <= 3:
+        return raws, None
+    ids = [raw for raw in raws if raw != void]
+    if ids and ids == list(range(1, len(ids) + 1)):
+        return (2 if ids == [1] else ids), void
+    if ids and ids[0] >= 0:
+        even = len({after - before for before, after in pairwise(ids)}) <= 1
+        few = mask and ids[-1] < _FEW_CLASSES and (void is not None or not even)
+        if few or (ids[-1] < 2 * len(ids) and not (even and ids[-1] >= len(ids))):
+            return ids[-1] + 1, void
+    return (ids, void) if ids and void is not None and void < 0 else (raws, None)
+
+
+@dataclass(frozen=True)
+class Blur:
+    """Masks with a few real levels, and stray values along their edges."""
+
+    levels: list[Any]
+    tolerance: int | None
+    """Where the strays stay close to their level, as JPEG leaves them: what snaps them all."""
+
+
+def find_blur(summary: Summary) -> Blur | None:
+    """Tell classes, which fill areas, from the values that only line their edges."""
+    values = summary.values
+    if summary.form != "mask" or not values:
+        return None
+    levels = [v for v, count in values.items() if 2 * summary.solid[v] >= count]
+    if any(isinstance(value, tuple) for value in values):
+        blended = len(levels) > 1 and len(values) > max(4 * len(levels), 32)
+        return Blur(in_order(levels), None) if blended else None
+    levels += [end for end in (0, 255) if end in values and end not in levels]
+    if len(values) > 8 and (peaks := _peaks(values, levels)) and (noise := _noise(values, peaks)):
+        return noise
+    strays = values.keys() - set(levels)
+    if len(levels) < 2 or len(strays) <= len(levels):
+        return None
+    low, high = min(levels), max(levels)
+    middle = (low + high) / 2
+    few = 2 * sum(values[stray] for stray in strays) < values.total()
+    spread = min(strays) < middle < max(strays)
+    if spread and (few or len(strays) > 64):
+        return Blur(sorted(map(plain, levels)), None)
+    return None
+
+
+def _peaks(values: Counter[Any], levels: list[Any]) -> list[int]:
+    """The levels, less those that are a commoner level shifted by compression."""
+    peaks: list[int] = []
+    for level in sorted(levels, key=values.__getitem__, reverse=True):
+        if all(abs(level - peak) > _FLAT_BLOCK for peak in peaks):
+            peaks.append(level)
+    whole = all(isinstance(value, int) for value in values)
+    return sorted(peaks) if whole and len(peaks) > 1 else []
+
+
+def _noise(values: Counter[Any], peaks: list[int]) -> Blur | None:
+    gap = min(after - before for before, after in pairwise(peaks))
+    strays = {v: min(abs(v - peak) for peak in peaks) for v in values if v not in peaks}
+    ringing = all(peak - 1 in strays or peak + 1 in strays for peak in peaks)
+    if not ringing or gap < 16 or len(strays) <= 2 * len(peaks):
+        return None
+    far = sum(values[stray] for stray, distance in strays.items() if 4 * distance > gap)
+    worst = max(strays.values())
+    if 10 * far > sum(values[stray] for stray in strays) or 2 * worst >= gap:
+        return None
+    # Leave room for masks that were not seen, such as those of another split.
+    return Blur(peaks, max(worst, gap // 3))

@@ -1,0 +1,148 @@
+"""The map from raw values to class ids that `Classes`, `Mask` and `Boxes` share.
+
+A value that the table does not hold never gets an id.
+"""
+
+import math
+import operator
+import re
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from robustload._labels.arrays import in_order, listing, plain
+
+ClassesArgument = int | Iterable[Any] | Mapping[Any, int] | None
+
+_INT64 = 2**63 - 1
+_WHOLE = re.compile(r"\s*[+-]?[0-9]{1,18}(\.0*)?\s*")
+_LONGEST_LIST = 20
+
+
+def parse_whole(value: Any) -> Any:
+    """The number in a text such as `"3"` or `"3.0"`; any other value as it is."""
+    if isinstance(value, str) and _WHOLE.fullmatch(value):
+        return int(value.partition(".")[0])
+    return value
+
+
+class Table:
+    """Raw values and their ids, which start at `first`."""
+
+    def __init__(self, classes: ClassesArgument, ignore: int | None = None, first: int = 0) -> None:
+        self.ignore = None if ignore is None else _integer(ignore, "ignore_index")
+        self.first = first
+        self.mapping: dict[Hashable, int] | None = None
+        """`None` where raw values are ids already."""
+        self.count: int | None = None
+        """How many ids there are. `None`: any number."""
+        if classes is None:
+            return
+        if isinstance(classes, Iterable) and getattr(classes, "ndim", 1):
+            mapping = self._read(classes)
+            ids = [id_ for id_ in mapping.values() if id_ != self.ignore]
+            self.count = max(ids, default=first - 1) + 1 - first
+            if mapping != {id_: id_ for id_ in range(first, first + len(mapping))}:
+                self.mapping = mapping
+            else:
+                self.count = len(mapping)
+        else:
+            self.count = _integer(classes, "classes (a count, a list or a dict)")
+        if self.count < 1:
+            raise ValueError(f"classes={classes!r} has no class")
+
+    def _read(self, classes: Iterable[Any]) -> dict[Hashable, int]:
+        if isinstance(classes, str | bytes | Set):
+            raise TypeError(
+                f"classes must be in id order, which a {type(classes).__name__} does not give: "
+                "pass a count, a list or a {raw: id} dict"
+            )
+        raws = [_raw(value) for value in classes]
+        if twice := [raw for raw, times in Counter(raws).items() if times > 1]:
+            raise ValueError(f"classes lists {listing(twice)} more than once")
+        if isinstance(classes, Mapping):
+            ids = [_integer(id_, "a class id") for id_ in classes.values()]
+            if low := [id_ for id_ in ids if id_ < self.first and id_ != self.ignore]:
+                raise ValueError(f"class ids start at {self.first}, but classes has {listing(low)}")
+            return dict(zip(raws, ids, strict=True))
+        mapping = {raw: raw if raw == self.ignore else n for n, raw in enumerate(raws, self.first)}
+        for raw, id_ in mapping.items():
+            if id_ == self.ignore != raw and isinstance(raw, int | float):
+                raise ValueError(
+                    f"the raw value {raw} would get id {id_}, which is ignore_index. Map the value "
+                    f"to ignore elsewhere: {{{id_}: -100, {raw}: {id_}, ...}}, ignore_index=-100"
+                )
+        return mapping
+
+    def id_of(self, value: Any) -> int | None:
+        """The id of a plain raw value."""
+        if self.mapping is not None and value in self.mapping:
+            return self.mapping[value]
+        value = parse_whole(value)
+        if not isinstance(value, int):
+            return None
+        if self.mapping is None:
+            return value if value in self.ids or value == self.ignore else None
+        return self.mapping.get(value, value if value == self.ignore else None)
+
+    def holds(self, values: Iterable[Any]) -> bool:
+        return all(self.id_of(value) is not None for value in values)
+
+    @property
+    def ids(self) -> range:
+        return range(self.first, _INT64 if self.count is None else self.first + self.count)
+
+    @property
+    def colours(self) -> bool:
+        return any(isinstance(raw, tuple) for raw in self.mapping or ())
+
+    def raws(self) -> list[Any]:
+        """For each id its first raw value, or the id itself where it has none."""
+        firsts = {id_: raw for raw, id_ in reversed((self.mapping or {}).items())}
+        return [firsts.get(id_, id_) for id_ in self.ids] if self.count else []
+
+    def argument(self) -> Any:
+        """The shortest `classes=` that gives this table."""
+        if self.mapping is None:
+            return self.count
+        if list(self.mapping.values()) != list(self.ids[: len(self.mapping) + 1]):
+            return dict(self.mapping)
+        raws: list[Any] = list(self.mapping)
+        if self.ignore in self.ids:
+            return dict(self.mapping)
+        if len(raws) > _LONGEST_LIST and isinstance(raws[0], int):
+            run = range(raws[0], raws[0] + len(raws))
+            return run if raws == list(run) else raws
+        return raws
+
+    def key(self) -> Hashable:
+        return (self.count, self.first, self.ignore, frozenset((self.mapping or {}).items()))
+
+    def levels(self, near: Collection[float]) -> list[Any]:
+        """The numbers or colours that values may be snapped to."""
+        if self.colours:
+            return [raw for raw in self.mapping or () if isinstance(raw, tuple)]
+        if self.mapping is None:
+            top = min(self.ids[-1], 2**53)
+            found = set(np.clip(np.rint(near), self.first, top).astype(np.int64).tolist())  # type: ignore[call-overload]
+        else:
+            found = {raw for raw in self.mapping if isinstance(raw, int | float)}
+        return in_order(found if self.ignore is None else found | {self.ignore})
+
+
+def _integer(value: Any, what: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be an int, not {value!r}")
+    if abs(number := operator.index(value)) >= _INT64:
+        raise ValueError(f"{what} must fit int64, and {number} does not")
+    return number
+
+
+def _raw(value: Any) -> Hashable:
+    raw = plain(value)
+    parts = raw if isinstance(raw, tuple) and len(raw) == 3 else (raw,)
+    if isinstance(raw, str) or all(isinstance(p, int | float) and math.isfinite(p) for p in parts):
+        return raw  # type: ignore[no-any-return]
+    raise TypeError(f"a class must be a name, a finite number or an RGB triple, not {value!r}")
