@@ -1,0 +1,1 @@
+"""Image files to pixels: sniff the format, try its decoders in order, convert."""

@@ -1,0 +1,159 @@
+"""Try an image's decoders in order, and deliver the first result that can be trusted.
+
+Every decoder's output is held against the header, and everything after the stored samples is done
+once, outside the decoders, so the result does not depend on which of them answered.
+"""
+
+from robustload._faults import trace
+from robustload._faults.types import DecodeError
+from robustload._images import decoders, sniff
+from robustload._images.color import expand
+from robustload._images.source import Source, load, refusal
+from robustload._images.types import Array, Damaged, Decoded, Header, Truncated, Unsupported
+
+MAX_PIXELS = 2**30
+_EAGER = 1 << 25
+"""Bytes of a file that are read before its header has passed the limit."""
+_WORTH_ASKING = 1 << 26
+"""Pixels up to which the other decoders are heard on a file that is already proven damaged."""
+
+
+def decode(
+    source: Source,
+    *,
+    raw: bool = False,
+    allow_truncated: bool = False,
+    max_pixels: int | None = MAX_PIXELS,
+    decoder: str | None = None,
+) -> Decoded:
+    """The first image of a file, at its stored depth and not rotated.
+
+    A palette gives colours, a transparent colour gives alpha, CMYK gives RGB and fewer than 8 bits
+    are scaled to 8. With `raw` none of that is done: the pixels are indices into `header.palette`,
+    levels up to `header.peak` or amounts of ink, and `color.expand` does the rest.
+    `decoder` runs that one alone, banned or not.
+    """
+    header, data, path = prepare(source, max_pixels)
+    decoded = run(header, data, path, allow_truncated=allow_truncated, only=decoder)
+    if not raw:
+        decoded.pixels = expand(decoded.pixels, header)
+    return decoded
+
+
+def decoders_for(source: Source) -> list[str]:
+    """The names of the decoders that suit a file, in the order in which they are tried."""
+    return decoders.suited(sniff.read_header(source))
+
+
+def prepare(source: Source, max_pixels: int | None) -> tuple[Header, bytes, str | None]:
+    """The header, bytes and path of an image that is within the limit."""
+    data, path = load(source, _EAGER)
+    header, data = sniff.parse(data, path)
+    claimed = max(header.width * header.height, header.tile) * ((header.samples + 3) // 4)
+    if max_pixels is not None and claimed > max_pixels:
+        raise refusal(
+            path,
+            f"its header claims {header.width}×{header.height} pixels, which with its tiles and "
+            f"bands count as {claimed:,}, above the limit of {max_pixels:,}. "
+            f"If the image is real, pass max_pixels={claimed}",
+        )
+    return header, data[:], path
+
+
+def run(
+    header: Header,
+    data: bytes,
+    path: str | None,
+    shrink: int = 1,
+    allow_truncated: bool = False,
+    only: str | None = None,
+) -> Decoded:
+    """The stored samples, at full size or with the size divided by `shrink`."""
+    names = decoders.suited(header)
+    if only is not None:
+        if only not in names:
+            raise refusal(path, f"{only} is no decoder for this {header.format}; try {names}")
+        names = [only]
+    banned = trace.banned(path) if only is None else ()
+    proof: Damaged | None = None
+    if header.extent > len(data):
+        proof = Truncated(len(data) / header.extent)
+    outcomes: dict[str, Exception] = {}
+    for name in names:
+        if name in banned:
+            outcomes[name] = Unsupported("skipped: it crashed or hung on this file")
+        elif proof is None or header.width * header.height <= _WORTH_ASKING:
+            outcome = _ask(name, header, data, path, shrink, False)
+            if isinstance(outcome, Exception):
+                outcomes[name] = outcome
+                proof = proof or (outcome if isinstance(outcome, Damaged) else None)
+            elif proof is None:
+                return Decoded(outcome, header, name, path)
+            else:
+                outcomes[name] = Exception("gave pixels without noticing")
+    if allow_truncated and isinstance(proof, Truncated):
+        for name in (name for name in names if name not in banned):
+            outcome = _ask(name, header, data, path, shrink, True)
+            if not isinstance(outcome, Exception):
+                message = f"this {header.format} is {proof}; the missing pixels were filled in"
+                trace.repaired(message, path, kind="error")
+                return Decoded(outcome, header, name, path)
+    raise _failure(header, path, proof, outcomes, allow_truncated, alone=only is not None)
+
+
+def _ask(
+    name: str, header: Header, data: bytes, path: str | None, shrink: int, partial: bool
+) -> Array | Exception:
+    trace.reading(path, name)
+    try:
+        decoder = decoders.load(name, header.format)
+        if isinstance(decoder, str):
+            return Unsupported(f"not available ({decoder})")
+        return _checked(decoder(data, header, shrink, partial), header, shrink)
+    except MemoryError:
+        raise
+    except (ImportError, NotImplementedError) as error:
+        return Unsupported(f"not available ({error})")
+    except Exception as error:
+        return error.with_traceback(None)
+    finally:
+        trace.reading(path, None)
+
+
+def _checked(pixels: Array, header: Header, shrink: int) -> Array:
+    if pixels.ndim == 2:
+        pixels = pixels[:, :, None]
+    height, width, samples, dtype = header.height, header.width, header.samples, pixels.dtype
+    fits = pixels.shape in (
+        (height, width, samples),
+        (-(-height // shrink), -(-width // shrink), samples),
+    )
+    if not fits or dtype.kind != header.kind or dtype.itemsize * 8 < header.depth:
+        raise Unsupported(f"gave {dtype} of shape {pixels.shape}, which the header contradicts")
+    return pixels if dtype.isnative else pixels.astype(dtype.newbyteorder("="))
+
+
+def _failure(
+    header: Header,
+    path: str | None,
+    proof: Damaged | None,
+    outcomes: dict[str, Exception],
+    allow_truncated: bool,
+    alone: bool,
+) -> DecodeError:
+    heard = [said for name, said in outcomes.items() if name not in decoders.OPTIONAL]
+    all_refused = bool(heard) and not any(isinstance(said, Unsupported) for said in heard)
+    if isinstance(proof, Truncated):
+        problem = f"this {header.format} is {proof}. Copy or download it again" + (
+            ": no decoder can read the part that is there"
+            if allow_truncated
+            else ", or pass allow_truncated=True to fill in what is missing"
+        )
+    elif proof or all_refused:
+        problem = f"this {header.format} is {proof or 'damaged'}. Copy or download it again"
+    elif header.format == "HEIC":
+        problem = "this is a HEIC file, which needs `pip install 'robustload[heic]'`"
+    else:
+        problem = f"no decoder at hand reads this {header.format}; see `robustload doctor`"
+    lines = "".join(f"\n  {name}: {said}" for name, said in outcomes.items())
+    return refusal(path, f"{problem}.{lines}", damaged=bool(proof) or (all_refused and not alone))

@@ -1,0 +1,86 @@
+"""Which decoders may see which files, in order: by rightness, then by speed.
+
+A decoder is never listed for something that it gets wrong in silence. Each is a module here with a
+function per format, `(data, header, shrink, partial) -> samples`, which gives what the file stores:
+palette indices, unscaled levels, amounts of ink. It may divide the size by `shrink`, rounding up,
+and under `partial` it fills in the pixels that a truncated file lacks, or raises.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+
+from robustload._images.types import Array, Header
+
+Decoder = Callable[[bytes, Header, int, bool], Array]
+
+OPTIONAL = frozenset({"imageio"})
+"""Decoders that need a package which robustload does not install, for formats that others cover."""
+
+
+def _always(header: Header) -> bool:
+    return True
+
+
+def _plain(header: Header) -> bool:
+    return "plain" in header.traits
+
+
+def _eight_bit(header: Header) -> bool:
+    return header.depth == 8 and header.kind == "u" and "lossless" not in header.traits
+
+
+def _still(header: Header) -> bool:
+    return "animated" not in header.traits
+
+
+def _pillow_tiff(header: Header) -> bool:
+    """Pillow cuts deep colour to 8 bits, drops bands and misreads signed and odd depths."""
+    if header.samples == 1:
+        usual = (header.kind, header.depth) in (("u", 1), ("u", 8), ("u", 16))
+        return usual and (header.depth < 16 or "inverted" not in header.traits)
+    bands = header.samples - header.alpha - {"rgb": 3, "cmyk": 4}.get(header.color, 1)
+    return _eight_bit(header) and not bands and "premultiplied" not in header.traits
+
+
+def _pillow_jpeg2000(header: Header) -> bool:
+    deep_gray = (header.depth, header.samples, header.kind) == (16, 1, "u")
+    return deep_gray or (_eight_bit(header) and header.samples <= 4)
+
+
+_ORDER: dict[str, dict[str, Callable[[Header], bool]]] = {
+    "PNG": {"imagecodecs": _always, "pillow": _always},
+    "JPEG": {"simplejpeg": _eight_bit, "pillow": _eight_bit, "imagecodecs": _always},
+    "TIFF": {
+        "numpy": lambda header: "raw" in header.traits,
+        "imagecodecs": _plain,
+        "tifffile": lambda header: "ycbcr" not in header.traits,
+        "pillow": _pillow_tiff,
+    },
+    "WEBP": {"imagecodecs": _still, "pillow": _always, "imageio": _still},
+    "GIF": {"pillow": _always, "imagecodecs": _plain},
+    "BMP": {"imagecodecs": _plain, "pillow": _always, "imageio": _plain},
+    "PNM": {"numpy": _always, "pillow": lambda header: header.maxval == 255 or header.depth == 1},
+    "JPEG2000": {"imagecodecs": _plain, "pillow": _pillow_jpeg2000},
+    "AVIF": {"pillow": _eight_bit, "imagecodecs": _always},
+    "HEIC": {"pillow-heif": _always},
+}
+NAMES = tuple(dict.fromkeys(name for order in _ORDER.values() for name in order))
+
+
+def suited(header: Header) -> list[str]:
+    """The decoders for this image in the order in which they are tried, installed or not."""
+    return [name for name, suits in _ORDER[header.format].items() if suits(header)]
+
+
+@cache
+def load(name: str, format: str) -> Decoder | str:
+    """The decoder, or the reason why it cannot be loaded."""
+    try:
+        module = import_module(f"{__name__}.with_{name.replace('-', '_')}")
+    except MemoryError:
+        raise
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    decoder: Decoder = getattr(module, f"decode_{format.lower()}")
+    return decoder

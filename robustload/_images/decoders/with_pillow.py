@@ -1,0 +1,123 @@
+"""Pillow, through its plugin classes, so that neither a patched `Image.open` nor the program's
+`LOAD_TRUNCATED_IMAGES` and `MAX_IMAGE_PIXELS` have any say, and none of them is changed."""
+
+import io
+import zlib
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from robustload._images.formats import jpeg, png, webp
+from robustload._images.types import Array, Header, Truncated, Unsupported
+
+_BYTE_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+
+def _open(plugin: str, data: bytes) -> Any:
+    module = import_module(f"PIL.{plugin}ImagePlugin")
+    return getattr(module, f"{plugin}ImageFile")(io.BytesIO(data))
+
+
+def _load_tiles(image: Any, partial: bool) -> Array:
+    """`ImageFile.load`, which would pass over errors if the program had told Pillow to."""
+    image.load_prepare()
+    for codec, box, offset, arguments in image.tile:
+        image.fp.seek(offset)
+        decoder = Image._getdecoder(image.mode, codec, arguments, image.decoderconfig)
+        try:
+            decoder.setimage(image.im, box)
+            if decoder.pulls_fd:
+                decoder.setfd(image.fp)
+            used, status = decoder.decode(b"" if decoder.pulls_fd else image.fp.read())
+        finally:
+            decoder.cleanup()
+        if status < 0:
+            raise OSError(f"broken data stream (decoder error {status})")
+        if used >= 0 and not decoder.pulls_fd and not partial:
+            raise Truncated()
+    return _array(image)
+
+
+def _array(image: Any) -> Array:
+    pixels = np.asarray(image._new(image.im))
+    return (pixels.view(np.uint8) != 0).view(np.uint8) if pixels.dtype == bool else pixels.copy()
+
+
+def decode_png(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    return png.decode(data, header, partial, _unfilter)
+
+
+def _unfilter(filtered: bytes, rows: int, columns: int, size: int) -> Array:
+    stored = zlib.compress(filtered, 0)
+
+    def run(mode: str, layout: str) -> Array:
+        image = Image.frombytes(mode, (columns, rows), stored, "zip", layout)
+        return np.array(image).reshape(rows, columns, -1)
+
+    if size in _BYTE_MODES:
+        return run(_BYTE_MODES[size], _BYTE_MODES[size])
+    # Pillow keeps one byte of each 16-bit colour sample, so ask for each byte in turn.
+    mode = _BYTE_MODES[size // 2]
+    return run(mode, f"{mode};16B").astype(np.uint16) << 8 | run(mode, f"{mode};16L")
+
+
+def decode_jpeg(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    def run(stream: bytes) -> Array:
+        image = _open("Jpeg", stream)
+        if shrink > 1:
+            image.draft(None, (header.width // shrink, header.height // shrink))
+        return _load_tiles(image, partial)
+
+    return jpeg.decode(data, header, partial, run)
+
+
+def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    image = _open("Tiff", data)
+    # With its memory in place the plugin skips its size check; `load_end` would rotate the image.
+    image.im = Image.new(image.mode, (header.width, header.height)).im
+    image.load_end = lambda: None
+    if image.use_load_libtiff:
+        image.load()
+        pixels = _array(image)
+    else:
+        pixels = _load_tiles(image, partial)
+    return header.peak - pixels if "inverted" in header.traits else pixels
+
+
+def decode_webp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    return _load_frame(_open("WebP", webp.tidy(data, header)), header)
+
+
+def decode_avif(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    return _load_frame(_open("Avif", data), header)
+
+
+def _load_frame(image: Any, header: Header) -> Array:
+    """For plugins whose library decodes the whole frame, or raises."""
+    mode = _BYTE_MODES[header.samples]
+    return np.array(image if image.mode == mode else image.convert(mode))
+
+
+def decode_gif(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    image = _open("Gif", data)
+    if image.mode not in ("P", "L"):
+        raise Unsupported("GifImagePlugin.LOADING_STRATEGY hides the palette indices")
+    return _load_tiles(image, partial)
+
+
+def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    image = _open("Bmp", data.ljust(header.extent + 3, b"\0"))
+    return _load_tiles(image, partial)
+
+
+def decode_pnm(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    image = _open("Ppm", data)
+    if "text" not in header.traits:
+        image.tile = [image.tile[0]._replace(offset=header.spans[0][0])]
+    return _load_tiles(image, partial)
+
+
+def decode_jpeg2000(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    return _load_tiles(_open("Jpeg2K", data), partial)

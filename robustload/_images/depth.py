@@ -1,0 +1,99 @@
+"""From the stored sample type to the one that was asked for.
+
+The scale comes from the format or from `value_range`, never from the image's own values, and
+nothing is clipped unless `value_range` says where.
+"""
+
+import numpy as np
+
+from robustload._faults import trace
+from robustload._images.color import cast
+from robustload._images.source import label, refusal
+from robustload._images.types import Array, Decoded
+
+_WHITE = {1: 255, 2: 65535}
+
+
+def white_of(dtype: np.dtype[np.generic]) -> int:
+    """The value of white in delivered pixels."""
+    return 1 if dtype.kind == "f" else _WHITE[dtype.itemsize]
+
+
+def convert(
+    pixels: Array,
+    decoded: Decoded,
+    alpha: bool,
+    dtype: np.dtype[np.generic],
+    value_range: tuple[float, float] | None,
+) -> Array:
+    """Expanded pixels as uint8, uint16 or floats from 0 to 1. `alpha`: the last channel is that."""
+    unsigned = pixels.dtype.kind == "u"
+    peak = decoded.peak if unsigned else 1
+    if value_range is not None:
+        return _window(pixels, decoded.path, alpha, dtype, value_range, peak)
+    if not unsigned:
+        _require_unit_range(pixels, decoded.path)
+    elif peak >= 65535 and dtype.itemsize == 1:
+        _warn_if_dark(pixels[..., :-1] if alpha else pixels, peak, decoded.path)
+    return rescale(pixels, peak, dtype)
+
+
+def rescale(pixels: Array, peak: int, dtype: np.dtype[np.generic]) -> Array:
+    """Values from 0 to `peak` on the full range of `dtype`, rounded."""
+    white = white_of(dtype)
+    if peak == white and pixels.dtype == dtype:
+        return pixels
+    if dtype.kind == "f":
+        floats = pixels.astype(dtype)
+        floats /= peak
+        return floats
+    if (peak, white) == (65535, 255):
+        shifted = np.minimum(pixels, 65535 - 128)
+        shifted += 128
+        shifted //= 257
+        return shifted.astype(dtype)
+    return cast(np.multiply(pixels, white, dtype=np.float64) / peak, dtype)
+
+
+def _window(
+    pixels: Array,
+    path: str | None,
+    alpha: bool,
+    dtype: np.dtype[np.generic],
+    value_range: tuple[float, float],
+    peak: int,
+) -> Array:
+    low, high = value_range
+    narrow = dtype == np.float32 and pixels.itemsize <= 2
+    unit = pixels.astype(np.float32 if narrow else np.float64)
+    if pixels.dtype.kind == "f" and np.isnan(unit).any():
+        raise refusal(path, "it holds NaN; pass dtype=None to get the values as they are stored")
+    unit -= low
+    unit /= high - low
+    if alpha:
+        unit[..., -1] = pixels[..., -1] / peak
+    return rescale(unit.clip(0, 1, out=unit), 1, dtype)
+
+
+def _require_unit_range(pixels: Array, path: str | None) -> None:
+    low, high = pixels.min(), pixels.max()
+    if not 0 <= low <= high <= 1:
+        holds = "NaN among its values" if np.isnan(low) else f"values from {low:g} to {high:g}"
+        raise refusal(
+            path,
+            f"it is {pixels.dtype} with {holds}, and the format does not say what is black and "
+            "white. Pass value_range=(low, high), the same for the whole dataset, or use "
+            "read_image with dtype=None to get the values as they are stored",
+        )
+
+
+def _warn_if_dark(pixels: Array, peak: int, path: str | None) -> None:
+    # A bright pixel in the middle settles it without a pass over the image.
+    if pixels.item(pixels.size // 2) <= peak >> 4 and 0 < (high := int(pixels.max())) <= peak >> 4:
+        bits = max(high.bit_length(), 12)
+        trace.warn_once(
+            "low bits",
+            f"robustload: {label(path)} has {peak.bit_length()} bits but uses only the low {bits} "
+            f"bits (its largest value is {high}), so as uint8 it is nearly black. Pass "
+            f"value_range=(0, {2**bits - 1}), or dtype=torch.float32 to keep every bit.",
+        )

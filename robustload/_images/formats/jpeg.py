@@ -1,0 +1,123 @@
+"""JPEG. A file that lacks pixels is told from one that lacks only its end marker.
+
+libjpeg fills what is missing with grey and at most warns, so its output alone proves nothing.
+"""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+
+from robustload._images.formats.ifd import exif_orientation
+from robustload._images.types import Array, Color, Damaged, Data, Header, Truncated, Unsupported
+
+END = b"\xff\xd9"
+_EOI, _SOS, _EXIF = 0xD9, 0xDA, 0xE1
+_FRAMES = {
+    0xC0: (),
+    0xC1: (),
+    0xC2: ("progressive",),
+    0xC3: ("lossless",),
+    0xC9: ("arithmetic",),
+    0xCA: ("progressive", "arithmetic"),
+}
+_NEEDED = {*_FRAMES, 0xC4, 0xCC, 0xDB, 0xDD, 0xE0, 0xEE}
+"""Frames, tables, the restart interval, and the JFIF and Adobe segments that fix the colours."""
+_COLORS: dict[int, Color] = {1: "gray", 3: "rgb", 4: "cmyk"}
+_SEGMENT = struct.Struct(">BBH")
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_NOISE = b"\x5a\x96\xc3\x69" * 16
+_PROBE = _NOISE + b"".join(bytes([0xFF, 0xD0 + restart]) + _NOISE for restart in range(8))
+"""More scan data. It changes the pixels only if the decoder was still waiting for some."""
+
+
+def _segments(data: Data) -> Iterator[tuple[int, int, int]]:
+    """Marker, start and end of each segment, passing over scan data and junk between them."""
+    at, size = 2, len(data)
+    while at + 4 <= size:
+        lead, marker, length = _SEGMENT.unpack(data[at : at + 4])
+        if lead != 0xFF or not 0xC0 <= marker < 0xFF or 0xD0 <= marker <= 0xD8:
+            found = _MARKER.search(data[at + 1 : at + 16386])
+            at += 1 + found.start() if found else 16384
+            continue
+        yield marker, at, at + 2 + length
+        at += 2 + length
+
+
+def parse(data: Data) -> Header:
+    header, orientation = None, 0
+    for marker, start, end in _segments(data):
+        if marker in _FRAMES:
+            depth, height, width, count = struct.unpack(">BHHB", data[start + 4 : start + 10])
+            if count not in _COLORS or not 2 <= depth <= 16:
+                raise Damaged("damaged: its frame header is not valid")
+            header = Header("JPEG", width, height, depth, _COLORS[count], count)
+            header.traits = _FRAMES[marker]
+        elif marker == _EXIF and not orientation and data[start + 4 : start + 9] == b"Exif\0":
+            orientation = exif_orientation(data[start + 10 : end])
+        elif marker == _SOS and header:
+            header.orientation = orientation or 1
+            if "progressive" in header.traits or data[start + 4 : start + 5][0] < header.samples:
+                header.traits += ("scans",)
+            if "arithmetic" not in header.traits:  # Huffman coding spends a bit or more per block
+                header.extent = header.width * header.height // 512
+            return header
+        elif marker in (0xC5, 0xC6, 0xC7, 0xCB, 0xCD, 0xCE, 0xCF, 0xF7):
+            raise Unsupported("hierarchical, arithmetic lossless or JPEG-LS coding")
+        elif marker in (_SOS, _EOI):
+            raise Damaged("damaged: it has no frame header before its pixel data")
+    raise Damaged("truncated or damaged: it ends before its pixel data begins")
+
+
+def is_embedded(data: bytes) -> bool:
+    """This JPEG is followed by the tables or scans of one that has no start of its own."""
+    end = next((start for marker, start, _ in _segments(data) if marker == _EOI), len(data))
+    return b"\xff\xda" in data[end:].partition(b"\xff\xd8\xff")[0]
+
+
+def tidy(data: bytes, header: Header, partial: bool) -> bytes:
+    """The first image without metadata, junk or end marker. Raises if whole scans are missing."""
+    parts, scan = [data[:2]], None
+    missing = 64 * header.samples
+    for marker, start, end in _segments(data):
+        if scan is not None:
+            parts.append(data[scan:start])
+            scan = None
+        if marker == _EOI or end > len(data) or missing <= 0:
+            break
+        if marker == _SOS:
+            scan = start
+            missing -= _finished_coefficients(data[start + 4 : end], header)
+        elif marker in _NEEDED:
+            parts.append(data[start:end])
+    if scan is not None:
+        last = data[scan:].removesuffix(END)
+        # An unfinished copy may be zeros up to its full size, and zeros decode without complaint.
+        parts.append(last if data.endswith(END) else last[: len(last.rstrip(b"\0")) + 8])
+    if missing > 0 and not partial:
+        raise Truncated()
+    return b"".join(parts).rstrip(b"\xff")
+
+
+def _finished_coefficients(scan_header: bytes, header: Header) -> int:
+    if len(scan_header) < 6:
+        raise Damaged("damaged: the header of a scan is not valid")
+    first, last, precision = scan_header[-3:]
+    if "progressive" not in header.traits:
+        return 64 * scan_header[0]
+    return 0 if precision & 15 else (last - first + 1) * scan_header[0]
+
+
+def decode(data: bytes, header: Header, partial: bool, lenient: Callable[[bytes], Array]) -> Array:
+    """Decode with a decoder that would invent missing pixels, and raise if it did."""
+    body = tidy(data, header, partial)
+    pixels = lenient(body + END)
+    if not partial:
+        changed = (pixels != lenient(body + _PROBE + END)).reshape(len(pixels), -1).any(axis=1)
+        if changed.any():
+            raise Truncated(None if "scans" in header.traits else changed.argmax() / len(pixels))
+    return pixels
+
+
+def inks(pixels: Array, header: Header) -> Array:
+    """libjpeg's output with CMYK as amounts of ink: files store it inverted, as Adobe does."""
+    return header.peak - pixels if header.color == "cmyk" else pixels

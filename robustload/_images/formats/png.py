@@ -1,0 +1,155 @@
+"""PNG. Pixels are delivered only from a stream that a checksum confirms.
+
+The stream is inflated and checked here, and a decoder only undoes the row filters. So no decoder
+sees an ancillary chunk, an interlaced image or a palette, and all of them give the same samples.
+"""
+
+import struct
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+
+from robustload._images.formats.ifd import exif_orientation
+from robustload._images.types import Array, Color, Damaged, Data, Header, Truncated
+
+Unfilter = Callable[[bytes, int, int, int], Array]
+"""Filtered rows, their number, their width in pixels and the bytes per pixel, to an H×W×bytes
+uint8 array or, for 6 and 8 bytes, H×W×samples of big-endian or native uint16."""
+
+_COLORS: dict[int, tuple[Color, int, tuple[int, ...]]] = {
+    0: ("gray", 1, (1, 2, 4, 8, 16)),
+    2: ("rgb", 3, (8, 16)),
+    3: ("palette", 1, (1, 2, 4, 8)),
+    4: ("gray", 2, (8, 16)),
+    6: ("rgb", 4, (8, 16)),
+}
+_ADAM7 = (  # top, left, row step, column step
+    *((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4)),
+    *((2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)),
+)
+_CHUNK = struct.Struct(">I4s")
+_IHDR = struct.Struct(">4sIIBBxxB")
+_BEST_RATIO = 1032
+"""Deflate cannot expand a byte to more than this."""
+_SURPLUS = 1 << 24
+"""Bytes past the last row that are inflated in search of the checksum."""
+
+
+def parse(data: Data) -> Header:
+    name, width, height, depth, color_type, interlaced = _IHDR.unpack(data[12:29])
+    color, samples, depths = _COLORS.get(color_type, ("gray", 0, ()))
+    if name != b"IHDR" or depth not in depths or interlaced > 1:
+        raise Damaged("damaged: its header is not valid")
+    spans: list[tuple[int, int]] = []
+    header = Header("PNG", width, height, depth, color, samples, color_type > 3, spans=spans)
+    if interlaced:
+        header.traits = ("interlaced",)
+    at, last = 33, len(data) - 8
+    while at <= last:
+        length, name = _CHUNK.unpack(data[at : at + 8])
+        start, at = at + 8, at + length + 12
+        if name == b"IDAT":
+            spans.append((start, start + length))
+        elif name == b"IEND" or not name.isalpha():
+            break
+        elif name == b"eXIf":
+            header.orientation = exif_orientation(data[start : start + length])
+        elif name in (b"PLTE", b"tRNS") and not spans and at <= last:
+            _read_colors(header, name, data, start, start + length)
+    if not spans:
+        raise Damaged("truncated or damaged: it has no pixel data")
+    if color == "palette" and header.palette is None:
+        raise Damaged("damaged: it has no palette")
+    return header
+
+
+def _read_colors(header: Header, name: bytes, data: Data, start: int, end: int) -> None:
+    if header.alpha or (name == b"PLTE" and header.color != "palette"):
+        return
+    if not _intact(data, start, end):
+        raise Damaged(f"damaged: the checksum of its {name.decode()} colours is wrong")
+    body = data[start:end]
+    if name == b"PLTE":
+        header.palette = np.frombuffer(body, np.uint8, len(body) // 3 * 3).reshape(-1, 3)
+    elif header.palette is not None:
+        count = len(header.palette)
+        opacity = np.frombuffer(body[:count].ljust(count, b"\xff"), np.uint8)
+        header.palette = np.column_stack([header.palette[:, :3], opacity])
+    elif header.color != "palette" and len(body) >= 2 * header.samples:
+        header.key = tuple(v & header.peak for v in struct.unpack_from(f">{header.samples}H", body))
+
+
+def _intact(data: Data, start: int, end: int) -> bool:
+    return zlib.crc32(data[start - 4 : end]).to_bytes(4) == data[end : end + 4]
+
+
+def decode(
+    data: bytes,
+    header: Header,
+    partial: bool,
+    unfilter: Unfilter,
+    inflate: Callable[[bytes, int], bytes | None] | None = None,
+) -> Array:
+    """The samples. `inflate` is a quick way through a sound stream that gives `None` otherwise."""
+    height, width, bits = header.height, header.width, header.depth * header.samples
+    if header.traits:
+        passes = [
+            (slice(top, None, down), slice(left, None, across), rows, columns)
+            for top, left, down, across in _ADAM7
+            if (rows := len(range(top, height, down)))
+            and (columns := len(range(left, width, across)))
+        ]
+        sizes = [rows * ((columns * bits + 15) // 8) for _, _, rows, columns in passes]
+        size = sum(sizes)
+    else:
+        size = height * ((width * bits + 15) // 8)
+    view = memoryview(data)
+    stream = b"".join([view[start:end] for start, end in header.spans])
+    filtered = inflate(stream, size) if inflate and size <= len(stream) * _BEST_RATIO else None
+    if filtered is None or len(filtered) != size:
+        filtered = _inflate_with_care(stream, size, data, header, partial)
+    if not header.traits:
+        return _samples(filtered, height, width, header, unfilter)
+    image = np.empty((height, width, header.samples), np.uint16 if header.depth > 8 else np.uint8)
+    at = 0
+    for (ys, xs, rows, columns), length in zip(passes, sizes, strict=True):
+        image[ys, xs] = _samples(filtered[at : at + length], rows, columns, header, unfilter)
+        at += length
+    return image
+
+
+def _inflate_with_care(
+    stream: bytes, size: int, data: bytes, header: Header, partial: bool
+) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        filtered = inflater.decompress(stream, min(size + _SURPLUS, len(stream) * _BEST_RATIO + 1))
+    except zlib.error as error:
+        raise Damaged(f"damaged: its pixel data is corrupt ({error})") from None
+    if len(filtered) != size and not _intact(data, 16, 29):
+        raise Damaged("damaged: the checksum of its header is wrong, and the size does not fit")
+    whole_chunks = (span for span in header.spans if span[1] + 4 <= len(data))
+    if not inflater.eof and not all(_intact(data, *span) for span in whole_chunks):
+        raise Damaged("damaged: its pixel data is corrupt or truncated (a checksum is wrong)")
+    if len(filtered) < size and not partial:
+        raise Truncated(len(filtered) / size)
+    if len(filtered) < size and not header.traits:  # a half row would smear; blank all of it
+        filtered = filtered[: len(filtered) - len(filtered) % (size // header.height)]
+    return filtered[:size].ljust(size, b"\0")
+
+
+def _samples(filtered: bytes, rows: int, columns: int, header: Header, unfilter: Unfilter) -> Array:
+    depth = header.depth
+    stride = len(filtered) // rows
+    if filtered[::stride].strip(b"\0\1\2\3\4"):
+        raise Damaged("damaged: a row of its pixel data has an unknown filter")
+    if depth >= 8:
+        image = unfilter(filtered, rows, columns, header.samples * depth // 8)
+        return image.view(">u2").astype(np.uint16) if depth > 8 * image.itemsize else image
+    packed = unfilter(filtered, rows, stride - 1, 1)
+    if depth == 1:
+        levels = np.unpackbits(packed, axis=2)
+    else:
+        levels = (packed >> np.arange(8 - depth, -1, -depth, dtype=np.uint8)) & header.peak
+    return np.ascontiguousarray(levels.reshape(rows, -1, 1)[:, :columns])

@@ -1,0 +1,95 @@
+"""TIFF and BigTIFF: the first page."""
+
+from operator import add
+
+import numpy as np
+
+from robustload._images.formats import ifd
+from robustload._images.types import Color, Damaged, Data, Header, Unsupported
+
+_WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER = 256, 257, 258, 259, 262, 266
+_STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR = 273, 277, 279, 284, 317
+_COLOR_MAP, _TILE_WIDTH, _TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES = 320, 322, 323, 324, 325
+_EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG = 338, 339, 32997, 50706
+_WANTED = frozenset(
+    (
+        *(_WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER, ifd.ORIENTATION),
+        *(_STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR, _COLOR_MAP, _TILE_WIDTH),
+        *(_TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES, _EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG),
+    )
+)
+_COLORS: dict[int, tuple[Color, int]] = {
+    0: ("gray", 1),
+    1: ("gray", 1),
+    2: ("rgb", 3),
+    3: ("palette", 1),
+    5: ("cmyk", 4),
+    6: ("rgb", 3),
+}
+_KINDS = {1: "u", 2: "i", 3: "f", 4: "u"}
+_NONE, _JPEG, _OLD_JPEG = 1, 7, 6
+_COMMON = (_NONE, 5, 8, 32773, 32946)  # LZW, Deflate, PackBits
+
+
+def parse(data: Data) -> Header:
+    tags = ifd.read_tags(data, _WANTED)
+    first = {tag: values[0] for tag, values in tags.items()}
+    samples, depth = first.get(_SAMPLES, 1), first.get(_BITS, 1)
+    photometric = first.get(_PHOTOMETRIC, 2 if samples > 2 else 1)
+    kind = _KINDS.get(first.get(_SAMPLE_FORMAT, 1))
+    if _DNG in tags or data[8:11] == b"CR\x02":
+        raise Unsupported("a camera's raw data")
+    if photometric not in _COLORS:
+        raise Unsupported(f"colours of photometric interpretation {photometric}")
+    if kind is None or len(set(tags.get(_BITS, ()))) > 1 or first.get(_VOLUME, 1) > 1:
+        raise Unsupported("complex samples, channels of unequal depth or a volume in one page")
+    color, needed = _COLORS[photometric]
+    if photometric == 6 and samples == 1:
+        color, needed, photometric = "gray", 1, 1
+    if samples < needed or not 1 <= depth <= 64:
+        raise Damaged("damaged: its samples do not fit its colours")
+    header = Header("TIFF", first[_WIDTH], first[_HEIGHT], depth, color, samples, kind=kind)
+    header.orientation = ifd.orientation(tags)
+    header.tile = first.get(_TILE_WIDTH, 0) * first.get(_TILE_HEIGHT, 0)
+    # Writers often leave the alpha of RGBA undeclared; a declared extra band is data.
+    extra = tags.get(_EXTRA, (2 if color == "rgb" else 0,))[-1]
+    header.alpha = samples == needed + 1 and extra in (1, 2)
+    if color == "palette":
+        table = np.array(tags[_COLOR_MAP][: len(tags[_COLOR_MAP]) // 3 * 3], np.uint64)
+        table = table >> 8 if table.max(initial=0) > 255 else table
+        header.palette = np.ascontiguousarray(table.reshape(3, -1).T, np.uint8)
+    _lay_out(header, tags, first, photometric)
+    if header.alpha and extra == 1:
+        header.traits += ("premultiplied",)
+    return header
+
+
+def _lay_out(
+    header: Header, tags: dict[int, tuple[int, ...]], first: dict[int, int], photometric: int
+) -> None:
+    compression = first.get(_COMPRESSION, _NONE)
+    offsets = tags.get(_TILE_OFFSETS) or tags[_STRIP_OFFSETS]
+    lengths = tags.get(_TILE_BYTES) or tags.get(_STRIP_BYTES, ())
+    header.extent = max(map(add, offsets, lengths), default=0)
+    planar = first.get(_PLANAR, 1) == 2 and header.samples > 1
+    size = header.height * ((header.width * header.samples * header.depth + 7) // 8)
+    if compression == _NONE and len(offsets) == 1 and not header.tile:
+        header.extent = offsets[0] + size  # some writers misstate a lone strip's length
+    if photometric == 0:
+        header.traits += ("inverted",)
+    if compression == _OLD_JPEG or (photometric == 6 and (compression != _JPEG or planar)):
+        header.traits += ("ycbcr",)
+    elif (
+        compression in _COMMON
+        and header.depth in (8, 16, 32, 64)
+        and photometric in (1, 2, 3)
+        and first.get(_FILL_ORDER, 1) == 1
+        and not planar
+        and all(lengths)
+    ):
+        header.traits += ("plain",)
+        if compression == _NONE and not header.tile and first.get(_PREDICTOR, 1) == 1:
+            gapless = tuple(map(add, offsets[:-1], lengths)) == offsets[1:]
+            if gapless and header.extent >= offsets[0] + size:
+                header.traits += ("raw",)
+                header.spans = [(offsets[0], offsets[0] + size)]

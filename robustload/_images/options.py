@@ -1,0 +1,63 @@
+"""The arguments of `read_image` and `open_image`, checked before any file is touched."""
+
+import math
+from collections.abc import Sequence
+from enum import Enum
+from numbers import Integral, Real
+
+Background = float | str | Sequence[float]
+
+_CHANNELS = {
+    **{"UNCHANGED": 0, "GRAY": 1, "GRAY_ALPHA": 2, "RGB": 3, "RGBA": 4},
+    **{"L": 1, "LA": 2, "RGB_ALPHA": 4},
+}
+
+
+def channels(mode: str | Enum) -> int:
+    """The channels that a mode asks for; 0 leaves that to the file."""
+    name = mode.name if isinstance(mode, Enum) else str(mode).upper()
+    if name not in _CHANNELS:
+        raise ValueError(f"mode must be one of {', '.join(_CHANNELS)}, not {mode!r}")
+    return _CHANNELS[name]
+
+
+def size(value: int | Sequence[int]) -> int | tuple[int, int]:
+    """The shorter side, or height and width."""
+    sides = value if isinstance(value, (tuple, list)) else (value,)
+    if len(sides) in (1, 2):
+        first, last = sides[0], sides[-1]
+        if _is_count(first) and _is_count(last):
+            return (int(first), int(last)) if len(sides) == 2 else int(first)
+    raise ValueError(f"size must be a whole number above 0 or (height, width), not {value!r}")
+
+
+def _is_count(value: object) -> bool:
+    whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+    return whole and value > 0  # type: ignore[operator]
+
+
+def value_range(value: Sequence[float]) -> tuple[float, float]:
+    """The stored values that become black and white."""
+    try:
+        low, high = map(float, value)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f"value_range must be (low, high) with low below high, not {value!r}")
+    return low, high
+
+
+def background(value: Background, wanted: int) -> tuple[float, ...]:
+    """One grey level or three colour values, from 0 to 255."""
+    if wanted in (2, 4):
+        raise ValueError("background= replaces alpha, so it needs a mode without alpha")
+    if isinstance(value, str):
+        from PIL import ImageColor
+
+        value = ImageColor.getrgb(value)
+    color = tuple(value) if isinstance(value, Sequence) else (value,)
+    if len(color) not in (1, 3) or not all(isinstance(v, Real) and 0 <= v <= 255 for v in color):
+        raise ValueError(
+            f"background must be a grey level or (R, G, B) from 0 to 255, or a name, not {value!r}"
+        )
+    return color[:1] if len(set(color)) == 1 else color

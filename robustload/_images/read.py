@@ -1,0 +1,182 @@
+"""`read_image` and `open_image`: one path from stored samples to the pixels that were asked for."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from robustload._images import chain, color, depth, options, resize
+from robustload._images.source import Source, refusal
+from robustload._images.types import Array, Decoded, Header
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+_BYTE = np.dtype(np.uint8)
+_DTYPES: dict[torch.dtype | None, np.dtype[np.generic] | None] = {
+    None: None,
+    torch.uint8: _BYTE,
+    torch.uint16: np.dtype(np.uint16),
+    torch.float16: np.dtype(np.float32),
+    torch.bfloat16: np.dtype(np.float32),
+    torch.float32: np.dtype(np.float32),
+    torch.float64: np.dtype(np.float64),
+}
+_PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_ORIENTATION_TAG = 274
+
+
+def read_image(
+    path: Source,
+    mode: str | Enum = "UNCHANGED",
+    apply_exif_orientation: bool = False,
+    *,
+    dtype: torch.dtype | None = torch.uint8,
+    value_range: Sequence[float] | None = None,
+    size: int | Sequence[int] | None = None,
+    background: options.Background | None = None,
+    allow_truncated: bool = False,
+    max_pixels: int | None = chain.MAX_PIXELS,
+) -> torch.Tensor:
+    """Read the first image of a file as a C×H×W tensor, or raise `DecodeError`.
+
+    Args:
+        path: A path, bytes, a binary file or a uint8 tensor of a file's bytes.
+        mode: `"UNCHANGED"`, `"GRAY"`, `"GRAY_ALPHA"`, `"RGB"`, `"RGBA"`, `"L"`, `"LA"` or an
+            `ImageReadMode`. Unchanged, a palette gives its colours and CMYK gives RGB.
+        apply_exif_orientation: Turn the image upright.
+        dtype: `torch.uint8` or `torch.uint16` (scaled by the format's full range), a float type
+            (0 to 1) or `None` (as stored).
+        value_range: The stored values that become black and white; others are clipped.
+        size: Resize to this shorter side, or to `(height, width)`.
+        background: Blend transparent pixels on this colour (0 to 255, or a name) and drop alpha.
+        allow_truncated: Fill in what a truncated file lacks, as a counted repair.
+        max_pixels: Refuse a file whose header claims more.
+    """
+    if dtype not in _DTYPES:
+        raise ValueError(
+            f"dtype must be torch.uint8, torch.uint16, a float type or None, not {dtype!r}"
+        )
+    pixels, _ = _read(
+        path,
+        options.channels(mode),
+        apply_exif_orientation,
+        _DTYPES[dtype],
+        value_range,
+        size,
+        background,
+        allow_truncated,
+        max_pixels,
+    )
+    image = torch.from_numpy(pixels.transpose(2, 0, 1))
+    return image if dtype is None or image.dtype is dtype else image.to(dtype)
+
+
+def open_image(
+    path: Source,
+    mode: str | Enum = "RGB",
+    apply_exif_orientation: bool = False,
+    *,
+    value_range: Sequence[float] | None = None,
+    size: int | Sequence[int] | None = None,
+    background: options.Background | None = None,
+    allow_truncated: bool = False,
+    max_pixels: int | None = chain.MAX_PIXELS,
+) -> "Image.Image":
+    """Read the first image of a file as a loaded 8-bit Pillow image. See `read_image`."""
+    from PIL import Image
+
+    pixels, decoded = _read(
+        path,
+        options.channels(mode),
+        apply_exif_orientation,
+        _BYTE,
+        value_range,
+        size,
+        background,
+        allow_truncated,
+        max_pixels,
+    )
+    height, width, channels = pixels.shape
+    if channels not in _PILLOW_MODES:
+        raise _bands_refusal(decoded)
+    image = Image.frombytes(
+        _PILLOW_MODES[channels], (width, height), np.ascontiguousarray(pixels).data
+    )
+    if decoded.header.orientation != 1 and not apply_exif_orientation:
+        exif = Image.Exif()  # so that ImageOps.exif_transpose still works on the result
+        exif[_ORIENTATION_TAG] = decoded.header.orientation
+        image.info["exif"] = exif.tobytes()
+    return image
+
+
+def _read(
+    source: Source,
+    channels: int,
+    rotate: bool,
+    dtype: np.dtype[np.generic] | None,
+    value_range: Sequence[float] | None,
+    size: int | Sequence[int] | None,
+    background: options.Background | None,
+    allow_truncated: bool,
+    max_pixels: int | None,
+) -> tuple[Array, Decoded]:
+    window = None if value_range is None else options.value_range(value_range)
+    if window and dtype is None:
+        raise ValueError("value_range rescales, and dtype=None keeps the stored values; give one")
+    behind = None if background is None else options.background(background, channels)
+    sides = None if size is None else options.size(size)
+
+    header, data, path = chain.prepare(source, max_pixels)
+    target, shrink = None, 1
+    if sides is not None:
+        shown = header.upright_size if rotate else (header.height, header.width)
+        target = resize.output_size(*shown, sides)
+        shrink = resize.shrink_factor(header, shown, target)
+        if max_pixels is not None and target[0] * target[1] > max_pixels:
+            raise refusal(path, f"size={size} would make it {target}, above max_pixels")
+    decoded = chain.run(header, data, path, shrink, allow_truncated)
+    pixels = color.expand(decoded.pixels, header)
+    alpha = _has_alpha(header)
+    if channels and pixels.shape[2] - alpha not in (1, 3):
+        if header.color == "gray":
+            raise _bands_refusal(decoded)
+        pixels = pixels[..., :3]
+
+    # Bytes are quickest to convert and resize, so 8-bit images take their final type last.
+    late = pixels.dtype == _BYTE and window is None
+    if dtype is None or late:
+        white = decoded.peak if header.kind == "u" else 1
+    else:
+        pixels, white = depth.convert(pixels, decoded, alpha, dtype, window), depth.white_of(dtype)
+    if alpha and behind:
+        pixels, alpha = color.blend(pixels, behind, white), False
+    elif alpha and channels % 2:
+        pixels, alpha = pixels[..., :-1], False
+    if 0 < channels < 3 <= pixels.shape[2]:
+        pixels = color.luma(pixels)
+    if rotate:
+        pixels = color.upright(pixels, header.orientation)
+    if target:
+        pixels = resize.resize(pixels, target, alpha)
+    if channels > pixels.shape[2]:
+        pixels = color.widen(pixels, channels, white)
+    if late and dtype is not None and dtype is not _BYTE:
+        pixels = depth.rescale(pixels, white, dtype)
+    return np.ascontiguousarray(pixels), decoded
+
+
+def _has_alpha(header: Header) -> bool:
+    if header.palette is not None and header.palette.shape[1] == 4:
+        return True
+    return header.alpha or header.key is not None
+
+
+def _bands_refusal(decoded: Decoded) -> Exception:
+    return refusal(
+        decoded.path,
+        f"it has {decoded.header.samples} bands and does not say which are colours; "
+        'use read_image with mode="UNCHANGED" and pick them',
+    )
