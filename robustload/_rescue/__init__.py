@@ -1,6 +1,16 @@
-"""Rescue and mend the image reads that a user's own dataset makes."""
+"""Rescue and mend the image reads that a user's own dataset makes.
 
-from robustload._rescue.patching import Patched, Switch
+Both contexts are reusable, re-entrant and safe across threads. They act only in a thread that has
+a listener, and change nothing for longer than some thread is inside them. They find the readers
+wherever the program keeps them, so one context serves one dataset only in what it remembers.
+"""
+
+from functools import cache
+from types import ModuleType
+
+from robustload._rescue import readers
+from robustload._rescue.clipping import Convert
+from robustload._rescue.patching import Patch, Patched, Switch, divert
 
 _routes = Switch()
 _watch = Switch()
@@ -8,9 +18,14 @@ _watch = Switch()
 
 def routing(dataset: object) -> Patched:
     """A context in which the usual image readers fall back on the decoder chain."""
-    return Patched(_routes, {})
+    return Patched(_routes, readers.plans())
 
 
 def watching(dataset: object) -> Patched:
     """A context in which no 16-bit image is clipped in silence."""
-    return Patched(_watch, {})
+
+    @cache
+    def plan(pillow: ModuleType) -> list[Patch]:
+        return [divert(pillow.Image.convert, Convert())]
+
+    return Patched(_watch, {"PIL.Image": plan})

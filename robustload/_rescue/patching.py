@@ -10,9 +10,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 Handler = Callable[..., Any]
 """Called in place of a function, as `handler(function, *args, **kwargs)`."""
@@ -26,12 +25,11 @@ class Patch:
     def __init__(self, get: Callable[[], Any], put: Callable[[Any], Any], old: Any, new: Any):
         self.get, self.put, self.old, self.new = get, put, old, new
 
-    def turn(self, before: object, after: object) -> None:
+    def holds(self, value: object) -> bool:
         try:
-            if self.get() is before:
-                self.put(after)
+            return self.get() is value
         except (LookupError, AttributeError, ValueError):  # The place itself is gone.
-            pass
+            return False
 
 
 Plan = Callable[[ModuleType], Sequence[Patch]]
@@ -78,7 +76,7 @@ class Switch:
         self._applied: list[Patch] = []
         self._awaited: dict[str, Plan] = {}
         self._finders: list[Any] | None = None
-        self._finding = threading.local()
+        self._loading: set[str] = set()
         self._new_lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._new_lock)
@@ -113,7 +111,8 @@ class Switch:
                 return
             while self._applied:
                 patch = self._applied.pop()
-                patch.turn(patch.new, patch.old)
+                if patch.holds(patch.new):
+                    patch.put(patch.old)
             self._awaited.clear()
             if self._finders is not None:
                 finders = sys.meta_path.copy()
@@ -125,29 +124,28 @@ class Switch:
     def _apply(self, patches: Sequence[Patch]) -> None:
         self._applied += patches
         for patch in patches:
-            patch.turn(patch.old, patch.new)
+            if patch.holds(patch.old):
+                patch.put(patch.new)
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """As an import finder: let an awaited module load as usual, and patch it afterwards."""
-        busy = vars(self._finding)
-        if name not in self._awaited or name in busy:
+        finders: list[Any] = sys.meta_path
+        if name not in self._awaited or name in self._loading or self not in finders:
             return None
-        busy[name] = True
-        try:
-            spec = find_spec(name)
-        finally:
-            del busy[name]
-        if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _ThenPatch(spec.loader, partial(self._load, name))  # type: ignore[assignment]
-        return spec
+        for finder in finders[finders.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _ThenPatch(spec.loader, partial(self._load, name))
+                return cast(ModuleSpec, spec)
+        return None
 
     def _load(self, name: str, execute: Callable[[], None]) -> None:
-        busy = vars(self._finding)
-        busy[name] = True  # OpenCV imports its extension under its own name.
+        self._loading.add(name)  # OpenCV imports its extension under its own name.
         try:
             execute()
         finally:
-            del busy[name]
+            self._loading.discard(name)
         with self._lock:
             if (plan := self._awaited.pop(name, None)) is not None:
                 self._apply(plan(sys.modules[name]))

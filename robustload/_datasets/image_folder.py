@@ -1,0 +1,211 @@
+"""torchvision's folder-per-class layout, with its samples, order and class ids, less the litter."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torchvision
+
+from robustload._datasets.files import PathArray, is_litter, walk
+from robustload._faults.types import LabelError
+from robustload._images.read import open_image
+from robustload._images.sniff import EXTENSIONS
+from robustload._labels.classes import Classes
+
+Sample = tuple[str, int]
+
+
+class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
+    """Images in a folder per class: `root/cat/1.jpg`, `root/dog/a/2.png`.
+
+    The arguments are torchvision's. `classes` gives the class names in id order, for a split that
+    must agree with another. `size` is passed on to `loader`, which resizes while it decodes.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        transform: Callable[..., Any] | None = None,
+        target_transform: Callable[..., Any] | None = None,
+        loader: Callable[..., Any] = open_image,
+        is_valid_file: Callable[[str], bool] | None = None,
+        allow_empty: bool = False,
+        *,
+        classes: Sequence[str] | None = None,
+        size: int | tuple[int, int] | None = None,
+    ) -> None:
+        # torchvision's own constructor would make a Python object for each file.
+        torchvision.datasets.VisionDataset.__init__(
+            self, root, transform=transform, target_transform=target_transform
+        )
+        if size is not None and not _takes_size(loader):
+            raise TypeError(
+                f"size={size!r} is passed on to the loader, but {loader!r} takes no size. "
+                "Use robustload.open_image as the loader, or resize in the transform."
+            )
+        self.loader = loader
+        self._size = size
+        self.extensions = tuple(sorted(EXTENSIONS)) if is_valid_file is None else None
+
+        directory = os.path.expanduser(root)
+        self.classes, self.class_to_idx = self.find_classes(directory)
+        if classes is not None:
+            present = self.classes
+            self.classes = _names(classes, present, directory)
+            self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
+        # One split may lack some of another's classes.
+        self.samples = self.imgs = self.make_dataset(
+            directory,
+            self.class_to_idx,
+            self.extensions,
+            is_valid_file,
+            allow_empty or classes is not None,
+        )
+        if not (self.samples or allow_empty):
+            raise FileNotFoundError(f"There are no images in the class folders of {directory!r}.")
+        self.labels = Classes(self.classes)
+
+    def find_classes(self, directory: str) -> tuple[list[str], dict[str, int]]:
+        with os.scandir(directory) as entries:
+            names = sorted(e.name for e in entries if e.is_dir() and not is_litter(e.name))
+        if not names:
+            raise FileNotFoundError(
+                f"Couldn't find any class folder in {directory!r}. "
+                "Each class needs a folder of its own there, such as 'cat/1.jpg'."
+            )
+        return names, {name: number for number, name in enumerate(names)}
+
+    @staticmethod
+    def make_dataset(
+        directory: str,
+        class_to_idx: dict[str, int],
+        extensions: tuple[str, ...] | None = None,
+        is_valid_file: Callable[[str], bool] | None = None,
+        allow_empty: bool = False,
+    ) -> MutableSequence[Sample]:
+        wanted = is_valid_file or (lambda path: path.lower().endswith(extensions or ()))
+        files = {
+            name: list(filter(wanted, _files(os.path.join(directory, name))))
+            for name in sorted(class_to_idx)
+        }
+        if not allow_empty and (empty := [name for name in files if not files[name]]):
+            raise FileNotFoundError(
+                f"Found no valid file for the classes {', '.join(empty)} in {directory!r}. "
+                "Remove those folders, or pass allow_empty=True to keep them as classes."
+                + (f" Supported extensions are: {', '.join(extensions)}" if extensions else "")
+            )
+        ids = np.repeat([class_to_idx[name] for name in files], list(map(len, files.values())))
+        return _Samples(PathArray(path for paths in files.values() for path in paths), ids)
+
+    @cached_property
+    def targets(self) -> list[int]:
+        return [target for _, target in self.samples]
+
+    def sample_path(self, index: int) -> str:
+        return self.samples[index][0]
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        path, target = self.samples[index]
+        image = self.loader(path) if self._size is None else self.loader(path, size=self._size)
+        return (
+            image if self.transform is None else self.transform(image),
+            target if self.target_transform is None else self.target_transform(target),
+        )
+
+
+class _Samples(MutableSequence[Sample]):
+    """A list of `(path, class id)`, held in arrays until someone changes it."""
+
+    def __init__(self, paths: PathArray, ids: np.ndarray[Any, Any]) -> None:
+        self._paths, self._ids = paths, ids
+        self._list: list[Sample] | None = None
+
+    def _unpacked(self) -> list[Sample]:
+        if self._list is None:
+            self._list = list(self)
+        return self._list
+
+    def __len__(self) -> int:
+        return len(self._paths if self._list is None else self._list)
+
+    def __getitem__(self, index: Any) -> Any:
+        if self._list is not None:
+            return self._list[index]
+        if isinstance(index, slice):
+            return list(zip(self._paths[index], self._ids[index].tolist(), strict=True))
+        position = range(len(self))[index]
+        return self._paths[position], self._ids.item(position)
+
+    def __iter__(self) -> Iterator[Sample]:
+        if self._list is not None:
+            return iter(self._list)
+        return zip(self._paths, self._ids.tolist(), strict=True)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._unpacked()[index] = value
+
+    def __delitem__(self, index: int | slice) -> None:
+        del self._unpacked()[index]
+
+    def insert(self, index: int, value: Sample) -> None:
+        self._unpacked().insert(index, value)
+
+    def sort(self, *, key: Callable[[Sample], Any] | None = None, reverse: bool = False) -> None:
+        self._unpacked().sort(key=key, reverse=reverse)
+
+    def copy(self) -> list[Sample]:
+        return list(self)
+
+    def __copy__(self) -> list[Sample]:
+        return list(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | _Samples) and list(self) == list(other)
+
+    def __add__(self, other: Iterable[Sample]) -> list[Sample]:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Sample]) -> list[Sample]:
+        return [*other, *self]
+
+    def __mul__(self, times: int) -> list[Sample]:
+        return list(self) * times
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+def _files(folder: str) -> list[str]:
+    """In torchvision's order: by folder, then by name."""
+    if not os.path.isdir(folder):
+        return []
+    names = sorted(walk(folder), key=lambda name: name.rpartition("/")[::2])
+    prefix = os.path.join(folder, "")
+    return [prefix + name.replace("/", os.sep) for name in names]
+
+
+def _names(classes: Sequence[str], present: list[str], directory: str) -> list[str]:
+    if isinstance(classes, str | int | Mapping | set):
+        raise TypeError(
+            f"classes must list the folder names in id order, as train.classes does: {classes!r}"
+        )
+    names = [str(name) for name in classes]
+    if len(set(names)) < len(names):
+        raise ValueError(f"classes has a name twice: {names}")
+    if unknown := sorted(set(present) - set(names)):
+        raise LabelError(
+            f"The folders {unknown} in {directory!r} are not among the classes {names}. "
+            "Rename the folders, or add them to classes."
+        )
+    return names
+
+
+def _takes_size(loader: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(loader).bind_partial(size=None)
+    except (TypeError, ValueError):
+        return False
+    return True

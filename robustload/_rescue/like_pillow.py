@@ -1,0 +1,101 @@
+"""What `PIL.Image.open` gives for a stored image: the same mode, palette and transparency."""
+
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from robustload._images import color
+from robustload._images.types import Array
+from robustload._rescue.stored import Stored, high_bytes
+
+_FORMATS = {"PNM": "PPM", "HEIC": "HEIF"}
+
+
+class Rescued(Image.Image):
+    """A loaded image with the attributes of one that came from a file."""
+
+    filename = ""
+    is_animated = False
+
+    def seek(self, frame: int) -> None:
+        if frame and self.is_animated:
+            raise OSError(f"only the first frame of {self.filename!r} could be rescued")
+        super().seek(frame)
+
+    def _getexif(self) -> dict[int, Any] | None:
+        return dict(self.getexif()) or None
+
+
+def pillow_format(stored: Stored) -> str:
+    return _FORMATS.get(stored.header.format, stored.header.format)
+
+
+def opened(stored: Stored) -> Image.Image:
+    header = stored.header
+    mode, pixels = _samples(stored)
+    # Pillow turns these upright as it loads them, and leaves the rest to `exif_transpose`.
+    turned = header.format == "TIFF"
+    if turned:
+        pixels = color.upright(pixels, header.orientation)
+    layout = "1;8" if mode == "1" else mode
+    size = pixels.shape[1], pixels.shape[0]
+    image = Image.frombytes(mode, size, np.ascontiguousarray(pixels).data, "raw", layout)
+    if header.palette is not None:
+        image.putpalette(header.palette[:, :3].tobytes())
+    if (transparency := _transparency(stored)) is not None:
+        image.info["transparency"] = transparency
+    if header.orientation != 1 and not turned:
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = header.orientation
+        image.info["exif"] = exif.tobytes()
+    image.__class__ = Rescued
+    image.format = pillow_format(stored)
+    vars(image).update(filename=stored.path or "", is_animated=stored.has_more_frames())
+    return image
+
+
+def _samples(stored: Stored) -> tuple[str, Array]:
+    header = stored.header
+    if header.palette is not None and header.depth <= 8:
+        return "PA" if header.alpha else "P", stored.samples()
+    if header.color == "cmyk" and header.samples == 4 and header.kind == "u":
+        return "CMYK", high_bytes(stored.samples())
+    pixels, alpha = stored.colors()
+    if header.format == "PNM" and header.peak > 255:
+        pixels = color.cast(pixels / header.peak * 65535, pixels.dtype)
+    if pixels.shape[2] == 1 and not header.alpha:
+        return _gray(stored, pixels)
+    if header.format == "PNG" and header.depth == 16:
+        pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+    mode = "L" if pixels.shape[2] == 1 else "RGB"
+    if header.alpha and alpha is not None:
+        mode, pixels = f"{mode}A", np.dstack([pixels, alpha])
+    if pixels.dtype not in (np.uint8, np.uint16):
+        raise stored.beyond(f"colours of {pixels.dtype}")
+    return mode, high_bytes(pixels)
+
+
+def _gray(stored: Stored, pixels: Array) -> tuple[str, Array]:
+    header = stored.header
+    if header.kind == "f":
+        return "F", pixels.astype(np.float32)
+    if pixels.dtype == np.uint8:
+        return "1" if header.depth == 1 else "L", pixels
+    if pixels.dtype != np.uint16 or header.format == "PNM":
+        return "I", pixels.astype(np.int32)
+    if stored.data.startswith(b"MM"):
+        return "I;16B", pixels.astype(">u2")
+    return "I;16", pixels.astype("<u2")
+
+
+def _transparency(stored: Stored) -> object:
+    header = stored.header
+    if header.key is not None:
+        if header.depth == 1:
+            return 255 * header.key[0]
+        return header.key[0] if header.color == "gray" else header.key
+    if header.palette is None or header.palette.shape[1] == 3:
+        return None
+    opacity = header.palette[:, 3].tobytes().rstrip(b"\xff")
+    return len(opacity) - 1 if opacity.lstrip(b"\xff") == b"\0" else opacity

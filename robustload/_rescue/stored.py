@@ -1,0 +1,109 @@
+"""An image as its file stores it, from which each reader's own result can be made."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+
+from robustload._faults.types import DecodeError
+from robustload._images import chain, color
+from robustload._images.source import Source, refusal
+from robustload._images.types import Array, Header
+
+
+@dataclass
+class Stored:
+    """The first image of a file."""
+
+    header: Header
+    data: bytes
+    path: str | None
+
+    def samples(self, shrink: int = 1) -> Array:
+        """H×W×C palette indices, unscaled levels or amounts of ink, not rotated."""
+        return chain.run(self.header, self.data, self.path, shrink).pixels
+
+    def colors(self, shrink: int = 1) -> tuple[Array, Array | None]:
+        """Grey or RGB on the full range of its type, and the opacity where there is any."""
+        header = self.header
+        pixels = color.expand(self.samples(shrink), header)
+        if header.format in ("JPEG2000", "AVIF", "HEIC") and 8 < header.depth < 16:
+            pixels = color.cast(pixels / header.peak * 65535, pixels.dtype)
+        indexed = header.palette is not None and header.palette.shape[1] == 4
+        if header.alpha or indexed or header.key is not None:
+            return pixels[..., :-1], pixels[..., -1:]
+        if pixels.shape[2] not in (1, 3):
+            raise self.beyond(f"{header.samples} bands")
+        return pixels, None
+
+    def gray(self, pixels: Array, red: float) -> Array:
+        """Colours as grey. A PNG's are mixed as libpng does it, with this weight for red."""
+        if pixels.shape[2] == 1:
+            return pixels
+        if self.header.format != "PNG":
+            return color.luma(pixels)
+        weights = np.array([int(red * 32768), int(0.587 * 32768), 0])
+        weights[2] = 32768 - weights.sum()
+        if abs((gamma := self._gamma()) - 1) > 0.05:
+            white = np.iinfo(pixels.dtype).max
+            light = np.rint((pixels / white) ** (1 / gamma) * white) @ weights / 32768
+            mixed = np.rint((np.rint(light) / white) ** gamma * white)
+            gray = np.where(np.ptp(pixels, axis=2) == 0, pixels[..., 0], mixed)
+        else:
+            gray = (pixels @ weights + (16384 if pixels.itemsize == 2 else 0)) >> 15
+        return gray.astype(pixels.dtype)[..., None]
+
+    def _gamma(self) -> float:
+        chunks = self._before_pixels()
+        if b"\0\0\0\1sRGB" in chunks:
+            return 1 / 2.2
+        return int.from_bytes(chunks.partition(b"\0\0\0\4gAMA")[2][:4]) / 100_000 or 1
+
+    def _before_pixels(self) -> bytes:
+        return self.data[: self.header.spans[0][0]]
+
+    def has_more_frames(self) -> bool:
+        kind = self.header.format
+        if kind == "PNG":
+            return b"\0\0\0\x08acTL" in self._before_pixels()
+        try:
+            if kind == "GIF":
+                from PIL.GifImagePlugin import GifImageFile
+
+                return bool(GifImageFile(io.BytesIO(self.data)).is_animated)
+            if kind == "TIFF":
+                from tifffile import TiffFile
+
+                return len(TiffFile(io.BytesIO(self.data)).series[0]) > 1
+        except Exception:  # What cannot be found cannot be read either.
+            return False
+        return "animated" in self.header.traits
+
+    def beyond(self, feature: str) -> DecodeError:
+        """The error for a sound file whose reader cannot be imitated."""
+        return refusal(
+            self.path,
+            f"the dataset's reader failed on this {self.header.format}, and with {feature} no "
+            "fallback decoder gives what that reader would. Read it with robustload.read_image",
+        )
+
+
+def locate(source: Source, path: str | None) -> Stored:
+    """Read the file and its header. `path` names a source that is only bytes."""
+    try:
+        header, data, own_path = chain.prepare(source, chain.MAX_PIXELS)
+    except DecodeError as error:
+        if error.path is not None or path is None:
+            raise
+        problem = str(error).partition(": ")[2]
+        raise refusal(path, problem, damaged=error._damaged) from None
+    return Stored(header, data, own_path or path)
+
+
+def high_bytes(pixels: Array) -> Array:
+    """16-bit samples cut to 8 bits, as libpng and Pillow do it."""
+    return (pixels >> 8).astype(np.uint8) if pixels.dtype == np.uint16 else pixels
+
+
+def as_rgb(pixels: Array) -> Array:
+    return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels
