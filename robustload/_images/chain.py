@@ -9,10 +9,10 @@ from robustload._faults.types import DecodeError
 from robustload._images import decoders, sniff
 from robustload._images.color import expand
 from robustload._images.source import Source, load, refusal
-from robustload._images.types import Array, Damaged, Decoded, Header, Truncated, Unsupported
+from robustload._images.types import Array, Damaged, Data, Decoded, Header, Truncated, Unsupported
 
 MAX_PIXELS = 2**30
-_EAGER = 1 << 25
+EAGER = 1 << 25
 """Bytes of a file that are read before its header has passed the limit."""
 _WORTH_ASKING = 1 << 26
 """Pixels up to which the other decoders are heard on a file that is already proven damaged."""
@@ -33,7 +33,7 @@ def decode(
     levels up to `header.peak` or amounts of ink, and `color.expand` does the rest.
     `decoder` runs that one alone, banned or not.
     """
-    header, data, path = prepare(source, max_pixels)
+    header, data, path = admit(*load(source, EAGER), max_pixels)
     decoded = run(header, data, path, allow_truncated=allow_truncated, only=decoder)
     if not raw:
         decoded.pixels = expand(decoded.pixels, header)
@@ -45,9 +45,8 @@ def decoders_for(source: Source) -> list[str]:
     return decoders.suited(sniff.read_header(source))
 
 
-def prepare(source: Source, max_pixels: int | None) -> tuple[Header, bytes, str | None]:
+def admit(data: Data, path: str | None, max_pixels: int | None) -> tuple[Header, bytes, str | None]:
     """The header, bytes and path of an image that is within the limit."""
-    data, path = load(source, _EAGER)
     header, data = sniff.parse(data, path)
     claimed = max(header.width * header.height, header.tile) * ((header.samples + 3) // 4)
     if max_pixels is not None and claimed > max_pixels:

@@ -7,9 +7,9 @@ import re
 import numpy as np
 import torch
 
-from robustload._images import chain, color, diagnose, sniff
+from robustload._images import chain, diagnose, sniff
 from robustload._images.source import Source, label, load, refusal
-from robustload._images.types import Array
+from robustload._images.types import Array, Header
 
 _GRID_SUFFIXES = (".csv", ".tsv", ".txt")
 _GRID = re.compile(rb"(\xef\xbb\xbf)?[\s\d,;.\"eE+-]*\d[\s\d,;.\"eE+-]*\Z")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from robustload._images import chain, color, depth, options, resize
-from robustload._images.source import Source, refusal
+from robustload._images.source import Source, load, refusal
 from robustload._images.types import Array, Decoded, Header
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def _read(
     behind = None if background is None else options.background(background, channels)
     sides = None if size is None else options.size(size)
 
-    header, data, path = chain.prepare(source, max_pixels)
+    header, data, path = chain.admit(*load(source, chain.EAGER), max_pixels)
     target, shrink = None, 1
     if sides is not None:
         shown = header.upright_size if rotate else (header.height, header.width)
