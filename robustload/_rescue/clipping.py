@@ -39,9 +39,9 @@ class Convert:
         clipped = _clips(image)
         path = path_of(getattr(image, "filename", None) or None)
         if _is_default_loader(caller) and (path := path_of(caller.f_locals["path"])):
-            if listener.rescue and (clipped or self._neighbours_clip(caller, path)):
-                if (mended := _mended(path)) is not None:
-                    return mended
+            scale = listener.rescue and (clipped or self._neighbours_clip(caller, path))
+            if scale and (mended := _mended(path)) is not None:
+                return mended
             fix = "Pass loader=robustload.open_image to the dataset"
         else:
             fix = f"Use robustload.open_image(path, {_mode_to_ask_for(result.mode)!r}) instead"

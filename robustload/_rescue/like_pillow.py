@@ -6,6 +6,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from robustload._images import color
+from robustload._images.source import refusal
 from robustload._images.types import Array
 from robustload._rescue.stored import Stored, high_bytes
 
@@ -20,7 +21,7 @@ class Rescued(Image.Image):
 
     def seek(self, frame: int) -> None:
         if frame and self.is_animated:
-            raise OSError(f"only the first frame of {self.filename!r} could be rescued")
+            raise refusal(self.filename or None, "only its first frame could be rescued")
         super().seek(frame)
 
     def _getexif(self) -> dict[int, Any] | None:

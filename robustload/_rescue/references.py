@@ -21,7 +21,7 @@ _FROZEN_AT_START = 10_000
 
 
 class StandIn:
-    """Takes a callable's place, and is pickled as that callable."""
+    """Takes a callable's place, and is copied as that callable."""
 
     __slots__ = ("_handler", "_original")
 
@@ -134,7 +134,7 @@ def _slots(kind: type) -> list[str]:
 
 
 def _items(holder: Any, swaps: dict[int, _Swap]) -> Iterator[Patch]:
-    entries = list(holder.items() if isinstance(holder, dict) else enumerate(holder))
+    entries: list[tuple[Any, Any]] = list(holder.items() if isinstance(holder, dict) else enumerate(holder))
     owner = _owner(holder)
     for key, value in entries:
         if (swap := swaps.get(id(value))) is not None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from robustload._faults.types import DecodeError
 from robustload._images import chain, color
-from robustload._images.source import Source, refusal
+from robustload._images.source import Source, load, refusal
 from robustload._images.types import Array, Header
 
 
@@ -90,14 +90,8 @@ class Stored:
 
 def locate(source: Source, path: str | None) -> Stored:
     """Read the file and its header. `path` names a source that is only bytes."""
-    try:
-        header, data, own_path = chain.prepare(source, chain.MAX_PIXELS)
-    except DecodeError as error:
-        if error.path is not None or path is None:
-            raise
-        problem = str(error).partition(": ")[2]
-        raise refusal(path, problem, damaged=error._damaged) from None
-    return Stored(header, data, own_path or path)
+    data, _ = load(source, chain.EAGER)
+    return Stored(*chain.admit(data, path, chain.MAX_PIXELS))
 
 
 def high_bytes(pixels: Array) -> Array:
