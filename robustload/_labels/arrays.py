@@ -15,13 +15,15 @@ from PIL import Image
 
 Array = NDArray[Any]
 
+_MOST_UNKNOWN = 256
+
 
 class Misfit(Exception):
     """What is wrong with one label. The spec adds the diagnosis and raises a `LabelError`."""
 
     def __init__(self, problem: str, unknown: Iterable[Hashable] = ()) -> None:
         super().__init__(problem)
-        self.unknown = tuple(unknown)
+        self.unknown = tuple(unknown)[:_MOST_UNKNOWN]
 
 
 def plain(value: Any) -> Any:
@@ -41,13 +43,14 @@ def plain(value: Any) -> Any:
 
 def as_array(label: Any) -> Array:
     """The label as an array of booleans, numbers or text. `None` and masked cells are NaN."""
+    array: Array
     try:
         if isinstance(label, torch.Tensor):
             if label.dtype is torch.bfloat16:
                 label = label.float()
             array = label.numpy(force=True)
         elif isinstance(label, np.ma.MaskedArray):
-            array = label.astype(np.float64).filled(np.nan)
+            array = np.ma.filled(label.astype(np.float64), np.nan)
         else:
             array = np.asarray(label)
         if array.dtype.kind in "OS":
@@ -87,7 +90,8 @@ def as_planes(label: Any) -> Array:
     opaque = 1 if array.dtype.kind == "f" else 255
     if len(array) in (2, 4) and (array[-1] == opaque).all() and not is_one_hot(array):
         array = array[:-1]
-    grey = len(array) == 3 and (array[0] == array[1]).all() and (array[0] == array[2]).all()
+    # A sparse grid of pixels is enough to show that most colour masks are not grey.
+    grey = len(array) == 3 and all((p[1:] == p[0]).all() for p in (array[:, ::16, ::16], array))
     return array[0] if grey or len(array) == 1 else array
 
 

@@ -9,6 +9,7 @@ from robustload._faults import trace
 from robustload._labels.arrays import Misfit, as_numbers, listing, plain
 from robustload._labels.spec import Spec
 from robustload._labels.summary import Summary
+from robustload._labels.table import parse_whole
 
 
 class Binary(Spec):
@@ -32,7 +33,7 @@ class Binary(Spec):
         values = as_numbers(label)
         if values.size and not (values.min() >= 0 and values.max() <= 1):
             if outside := plain(np.unique(values[(values < 0) | (values > 1)])):
-                raise Misfit(f"the label holds {listing(outside)}, outside 0 to 1", outside[:256])
+                raise Misfit(f"the label holds {listing(outside)}, outside 0 to 1", outside)
             if self._missing is None:
                 raise Misfit("the label holds NaN")
             blank = np.isnan(values)
@@ -41,7 +42,7 @@ class Binary(Spec):
         return torch.from_numpy(values.astype(np.float32, order="C"))
 
     def _advise(self, summary: Summary) -> str:
-        values = summary.values.keys()
+        values = set(map(parse_whole, summary.values))
         advice = []
         if summary.missing and self._missing is None:
             advice.append("To count a blank (NaN) as negative, use labels=Binary(missing=0).")

@@ -10,7 +10,7 @@ from robustload._faults import trace
 from robustload._labels.advice import INFER, about_ids
 from robustload._labels.arrays import Array, Misfit, as_array, as_numbers, is_tv_tensor, listing
 from robustload._labels.fields import named, replaced
-from robustload._labels.lookup import lookup
+from robustload._labels.lookup import Lookup
 from robustload._labels.spec import TableSpec
 from robustload._labels.summary import Summary
 from robustload._labels.table import Table, parse_whole
@@ -55,8 +55,8 @@ class Boxes(TableSpec):
         raw = as_array(fields.get("labels", ())).ravel()
         if len(raw) != len(boxes):
             raise Misfit(f"the target has {len(boxes)} box(es) but {len(raw)} label(s)")
-        ids, _ = lookup(self._table, raw, slack=0)
-        keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        ids, _ = Lookup(self._table)(raw)
+        keep = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
         changes = {"boxes": torch.from_numpy(boxes[keep]), "labels": torch.from_numpy(ids[keep])}
         if is_tv_tensor(given, "BoundingBoxes"):
             from torchvision.tv_tensors import BoundingBoxFormat, wrap
@@ -82,8 +82,8 @@ class Boxes(TableSpec):
                 return f"{seen} They look 1-based. If id 0 is the background, use labels={other!r}."
             return (
                 f"{seen} They look 0-based, but id 0 is the background. To number them from 1, use "
-                f"labels={self._but(classes=range(count))!r}; for a model without a background "
-                f"class, {other!r}."
+                f"labels={self._but(classes=range(count))!r}. For a model without a background "
+                f"class, use labels={other!r}."
             )
         return f"{seen} List the raw values in id order, as in Boxes([...]). {INFER}"
 
@@ -118,7 +118,7 @@ def _kept(fields: Mapping[Any, Any], keep: Array) -> dict[Any, Any]:
     """The other fields that have a row for each box, without the rows of dropped boxes."""
     kept: dict[Any, Any] = {}
     for name, value in fields.items():
-        rows = isinstance(value, list) or getattr(value, "ndim", 0)
+        rows = isinstance(value, list) or getattr(value, "ndim", 0) > 0
         if name in _PER_IMAGE or not rows or len(value) != len(keep):
             continue
         if isinstance(value, list):

@@ -6,7 +6,7 @@ import torch
 
 from robustload._labels.advice import about_form, about_ids
 from robustload._labels.arrays import Misfit, as_array, is_one_hot, plain
-from robustload._labels.lookup import lookup
+from robustload._labels.lookup import Lookup
 from robustload._labels.spec import TableSpec
 from robustload._labels.summary import Summary
 from robustload._labels.table import ClassesArgument, Table
@@ -36,13 +36,13 @@ class Classes(TableSpec):
         if array.size == 1:
             id_ = self._table.id_of(plain(array.item()))
             if id_ is None:
-                id_ = int(lookup(self._table, array.ravel(), _ROUNDING)[0][0])
+                id_ = int(Lookup(self._table, _ROUNDING)(array)[0].item())
             return torch.tensor(id_) if isinstance(label, torch.Tensor) else id_
         if array.squeeze().ndim == 1 and self._table.count in (None, array.size):
             flags = array.dtype.kind in "bf" and ((array == 0) | (array == 1)).all()
             if flags or is_one_hot(array.ravel()):
                 raise Misfit(f"the label is a row of {array.size} flags, not a class id")
-        return torch.from_numpy(lookup(self._table, array, _ROUNDING)[0])
+        return torch.from_numpy(Lookup(self._table, _ROUNDING)(array)[0])
 
     def _advise(self, summary: Summary) -> str:
         if advice := about_form(summary):

@@ -62,7 +62,7 @@ def replaced(record: Any, changes: Mapping[Any, Any]) -> Any:
             items[names.index(key) if names and isinstance(key, str) else key] = value
         return type(record)(*items) if names else type(record)(items)
     if isinstance(record, dict | list) or dataclasses.is_dataclass(record):
-        clone = copy.copy(record)
+        clone: Any = copy.copy(record)
     elif isinstance(record, MutableMapping):
         # A shallow copy of a mapping that wraps a dict would still write to that dict.
         clone = copy.deepcopy(record, {id(value): value for value in record.values()})

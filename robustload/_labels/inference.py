@@ -2,7 +2,7 @@
 
 from robustload._faults.types import LabelError
 from robustload._labels.advice import about_form
-from robustload._labels.arrays import in_order, listing
+from robustload._labels.arrays import Misfit, as_numbers, in_order, listing
 from robustload._labels.binary import Binary
 from robustload._labels.boxes import Boxes
 from robustload._labels.classes import Classes
@@ -29,10 +29,10 @@ def fitting_spec(summary: Summary) -> Spec:
     if summary.form == "boxes":
         ids = all(isinstance(v, int) and 0 < v <= 2 * len(values) for v in values)
         return Boxes(max(values) if ids else in_order(values))
-    if "U" in summary.kinds:
-        return _classes(summary, values)
-    unit = summary.low >= 0 and summary.high <= 1
     whole = all(isinstance(value, int) for value in values)
+    if "U" in summary.kinds:
+        return Values() if not whole and _are_numbers(values) else _classes(summary, values)
+    unit = summary.low >= 0 and summary.high <= 1
     if unit and (summary.form != "scalar" or (whole and summary.kinds & {"b", "f"})):
         return Binary()
     if summary.missing > max(2, summary.count // 10):
@@ -64,6 +64,14 @@ def fitting_mask(summary: Summary) -> Mask:
 def _require_values(summary: Summary) -> None:
     if not summary.values:
         raise LabelError(f"none of the {summary.count} label(s) holds a number or a name")
+
+
+def _are_numbers(values: list[object]) -> bool:
+    try:
+        as_numbers(values)
+    except Misfit:
+        return False
+    return True
 
 
 def _classes(summary: Summary, values: list[object]) -> Classes:

@@ -10,7 +10,7 @@ from PIL import Image
 from robustload._faults import trace
 from robustload._labels.advice import INFER, about_form, about_ids
 from robustload._labels.arrays import Misfit, as_planes, is_tv_tensor, listing, plain
-from robustload._labels.lookup import lookup
+from robustload._labels.lookup import Lookup
 from robustload._labels.patterns import Blur, find_blur, find_scale, find_void, rescaled, slack_for
 from robustload._labels.spec import TableSpec
 from robustload._labels.summary import Summary
@@ -67,17 +67,13 @@ class Mask(TableSpec):
             values = np.broadcast_to(values, (3, *values.shape))
         if values.shape[:-2] != ((3,) if colours else ()):
             raise Misfit(f"the mask has {len(values)} channels that differ")
-        slack = slack_for(self._scale or 1)
+        scale = self._scale
         if values.dtype == np.bool_:
             # A 1-bit image is read as booleans, but stands for black and white.
-            white = self._table.id_of(1) is None and self._table.holds([255]) or colours
-            values = values.astype(np.uint8) * np.uint8(255 if white else 1)
-        elif self._scale is not None:
-            if values.dtype == np.float16:
-                slack = slack_for(self._scale * 5)
-            exact = np.result_type(values.dtype, np.float32)
-            values = np.multiply(values, self._scale, dtype=exact)
-        ids, snapped = lookup(self._table, values, slack, self._tolerance)
+            white = colours or (self._table.holds([255]) and not self._table.holds([1]))
+            scale = 255 if white else None
+        slack = slack_for((scale or 1) * (5 if values.dtype == np.float16 else 1))
+        ids, snapped = Lookup(self._table, slack, scale, self._tolerance)(values)
         if snapped:
             trace.repaired(f"{snapped} pixel(s) of the mask were snapped to the nearest class")
         mask = torch.from_numpy(ids)
@@ -127,8 +123,8 @@ class Mask(TableSpec):
         levels = listing(blur.levels)
         if blur.tolerance is None:
             return (
-                f"The masks look interpolated: their areas hold {levels}, and their edges values "
-                f"in between. {NEAREST}, and save them as PNG."
+                f"The masks look interpolated, or heavily compressed: their areas hold {levels}, "
+                f"and their edges many other values. {NEAREST}, and save them as PNG."
             )
         fixed = self._but(tolerance=blur.tolerance)
         if not self._table.holds(blur.levels):

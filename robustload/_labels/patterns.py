@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from robustload._labels.arrays import in_order, plain
+from robustload._labels.arrays import in_order
 from robustload._labels.summary import Summary
 
 PRECISION = 6e-5
@@ -17,6 +17,9 @@ PRECISION = 6e-5
 _VOIDS = (255, 65535, -100, -1)
 _FEW_CLASSES = 35
 """Palettes and benchmarks number their classes below this; grey levels lie further apart."""
+_BLACK_AND_WHITE = (0, 255)
+_FILLS_AREAS = 0.2
+"""Of a real class's pixels, at least this share equal their neighbours."""
 _FLAT_BLOCK = 4
 """JPEG shifts a flat block by no more than this."""
 
@@ -111,23 +114,21 @@ def find_blur(summary: Summary) -> Blur | None:
     values = summary.values
     if summary.form != "mask" or not values:
         return None
-    levels = [v for v, count in values.items() if 2 * summary.solid[v] >= count]
+    levels = [v for v, count in values.items() if summary.solid[v] >= _FILLS_AREAS * count]
+    strays = [v for v in values.keys() - set(levels) if v not in _BLACK_AND_WHITE]
+    swamped = bool(levels) and len(strays) > max(4 * len(levels), 8)
     if any(isinstance(value, tuple) for value in values):
-        blended = len(levels) > 1 and len(values) > max(4 * len(levels), 32)
-        return Blur(in_order(levels), None) if blended else None
-    levels += [end for end in (0, 255) if end in values and end not in levels]
-    if len(values) > 8 and (peaks := _peaks(values, levels)) and (noise := _noise(values, peaks)):
-        return noise
-    strays = values.keys() - set(levels)
-    if len(levels) < 2 or len(strays) <= len(levels):
+        return Blur(in_order(levels), None) if swamped else None
+    ids = values.keys() - {find_void(values)}
+    if not strays or ids == set(range(min(len(ids), _FEW_CLASSES))):
         return None
-    low, high = min(levels), max(levels)
-    middle = (low + high) / 2
-    few = 2 * sum(values[stray] for stray in strays) < values.total()
-    spread = min(strays) < middle < max(strays)
-    if spread and (few or len(strays) > 64):
-        return Blur(sorted(map(plain, levels)), None)
-    return None
+    if max(values) <= 255:
+        levels += [end for end in _BLACK_AND_WHITE if end in values and end not in levels]
+    if (peaks := _peaks(values, levels)) and (noise := _noise(values, peaks)):
+        return noise
+    between = len(strays) > len(levels) > 1 and 2 * max(strays) > min(levels) + max(levels)
+    edges = len(strays) > 64 or 2 * sum(values[stray] for stray in strays) < values.total()
+    return Blur(sorted(levels), None) if swamped or (between and edges) else None
 
 
 def _peaks(values: Counter[Any], levels: list[Any]) -> list[int]:
@@ -144,7 +145,7 @@ def _noise(values: Counter[Any], peaks: list[int]) -> Blur | None:
     gap = min(after - before for before, after in pairwise(peaks))
     strays = {v: min(abs(v - peak) for peak in peaks) for v in values if v not in peaks}
     ringing = all(peak - 1 in strays or peak + 1 in strays for peak in peaks)
-    if not ringing or gap < 16 or len(strays) <= 2 * len(peaks):
+    if not ringing or gap < 16:
         return None
     far = sum(values[stray] for stray, distance in strays.items() if 4 * distance > gap)
     worst = max(strays.values())

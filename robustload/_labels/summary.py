@@ -9,7 +9,7 @@ import numpy as np
 
 from robustload._labels.arrays import Array, Misfit, as_array, as_planes, is_one_hot, plain
 from robustload._labels.fields import named
-from robustload._labels.lookup import distinct_runs
+from robustload._labels.lookup import distinct, runs
 
 Form = Literal["scalar", "vector", "mask", "array", "boxes", "unreadable"]
 
@@ -28,7 +28,7 @@ class Summary:
     solid: Counter[Any] = field(default_factory=Counter)
     """The pixels of each value that equal their neighbours to the right and below."""
     missing: int = 0
-    """How many labels hold NaN or infinity."""
+    """How many labels hold NaN, infinity or a blank."""
     one_hot: int = 0
     """How many labels are one-hot."""
     kinds: set[str] = field(default_factory=set)
@@ -95,9 +95,11 @@ class Summary:
         return "mask"
 
     def _count(self, rows: Array, solid: Array | None = None) -> None:
-        if rows.dtype.kind == "f" and not (finite := np.isfinite(rows).all(axis=0)).all():
-            self.missing = 1
-            rows, solid = rows[:, finite], None if solid is None else solid[finite]
+        if rows.dtype.kind in "fU":
+            present = np.isfinite(rows) if rows.dtype.kind == "f" else np.char.strip(rows) != ""
+            if not (there := present.all(axis=0)).all():
+                self.missing = 1
+                rows, solid = rows[:, there], None if solid is None else solid[there]
         if not rows.size:
             return
         self.kinds.add(rows.dtype.kind)
@@ -106,12 +108,13 @@ class Summary:
         if rows.size == 1:
             self.values[plain(rows[0, 0])] = 1
             return
-        raws, which, lengths = distinct_runs(rows)
+        heads, lengths = runs(rows)
+        raws, which = distinct(heads)
         totals = np.bincount(which, lengths)
         kept = np.argsort(-totals, kind="stable")[:_MOST_PER_LABEL]
         self.complete = len(kept) == len(raws)
         self.values.update({raws[n]: int(totals[n]) for n in kept})
         if solid is not None:
-            runs = np.add.reduceat(solid, np.cumsum(lengths) - lengths, dtype=np.int64)
-            flat = np.bincount(which, runs)
+            per_run = np.add.reduceat(solid, np.cumsum(lengths) - lengths, dtype=np.int64)
+            flat = np.bincount(which, per_run)
             self.solid.update({raws[n]: int(flat[n]) for n in kept if flat[n]})

@@ -7,12 +7,12 @@ import math
 import operator
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from robustload._labels.arrays import in_order, listing, plain
+from robustload._labels.arrays import Array, listing, plain
 
 ClassesArgument = int | Iterable[Any] | Mapping[Any, int] | None
 
@@ -40,7 +40,7 @@ class Table:
         """How many ids there are. `None`: any number."""
         if classes is None:
             return
-        if isinstance(classes, Iterable) and getattr(classes, "ndim", 1):
+        if isinstance(classes, Iterable) and getattr(classes, "ndim", 1) > 0:
             mapping = self._read(classes)
             ids = [id_ for id_ in mapping.values() if id_ != self.ignore]
             self.count = max(ids, default=first - 1) + 1 - first
@@ -67,7 +67,9 @@ class Table:
             if low := [id_ for id_ in ids if id_ < self.first and id_ != self.ignore]:
                 raise ValueError(f"class ids start at {self.first}, but classes has {listing(low)}")
             return dict(zip(raws, ids, strict=True))
-        mapping = {raw: raw if raw == self.ignore else n for n, raw in enumerate(raws, self.first)}
+        mapping = {raw: id_ for id_, raw in enumerate(raws, self.first)}
+        if self.ignore is not None and self.ignore in mapping:
+            mapping[self.ignore] = self.ignore
         for raw, id_ in mapping.items():
             if id_ == self.ignore != raw and isinstance(raw, int | float):
                 raise ValueError(
@@ -120,16 +122,15 @@ class Table:
     def key(self) -> Hashable:
         return (self.count, self.first, self.ignore, frozenset((self.mapping or {}).items()))
 
-    def levels(self, near: Collection[float]) -> list[Any]:
-        """The numbers or colours that values may be snapped to."""
-        if self.colours:
-            return [raw for raw in self.mapping or () if isinstance(raw, tuple)]
-        if self.mapping is None:
-            top = min(self.ids[-1], 2**53)
-            found = set(np.clip(np.rint(near), self.first, top).astype(np.int64).tolist())  # type: ignore[call-overload]
-        else:
-            found = {raw for raw in self.mapping if isinstance(raw, int | float)}
-        return in_order(found if self.ignore is None else found | {self.ignore})
+    def levels(self, near: Array) -> dict[Any, int]:
+        """The numbers or colours that values like these may be snapped to, with their ids."""
+        levels: dict[Any, int] = {}
+        if self.ignore is not None and not self.colours:
+            levels[self.ignore] = self.ignore
+        if self.mapping is not None:
+            return levels | {raw: id_ for raw, id_ in self.mapping.items() if type(raw) is not str}
+        around = np.clip([np.floor(near), np.ceil(near)], self.first, min(self.ids[-1], 2**53))
+        return levels | {id_: id_ for id_ in np.unique(around).astype(np.int64).tolist()}
 
 
 def _integer(value: Any, what: str) -> int:
