@@ -10,6 +10,8 @@ from typing import overload
 
 import numpy as np
 
+from robustload._images.sniff import EXTENSIONS
+
 _LITTER = frozenset(
     {
         "__macosx",
@@ -41,6 +43,15 @@ def is_litter(name: str) -> bool:
     """Whether a file or folder of this name was left by a system or a tool, and is not data."""
     name = name.lower()
     return name in _LITTER or name.startswith(("._", ".trash", ".~lock.", "~$"))
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(EXTENSIONS)
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """A path that still holds after the program has changed its directory."""
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def walk(root: str) -> list[str]:

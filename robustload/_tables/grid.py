@@ -67,7 +67,8 @@ def _untidy(table: Table) -> NDArray[np.float64]:
     short = filled.sum(1) < filled[-1].sum()
     top = int(np.argmin((words > 0) & ((numbers == 0) | (short & ~numeric[:, 0]))))
     left = 0
-    if not filled[0, 0] and _counts_up(grid[max(top, 1) :, 0]):
+    headed = top > 0 or _counts_up(grid[0, 1:])
+    if headed and not filled[0, 0] and _counts_up(grid[max(top, 1) :, 0]):
         top, left = max(top, 1), 1
     right = int(np.flatnonzero(filled[top:].any(0))[-1]) + 1
 
@@ -88,5 +89,5 @@ def _untidy(table: Table) -> NDArray[np.float64]:
 
 
 def _counts_up(values: NDArray[np.float64]) -> bool:
-    """Row numbers, from 0 as pandas writes them or from 1 as R does."""
+    """Row or column numbers, from 0 as pandas writes them or from 1 as R does."""
     return len(values) > 0 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())

@@ -1,0 +1,168 @@
+"""COCO: one JSON file that lists images, categories and annotations.
+
+An annotation that cannot be read costs the image that it belongs to. Crowd regions are not
+objects, and are left out.
+"""
+
+import gc
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustload._datasets.annotations.model import Annotations
+from robustload._datasets.files import PathArray
+from robustload._datasets.finder import locate
+from robustload._datasets.notices import notice, some
+from robustload._faults.types import LabelError
+from robustload._tables import decode, number, tidy
+
+Record = dict[str, Any]
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would otherwise search millions of new objects for cycles, which JSON cannot have."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collector_paused()
+def read(root: str, path: str) -> Annotations:
+    images, categories, records = _load(path)
+    categories.sort(key=lambda category: _rank(category.get("id")))
+    owners = _positions(records, "image_id", images, "images", path)
+    codes = _positions(records, "category_id", categories, "categories", path)
+    boxes = _boxes([record.get("bbox") for record in records])
+
+    crowd = np.array([record.get("iscrowd") in (1, "1", "true") for record in records], bool)
+    usable = (codes >= 0) & (np.abs(boxes) < 1e30).all(1)
+    problems = [""] * len(images)
+    for place in np.flatnonzero((owners >= 0) & ~usable & ~crowd)[::-1].tolist():
+        problems[owners[place]] = _problem(records[place], codes[place] >= 0, path, place)
+    if orphans := np.flatnonzero(owners < 0).tolist():
+        ids = some([records[place].get("image_id") for place in orphans])
+        if len(orphans) == len(records):
+            raise LabelError(f"{path}: no annotation has the image_id of a listed image: {ids}.")
+        notice(f"{path}: {len(orphans)} annotation(s) are left out, for unknown image_id {ids}")
+    if crowd.any():
+        notice(f"{path}: {crowd.sum()} crowd region(s) are left out")
+
+    places = np.flatnonzero((owners >= 0) & usable & ~crowd)
+    places = places[np.argsort(owners[places], kind="stable")]
+    boxes[:, 2:] += boxes[:, :2]
+    names = PathArray([_file_name(image) for image in images])
+    finder = locate(names, root)
+    if finder is None:
+        raise LabelError(
+            f"{root} holds none of the images that {path} lists by file_name: {some(names, 5)}. "
+            "Give the folder that those names start from."
+        )
+    sizes = [[_value(image.get("height")), _value(image.get("width"))] for image in images]
+    return Annotations(
+        format="coco",
+        finder=finder,
+        images=names,
+        sources=path,
+        problems=PathArray(problems),
+        sizes=np.array(sizes, np.float32),
+        starts=np.searchsorted(owners[places], np.arange(len(images) + 1)),
+        boxes=boxes[places].astype(np.float32),
+        codes=codes[places],
+        places=places,
+        names=[tidy(str(category.get("name") or category["id"])) for category in categories],
+        ids=[category["id"] for category in categories],
+        image_ids=np.array([image["id"] for image in images]),
+    )
+
+
+def _load(path: str) -> list[list[Record]]:
+    try:
+        document = json.loads(
+            decode(Path(path).read_bytes(), path), object_hook=_without_outline, strict=False
+        )
+    except json.JSONDecodeError as error:
+        raise LabelError(
+            f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON "
+            f"({error.msg})."
+        ) from None
+    except RecursionError:
+        raise LabelError(f"{path} is nested too deeply to be a COCO file.") from None
+    lists = []
+    for key in ("images", "categories", "annotations"):
+        items = document.get(key) if isinstance(document, dict) else None
+        if not isinstance(items, list) or set(map(type, items)) - {dict}:
+            raise LabelError(f"{path} is not a COCO file: it needs a list of objects at {key!r}.")
+        lists.append(items)
+    return lists
+
+
+def _without_outline(record: Record) -> Record:
+    """Outlines are most of a file. Dropped as they are parsed, they never add up in memory."""
+    record.pop("segmentation", None)
+    return record
+
+
+def _id(value: object) -> object:
+    """7, 7.0 and "7" are one id."""
+    if isinstance(value, str):
+        return int(value) if value.strip().isdecimal() else value.strip()
+    return value if isinstance(value, int | float) else None
+
+
+def _rank(value: object) -> tuple[bool, Any]:
+    key = _id(value)
+    return isinstance(key, str), key or ("" if isinstance(key, str) else 0)
+
+
+def _positions(
+    records: list[Record], key: str, items: list[Record], kind: str, path: str
+) -> NDArray[np.int64]:
+    """The position in `items` of the one that each record refers to, or -1."""
+    known: dict[object, int] = {}
+    for position, item in enumerate(items):
+        if (identity := _id(item.get("id"))) is None:
+            raise LabelError(f"{path}: one of the {kind} has no id: {str(item)[:200]}")
+        if known.setdefault(identity, position) != position:
+            raise LabelError(f"{path}: two {kind} have the id {identity!r}. Give each its own.")
+    ids = [record.get(key) for record in records]
+    if set(map(type, ids)) != {int}:
+        ids = list(map(_id, ids))
+    return np.array([known.get(identity, -1) for identity in ids], np.int64)
+
+
+def _value(value: object) -> float:
+    parsed = number(value) if isinstance(value, str) else value
+    return parsed if isinstance(parsed, int | float) and abs(parsed) < 1e30 else np.nan
+
+
+def _boxes(values: list[Any]) -> NDArray[np.float64]:
+    """Left, top, width and height, with NaN for whatever is not four numbers."""
+    values = [box if type(box) is list and len(box) == 4 else [np.nan] * 4 for box in values]
+    try:
+        flat = np.fromiter(chain.from_iterable(values), np.float64, 4 * len(values))
+    except (TypeError, ValueError, OverflowError):
+        flat = np.fromiter(map(_value, chain.from_iterable(values)), np.float64)
+    return flat.reshape(-1, 4)
+
+
+def _file_name(image: Record) -> str:
+    """LVIS gives only an address, whose last parts are the path."""
+    return str(image.get("file_name") or image.get("coco_url") or "").strip()
+
+
+def _problem(record: Record, has_category: bool, path: str, place: int) -> str:
+    where = f"{path}, annotations[{place}] (id {record.get('id')})"
+    if has_category:
+        return f"{where}: bbox is {str(record.get('bbox'))[:80]}, not [x, y, width, height]."
+    return f"{where}: category_id {record.get('category_id')!r} is not among the categories."

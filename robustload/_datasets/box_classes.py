@@ -1,0 +1,100 @@
+"""Which class id each name in a set of annotations gets. Id 0 is always the background."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustload._datasets import class_names
+from robustload._datasets.annotations.model import Annotations
+from robustload._datasets.notices import notice, some
+from robustload._faults.types import LabelError
+from robustload._labels.boxes import BACKGROUND
+from robustload._labels.table import ClassesArgument, Table, parse_whole
+from robustload._tables import fold
+
+LEFT_OUT = 0
+
+
+@dataclass(frozen=True)
+class Numbering:
+    classes: list[Any]
+    """The name of each id, from the background on."""
+    ids: NDArray[np.int64]
+    """The id for each of the annotations' names, or `LEFT_OUT`."""
+    file_ids: dict[int, Any]
+    """For each id, the one that the files use."""
+
+
+def number_classes(found: Annotations, classes: ClassesArgument, source: str) -> Numbering:
+    counts = found.counts().tolist()
+    used = Counter[str]()
+    for name, count in zip(found.names, counts, strict=True):
+        used[name] += count
+    aliases = None
+    if classes is None:
+        if found.ids:
+            names = [name for name in used if used[name] or not _is_background(name)]
+        else:
+            aliases = class_names.spellings(used, source)
+            names = sorted(set(aliases.values()))
+        wanted = {name: id_ for id_, name in enumerate(names, 1)}
+    else:
+        wanted = _wanted(classes, found)
+    if not wanted:
+        raise LabelError(f"There are no boxes in {source}, and no classes were given.")
+
+    aliases = aliases or class_names.matches(used, (raw for raw in wanted if isinstance(raw, str)))
+    ids = [wanted[aliases[name]] if name in aliases else LEFT_OUT for name in found.names]
+    if found.ids and not any(ids):
+        ids = _by_id(found, wanted)
+    left_out = Counter[str]()
+    for name, id_, count in zip(found.names, ids, counts, strict=True):
+        left_out[name] += count * (id_ == LEFT_OUT)
+    if left_out := +left_out:
+        if left_out == +used:
+            raise LabelError(
+                f"None of the classes [{some(list(wanted), 100)}] is among the labels in "
+                f"{source}, which are [{some(sorted(left_out), 100)}]. Pass those as classes=, or "
+                "leave classes= out."
+            )
+        notice(f"boxes whose class is not in classes= are left out: {some(left_out.most_common())}")
+    # Of two categories with one name, the way back leads to the one with more boxes.
+    order = sorted(range(len(found.ids)), key=counts.__getitem__)
+    file_ids = {ids[code]: found.ids[code] for code in order if ids[code] != LEFT_OUT}
+    return Numbering(
+        [BACKGROUND, *Table(wanted, first=1).raws()],
+        np.array(ids, np.int64),
+        dict(sorted(file_ids.items())),
+    )
+
+
+def _is_background(name: object) -> bool:
+    return isinstance(name, str) and fold(name).strip("_") == "background"
+
+
+def _wanted(classes: int | Iterable[Any], found: Annotations) -> dict[Any, int]:
+    """The user's classes with ids from 1, whether or not they had a background."""
+    table = Table(classes)
+    if not isinstance(classes, Iterable):
+        if found.format != "yolo":
+            raise TypeError("classes must list the class names; a count suits YOLO only")
+        names = found.names + list(map(str, range(len(found.names), classes)))
+        return {name: id_ for id_, name in enumerate(names[:classes], 1)}
+    given = table.mapping or {id_: id_ for id_ in table.ids}
+    given = {raw: id_ for raw, id_ in given.items() if id_ or not _is_background(raw)}
+    shift = 0 in given.values()
+    return {raw: id_ + shift for raw, id_ in given.items()}
+
+
+def _by_id(found: Annotations, wanted: dict[Any, int]) -> list[int]:
+    """`wanted` has the files' own ids, or else gives names to YOLO ids that have none."""
+    numbers = {parse_whole(raw): id_ for raw, id_ in wanted.items()}
+    unnamed = found.format == "yolo" and found.names == list(map(str, found.ids))
+    if not unnamed or all(isinstance(raw, int) for raw in numbers):
+        return [numbers.get(parse_whole(id_), LEFT_OUT) for id_ in found.ids]
+    ids = [*wanted.values(), *[LEFT_OUT] * len(found.ids)]
+    return ids[: len(found.ids)]

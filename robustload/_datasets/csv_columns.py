@@ -1,0 +1,64 @@
+"""Which columns of a table are its labels. Where that is not plain, the error lists the choices."""
+
+import re
+from collections.abc import Sequence
+
+from robustload._datasets.csv_layout import LABEL_WORDS, Column, Layout, column_index, word
+from robustload._datasets.files import is_image
+from robustload._datasets.notices import some
+from robustload._faults.types import LabelError
+from robustload._tables import number
+from robustload._tables.table import HEAD
+
+_NEITHER = re.compile(
+    r"|unnamed\d+|id|index|idx|row|split|set|subset|usage|k?fold|isvalid|width|height|date|time"
+    r"|timestamp|source|url|license|author|notes?|comments?|remarks?"
+)
+
+
+def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> list[int]:
+    """One column of ids, names or values, or several."""
+    table = layout.table
+    if wanted is not None:
+        head = [layout.header] if layout.header else []
+        several = [wanted] if isinstance(wanted, str | int) else wanted
+        return [column_index(table, head, column) for column in several]
+
+    def cells(column: int) -> list[str]:
+        return table.column(column, layout.rows.start, layout.rows.start + HEAD)
+
+    others = [column for column in range(layout.width) if column != layout.image]
+    words = {column: word(str(layout.title(column))) for column in others}
+    if layout.header:
+        others = [column for column in others if layout.header[column]]
+    plausible = [
+        c for c in others if not _NEITHER.fullmatch(words[c]) and not any(map(is_image, cells(c)))
+    ]
+    named = [column for column in plausible if LABEL_WORDS.fullmatch(words[column])]
+    flags = [c for c in plausible if _is_flag(cells(c))]
+    if len(plausible) == 1 or (
+        len(named) == 1 and not (flags == plausible and words[named[0]] == "y")
+    ):
+        return named or plausible
+    if flags and flags == plausible:
+        return flags
+    if not others:
+        raise LabelError(f"{table.name} has no column of labels beside its images.")
+    titles = list(map(layout.title, named or plausible or others))
+    several_hint = f" or label_column={list(map(layout.title, flags))}" if len(flags) > 1 else ""
+    raise LabelError(
+        f"{table.name}: the label column could be {some(titles, 50)}. "
+        f"Say which, as in label_column={titles[0]!r}{several_hint}."
+    )
+
+
+def _is_flag(cells: list[str]) -> bool:
+    """Mostly 0 and 1, where blanks and -1 stand for the unknown."""
+    filled = list(filter(None, cells))
+    flags = [cell for cell in filled if flag(cell) in (0, 1, -1)]
+    return 4 * len(flags) >= 3 * len(filled)
+
+
+def flag(cell: str) -> float | None:
+    """A number, or a spreadsheet's word for 0 or 1."""
+    return {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}.get(cell.lower(), number(cell))

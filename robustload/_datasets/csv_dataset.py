@@ -1,0 +1,136 @@
+"""`CsvDataset`: a table of file names and labels. A bad row costs that row alone."""
+
+import os
+from collections.abc import Callable, Sequence, Sized
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from robustload._datasets import csv_labels, pictures
+from robustload._datasets.csv_columns import label_columns
+from robustload._datasets.csv_layout import Column, Layout, find_layout
+from robustload._datasets.files import PathArray, absolute
+from robustload._datasets.notices import notice, some
+from robustload._faults.types import LabelError
+from robustload._images import options
+from robustload._images.read import read_image
+from robustload._labels.table import ClassesArgument
+from robustload._tables import read_table
+
+
+class CsvDataset(Dataset[tuple[Any, Any]]):
+    """Images named in a table, with their labels. Yields a uint8 tensor and its target.
+
+    Args:
+        csv: The table.
+        root: The folder that its names start from. By default it is looked for beside the table.
+        image_column: A name or a position. By default, the column that names existing files.
+        label_column: A name or a position, or a list of them for several targets to an image.
+        classes: The labels in id order, `{label: id}` or a count. By default whole numbers are
+            their own ids, and names are numbered in sorted order.
+        mode: As for `read_image`.
+        size: The shorter side, or `(height, width)`.
+        transform: Applied to the image.
+        reader: Called with a path in place of `read_image`; `mode` is then its business.
+        missing: With several columns of 0 and 1, the target that a blank or -1 stands for.
+    """
+
+    def __init__(
+        self,
+        csv: str | os.PathLike[str],
+        root: str | os.PathLike[str] | None = None,
+        *,
+        image_column: Column | None = None,
+        label_column: Column | Sequence[Column] | None = None,
+        classes: ClassesArgument = None,
+        mode: str = "RGB",
+        size: int | Sequence[int] | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        reader: Callable[[str], Any] | None = None,
+        missing: float | None = None,
+    ) -> None:
+        options.channels(mode)
+        sides = None if size is None else options.size(size)
+        self._read: Callable[[str], Any] = (
+            partial(pictures.read_with, reader, size=sides)
+            if reader
+            else partial(read_image, mode=mode, size=sides)
+        )
+        self.transform = transform
+        self._csv = absolute(csv)
+        table = read_table(Path(self._csv).read_bytes(), self._csv)
+        layout = find_layout(table, None if root is None else absolute(root), image_column)
+        self._finder = layout.finder
+        self._names = PathArray(layout.column(layout.image))
+        self._lines = layout.lines()
+
+        found = _read_labels(layout, label_column, classes, missing)
+        self.labels, self.classes, self.targets = found.spec, found.classes, found.targets
+        self._problems = PathArray(found.problems)
+        if bad := len(self) - found.problems.count(""):
+            first = self._problem(next(row for row, text in enumerate(found.problems) if text))
+            if 2 * bad > len(self):
+                raise LabelError(f"{bad} of {len(self)} rows have no usable label. {first}")
+            notice(f"{bad} row(s) have no usable label and will fail. {first}")
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def sample_path(self, index: int) -> str:
+        """The image's file."""
+        return self._finder.path(self._names[index])
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        if self._problems[index]:
+            raise LabelError(self._problem(index))
+        image = self._read(self._finder.require(self._names[index], self._where(index)))
+        target = self.targets[index]
+        return (
+            image if self.transform is None else self.transform(image),
+            int(target) if self.targets.dtype == np.int64 else self.labels(target),
+        )
+
+    def _where(self, index: int) -> str:
+        return f"{self._csv}, line {self._lines[index]}"
+
+    def _problem(self, index: int) -> str:
+        return f"{self._where(index)}: {self._problems[index]}."
+
+
+def _read_labels(
+    layout: Layout,
+    wanted: Column | Sequence[Column] | None,
+    classes: ClassesArgument,
+    missing: float | None,
+) -> csv_labels.Labels:
+    source = layout.table.name
+    if isinstance(classes, Sized) and not len(classes):
+        classes = None  # those of a split with values in place of classes
+    columns = label_columns(layout, wanted)
+    several = len(columns) > 1 or not isinstance(wanted, str | int | None)
+    if several and classes is not None:
+        if not isinstance(classes, Sequence) or len(classes) != len(columns):
+            titles = some(list(map(layout.title, columns)), 50)
+            raise LabelError(f"{source}: classes must list the label columns, which are {titles}.")
+        columns = label_columns(layout, classes)
+    cells = {layout.title(column): layout.column(column) for column in columns}
+    overlong = layout.overlong()
+    for values in cells.values():
+        for row in overlong:
+            values[row] = ""
+    delimiter = layout.table.delimiter
+    excess = f"the row has over {layout.width} cells. Quote any cell that holds {delimiter!r}"
+    if 2 * len(overlong) > len(lines := layout.lines()):
+        raise LabelError(f"{source}, line {lines[overlong[0]]}: {excess}.")
+    if several:
+        found = csv_labels.from_columns(cells, missing, source)
+    elif missing is None:
+        found = csv_labels.from_column(cells.popitem()[1], classes, source)
+    else:
+        raise ValueError("missing= fills columns of 0 and 1: give label_column as a list")
+    for row in overlong:
+        found.problems[row] = excess
+    return found

@@ -1,0 +1,204 @@
+"""Which rows of a table are data, and which column names its images.
+
+The files on disk decide: the image column is the one that names them, and the data runs from the
+first row that names a file to the last. Where two columns could be meant, the error lists them.
+"""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustload._datasets.files import is_image, is_litter
+from robustload._datasets.finder import Finder, locate, probes
+from robustload._datasets.notices import notice, some
+from robustload._faults.types import LabelError
+from robustload._tables import Table, fold
+from robustload._tables.table import HEAD
+
+Column = str | int
+
+_IMAGE = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?s?|fname|path")
+LABEL_WORDS = re.compile(r"(label|class|target|category)(e?s)?(name|id|index|idx)?|y")
+# Files called 0.png, 1.png... are named by labels and row numbers too. These tell columns apart.
+_CLUES: tuple[Callable[[list[str]], bool], ...] = (
+    lambda cells: any(_IMAGE.fullmatch(word(cell)) for cell in cells[:10]),
+    lambda cells: not any(LABEL_WORDS.fullmatch(word(cell)) for cell in cells[:10]),
+    lambda cells: any(map(is_image, cells)),
+    lambda cells: bool(cells[0]),
+    lambda cells: len(set(cells)) == len(cells) or not cells[-1].isdecimal(),
+)
+_IMAGE_FOLDERS = ("images", "imgs", "img", "jpegimages")
+
+
+@dataclass(frozen=True)
+class Layout:
+    table: Table
+    finder: Finder
+    header: list[str] | None
+    image: int
+    rows: slice
+    kept: list[bool] | None
+    """Which of `rows` are data, if the header comes again among them."""
+
+    def column(self, index: int) -> list[str]:
+        cells = self.table.column(index, self.rows.start, self.rows.stop)
+        return cells if self.kept is None else list(compress(cells, self.kept))
+
+    def lines(self) -> NDArray[np.int32]:
+        lines = np.array(self.table.lines[self.rows], np.int32)
+        return lines if self.kept is None else lines[self.kept]
+
+    def title(self, index: int) -> Column:
+        """What the user calls the column."""
+        return (self.header and self.header[index]) or index
+
+    @cached_property
+    def width(self) -> int:
+        """The number of cells in the header or, without one, in most rows."""
+        data = range(len(self.table))[self.rows][:HEAD]
+        rows = [self.header] if self.header else map(self.table.row, data)
+        widths = Counter(max(compress(range(len(row)), row)) + 1 for row in rows)
+        return max(widths.most_common(1)[0][0], self.image + 1)
+
+    def overlong(self) -> list[int]:
+        """The samples with too many cells, whose values may lie in the wrong columns."""
+        extra = np.isin(self.lines(), [self.table.lines[row] for row in self.table.overflow])
+        for index in range(self.width, self.table.width):
+            extra |= np.fromiter(map(bool, self.column(index)), bool)
+        return list(np.flatnonzero(extra))
+
+
+def find_layout(table: Table, root: str | None, image_column: Column | None) -> Layout:
+    head = [table.row(row) for row in range(min(len(table), HEAD))]
+    sample = head[:30] + [table.row(row) for row in range(30, len(table), len(table) // 30 + 1)]
+    columns = (
+        range(table.width) if image_column is None else [column_index(table, head, image_column)]
+    )
+    names = {column: [row[column] for row in sample] for column in columns}
+    finders = _finders(table.name, root, names)
+    hits = {
+        column: len({path for name in probes(names[column]) for path in finder.matches(name)})
+        for column, finder in finders.items()
+    }
+    likely = [column for column in hits if 2 * hits[column] > max(hits.values())]
+    for clue in _CLUES:
+        likely = [column for column in likely if clue(names[column])] or likely
+    if len(likely) > 1:
+        titles = [
+            column if finders[column].matches(head[0][column]) else head[0][column] or column
+            for column in likely
+        ]
+        raise LabelError(
+            f"{table.name}: the image column could be {some(titles)}. "
+            f"Say which, as in image_column={titles[0]!r}."
+        )
+    image = likely[0]
+    return _rows(table, finders[image], image, _file_test(finders[image], names[image]))
+
+
+def _finders(path: str, root: str | None, names: dict[int, list[str]]) -> dict[int, Finder]:
+    """The columns that name files. Without a root, the likely folders are tried in turn."""
+    home = root or os.path.dirname(path)
+    with os.scandir(home) as entries:
+        inner = sorted(e.name for e in entries if e.is_dir() and not is_litter(e.name))
+    stem = fold(os.path.splitext(os.path.basename(path))[0])
+    words = {stem, *re.split(r"[\W_]+", stem)}
+    own = {part + ending for part in words for ending in ("", "_images", "images")}
+    choices = [
+        [home],
+        [name for name in inner if fold(name) in own],
+        [name for name in inner if fold(name) in _IMAGE_FOLDERS],
+        [] if root else [os.getcwd()],
+        inner[:50],
+    ]
+    varied = max(len(set(values)) for values in names.values())
+    names = {
+        c: values
+        for c, values in names.items()
+        if 4 * len(set(values)) > varied or any(map(is_image, values))
+    }
+    for folders in choices:
+        found = {
+            folder: finders
+            for folder in folders
+            if (finders := _in_folder(os.path.join(home, folder), names))
+        }
+        if len(found) > 1:
+            raise LabelError(f"{path}: the images could be in {some(list(found))}. Pass root=.")
+        if found:
+            return found.popitem()[1]
+    examples = [values[-1] for values in names.values()]
+    raise LabelError(
+        f"{path}: no column names an image in {home} (one row has {some(examples)}). "
+        "Pass root=, the folder that the names start from."
+    )
+
+
+def _in_folder(folder: str, names: dict[int, list[str]]) -> dict[int, Finder]:
+    return {column: finder for column in names if (finder := locate(names[column], folder))}
+
+
+def _file_test(finder: Finder, sample: list[str]) -> Callable[[str], bool]:
+    """Tells a file's name, even a missing file's, from a title or a total."""
+    lengths = {len(name) for name in sample if not is_image(name) and finder.matches(name)}
+
+    def test(cell: str) -> bool:
+        alike = (len(cell) in lengths and re.search(r"\d", cell)) or (lengths and cell.isdecimal())
+        return bool(is_image(cell) or alike or (cell and finder.matches(cell)))
+
+    return test
+
+
+def _rows(table: Table, finder: Finder, image: int, is_file: Callable[[str], bool]) -> Layout:
+    names = table.column(image)
+    start = next(row for row, name in enumerate(names) if is_file(name))
+    stop = next(row for row in range(len(names), 0, -1) if is_file(names[row - 1]))
+
+    def promise(row: int) -> tuple[int, int, int]:
+        cells = list(filter(None, table.row(row)))
+        known = [_IMAGE.fullmatch(w) or LABEL_WORDS.fullmatch(w) for w in map(word, cells)]
+        return len(cells), sum(map(bool, known)), row
+
+    top = max(range(start), key=promise, default=None)
+    if top is not None and promise(top)[0] < 2 <= promise(start)[0]:
+        top = None
+    unused = [*range(start if top is None else top + 1, start), *range(stop, len(names))]
+    if unused:
+        lines = some([table.lines[row] for row in unused])
+        notice(f"{table.name}: line(s) {lines} name no image and are left out")
+    kept = None
+    if top is not None and names[top] and names[top] in names[start:stop]:
+        kept = [name != names[top] for name in names[start:stop]]
+    header = None if top is None else table.row(top)
+    return Layout(table, finder, header, image, slice(start, stop), kept)
+
+
+def column_index(table: Table, head: list[list[str]], column: Column) -> int:
+    """The position of a column that the user named."""
+    if isinstance(column, int):
+        if not -table.width <= column < table.width:
+            raise LabelError(f"{table.name} has no column {column}: it has {table.width}.")
+        return column % table.width
+    for spelling in (str, word):
+        for row in head[:30]:
+            found = [index for index, cell in enumerate(row) if spelling(cell) == spelling(column)]
+            if len(found) > 1:
+                raise LabelError(
+                    f"{table.name}: the columns {found} are all called {column!r}. Give a number."
+                )
+            if found:
+                return found[0]
+    titles = max(head[:30], key=lambda row: sum(map(bool, row)), default=None)
+    has = f"Its columns are {some(titles, 50)}" if titles else "It has no header, so give a number"
+    raise LabelError(f"{table.name} has no column {column!r}. {has}.")
+
+
+def word(title: str) -> str:
+    return re.sub(r"[\W_]+", "", fold(title))

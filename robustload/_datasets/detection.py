@@ -1,0 +1,141 @@
+"""`DetectionDataset`: every target that comes out is one that torchvision's detectors accept."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import pad
+from torch.utils.data import Dataset
+from torchvision import tv_tensors
+
+from robustload._datasets.annotations.fitting import fit
+from robustload._datasets.annotations.read import read_annotations
+from robustload._datasets.box_classes import LEFT_OUT, number_classes
+from robustload._datasets.files import absolute
+from robustload._datasets.pictures import Pictures, Shape, is_scaled, is_turned, mismatch
+from robustload._faults import trace
+from robustload._faults.types import LabelError
+from robustload._labels.boxes import Boxes
+from robustload._labels.table import ClassesArgument
+
+Target = dict[str, Any]
+
+
+class DetectionDataset(Dataset[tuple[Any, Target]]):
+    """Images with KITTI, YOLO, Pascal VOC or COCO boxes. Batch it with `collate_detection`.
+
+    Yields a float32 image and `{"boxes": N×4 float32 xyxy, "labels": N int64}`. `classes[0]` is
+    the background, so `len(classes)` is the model's `num_classes`. `category_ids[label]` and
+    `image_ids[index]` lead back to the ids in a COCO file.
+
+    Args:
+        images: The folder of images.
+        annotations: The folder of annotation files, or a COCO file.
+        classes: The names in id order, or `{name: id}`. Boxes of other classes are left out.
+        format: `"kitti"`, `"yolo"`, `"voc"` or `"coco"`. By default it is told from the files.
+        size: The shorter side, or `(height, width)`.
+        size_multiple: Pad right and bottom with zeros, last of all, to sides that it divides.
+        transforms: Called with the image and the target, as `transforms.v2` are.
+        reader: Called with an image's path in place of `read_image`.
+    """
+
+    def __init__(
+        self,
+        images: str | os.PathLike[str],
+        annotations: str | os.PathLike[str],
+        *,
+        classes: ClassesArgument = None,
+        format: str | None = None,
+        size: int | Sequence[int] | None = None,
+        size_multiple: int | None = None,
+        transforms: Callable[[Any, Target], Any] | None = None,
+        reader: Callable[[str], Any] | None = None,
+    ) -> None:
+        if size_multiple is not None and not (isinstance(size_multiple, int) and size_multiple > 0):
+            raise ValueError(f"size_multiple must be a whole number above 0, not {size_multiple!r}")
+        self._pictures = Pictures(reader, size)
+        self._multiple = size_multiple or 1
+        self.transforms = transforms
+        self._found = read_annotations(absolute(images), absolute(annotations), format)
+        numbering = number_classes(self._found, classes, absolute(annotations))
+        self._ids = numbering.ids
+        self.classes = numbering.classes
+        self.category_ids = numbering.file_ids
+        self.image_ids = self._found.image_ids
+        self.labels = Boxes(self.classes)
+        self._check = self.labels._for_output()
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def sample_path(self, index: int) -> str | tuple[str, str]:
+        """The image's file and, if it has one of its own, its annotation's."""
+        image = self._found.finder.path(self._found.images[index])
+        own = self._found.own_source(index)
+        return (image, own) if own else image
+
+    def __getitem__(self, index: int) -> tuple[Any, Target]:
+        found = self._found
+        index = range(len(found))[index]
+        if problem := found.problems[index]:
+            raise LabelError(problem)
+        path = found.finder.require(found.images[index], found.entry(index))
+        stated = found.sizes[index].tolist()
+        stated = stated if all(0 < side < np.inf for side in stated) else None
+        image, shape = self._pictures.read(path, stated)
+        if stated and tuple(stated) != shape:
+            self._allow(index, stated, shape, path)
+        target = self._target(index, stated or shape, (image.shape[-2], image.shape[-1]), path)
+        image = tv_tensors.Image(image)
+        if self.transforms is not None:
+            image, target = self.transforms(image, target)
+            target = self._check(target)
+        return _padded(image, target, self._multiple)
+
+    def _allow(self, index: int, stated: Sequence[float], shape: Shape, path: str) -> None:
+        """Boxes that were drawn on a larger or smaller copy of the image are scaled to it."""
+        problem = mismatch(f"{self._found.entry(index)}: the stated size", stated, path, shape)
+        if is_turned(stated, shape) or not is_scaled(stated, shape):
+            raise LabelError(
+                f"{problem}, so the boxes may not lie on their objects. Correct the size or, if "
+                "the image was rotated or cropped, use the one that was annotated."
+            )
+        trace.repaired(
+            f"{problem}, so the boxes were scaled", self._found.own_source(index) or path
+        )
+
+    def _target(self, index: int, shape: Sequence[float], output: Shape, path: str) -> Target:
+        found = self._found
+        boxes, keep, repairs = fit(found, index, shape, output)
+        codes = found.codes[found.span(index)]
+        labels = self._ids[codes]
+        for box in np.flatnonzero(labels == LEFT_OUT).tolist():
+            keep[box] = False
+            name = found.names[codes[box]]
+            repairs[box] = f"{found.where(index, box)}: {name!r} is not in classes= and was dropped"
+        for message in repairs.values():
+            trace.repaired(message, found.own_source(index) or path)
+        return {"boxes": _boxes(boxes[keep], output), "labels": torch.from_numpy(labels[keep])}
+
+
+def collate_detection(samples: Iterable[tuple[Any, Target]]) -> tuple[list[Any], list[Target]]:
+    """A list of images and a list of targets, as torchvision's detection models take them."""
+    samples = list(samples)
+    return [image for image, _ in samples], [target for _, target in samples]
+
+
+def _boxes(corners: Any, canvas: Sequence[int]) -> torch.Tensor:
+    boxes: torch.Tensor = tv_tensors.BoundingBoxes(
+        corners, format="XYXY", canvas_size=tuple(canvas)
+    )
+    return boxes
+
+
+def _padded(image: Any, target: Target, multiple: int) -> tuple[Any, Target]:
+    if multiple == 1:
+        return image, target
+    height, width = image.shape[-2:]
+    image = tv_tensors.Image(pad(image, (0, -width % multiple, 0, -height % multiple)))
+    return image, {**target, "boxes": _boxes(target["boxes"], image.shape[-2:])}

@@ -1,0 +1,97 @@
+"""Images for the datasets whose targets lie on the image, and must stay aligned with it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from robustload._images import options, resize
+from robustload._images.read import read_image
+from robustload._images.sniff import read_header
+
+Shape = tuple[int, int]
+
+
+class Pictures:
+    """Reads float32 images at one size, with `read_image` or the user's reader."""
+
+    def __init__(
+        self, reader: Callable[[str], Any] | None, size: int | Sequence[int] | None
+    ) -> None:
+        self.reader = reader
+        self.size = None if size is None else options.size(size)
+
+    def read(self, path: str, stated: Sequence[float] | None) -> tuple[torch.Tensor, Shape]:
+        """The image, and its height and width before it was resized.
+
+        It is turned upright, unless the size that its annotation has `stated` shows that the
+        annotation was made on the pixels as they are stored.
+        """
+        if self.reader is not None:
+            image = _as_tensor(self.reader(path))
+            shape = image.shape[-2], image.shape[-1]
+            if not image.is_floating_point():
+                image = image.float() / (1 if image.dtype is torch.bool else _white(image, path))
+            return _resized(image.float(), self.size), shape
+        header = read_header(path)
+        upright = (
+            stated is None or not is_turned(stated, header.upright_size) or header.orientation < 5
+        )
+        image = read_image(path, "RGB", upright, dtype=torch.float32, size=self.size)
+        return image, header.upright_size if upright else (header.height, header.width)
+
+
+def read_with(reader: Callable[[str], Any], path: str, size: resize.Size | None) -> Any:
+    """What the user's reader gives, at `size`."""
+    image = reader(path)
+    if size is None:
+        return image
+    if isinstance(image, Image.Image):
+        height, width = resize.output_size(image.height, image.width, size)
+        return image.resize((width, height), Image.Resampling.BILINEAR)
+    return _resized(_as_tensor(image), size)
+
+
+def is_scaled(shape: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether one is the other resized, with its proportions kept to the nearest pixel."""
+    (height, width), (other_height, other_width) = sorted([tuple(shape), tuple(other)])
+    return abs(height * other_width - width * other_height) <= max(other_height, other_width)
+
+
+def is_turned(shape: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether one is the other on its side."""
+    swapped = tuple(shape) == tuple(other)[::-1] != tuple(other)
+    return swapped or (is_scaled(shape, other[::-1]) and not is_scaled(shape, other))
+
+
+def mismatch(what: str, shape: Sequence[float], path: str, actual: Shape) -> str:
+    return f"{what} is {shape[1]:g}×{shape[0]:g}, but the image {path} is {actual[1]}×{actual[0]}"
+
+
+def _as_tensor(image: Any) -> torch.Tensor:
+    """Pillow and numpy have their channels last."""
+    if isinstance(image, torch.Tensor):
+        return image[None] if image.ndim == 2 else image
+    pixels = np.atleast_3d(np.asarray(image))
+    return torch.from_numpy(pixels.astype(pixels.dtype.newbyteorder("="))).permute(2, 0, 1)
+
+
+def _white(image: torch.Tensor, path: str) -> int:
+    if image.dtype not in (torch.uint8, torch.uint16):
+        raise TypeError(
+            f"reader= gave {image.dtype} for {path}, whose range is not known. Have it give "
+            "floats, as read_image does with dtype=torch.float32 and value_range=(low, high)."
+        )
+    return torch.iinfo(image.dtype).max
+
+
+def _resized(image: torch.Tensor, size: resize.Size | None) -> torch.Tensor:
+    if size is None:
+        return image
+    if image.dtype is torch.bfloat16:  # which numpy lacks
+        return _resized(image.float(), size).bfloat16()
+    target = resize.output_size(image.shape[-2], image.shape[-1], size)
+    pixels = resize.resize(image.permute(1, 2, 0).numpy(), target, alpha=False)
+    return torch.from_numpy(pixels).permute(2, 0, 1)

@@ -1,0 +1,228 @@
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from datasets_support import flat_image, save, write
+
+from robustload import Binary, Classes, CsvDataset, LabelError, Values, open_image, read_image
+
+FILES = ("001.png", "002.png", "b c.png", "é.jpg")
+CLEAN = "img_name,class\n001.png,dog\n002.png,café\nb c.png,dog\né.jpg,ant\n"
+EXPECTED = [(0, "dog"), (1, "café"), (2, "dog"), (3, "ant")]
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Opens a table that lies beside `FILES`, each of which is as bright as its position."""
+    for level, name in enumerate(FILES):
+        flat_image(tmp_path / name, level)
+    return lambda text, **options: CsvDataset(write(tmp_path / "t.csv", text), **options)
+
+
+def labelled(*labels, header="image,label"):
+    return "\n".join([header, *(f"{FILES[n % 4]},{label}" for n, label in enumerate(labels))])
+
+
+def contents(dataset):
+    return [(int(image[0, 0, 0]), dataset.classes[label]) for image, label in dataset]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";").encode("cp1252"),
+        CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("é", "e\u0301"),
+        CLEAN.replace(",", " , ").replace("b c", "b\xa0c"),
+        CLEAN.replace("\n", ",\n\n  \n,,\n"),
+        CLEAN.replace("img_name,class", "Bild,Tierart"),
+        CLEAN.replace("img_name,class", "Image Name,CLASS\n(file),(text)"),
+        CLEAN.replace("b c.png", "img_name,class\nb c.png"),
+        CLEAN.replace(".png", "").replace(".jpg", ""),
+        CLEAN.replace(".png", ".PNG").replace("b c", "B C").replace("é.jpg", "É.JPEG"),
+        CLEAN.replace("001.png", "1").replace("002.png", "2"),
+        CLEAN.replace("b c.png,dog", "b c.png,Dog."),
+        CLEAN.partition("\n")[2],
+        CLEAN + "Total,4\n",
+        "Animals, second batch\n\n" + CLEAN,
+        "Animals\n" + CLEAN.partition("\n")[2],
+        "Exported,2024-01-02\nBy,the lab\n" + CLEAN,
+        "sep=|\n" + CLEAN.replace(",", "|"),
+        f"```csv\n{CLEAN}```\n",
+        'class,image,notes\ndog,001,\ncafé,002,"a,\nb"\ndog,b c,\nant,é,\n',
+        ",file,species\n0,001.png,dog\n1,002.png,café\n2,b c.png,dog\n3,é.jpg,ant\n",
+        '001.png dog\n002.png café\n"b c.png" dog\né.jpg ant\n',
+    ],
+)
+def test_a_table_as_people_save_it_gives_the_clean_dataset(table, text):
+    dataset = table(text)
+    assert dataset.classes == ["ant", "café", "dog"]
+    assert contents(dataset) == EXPECTED
+
+
+def test_ids_with_leading_zeros_and_no_extension_stay_text(table, tmp_path):
+    flat_image(tmp_path / "1.png", 9)
+    flat_image(tmp_path / "0.png", 8)
+    dataset = table("id,label\n001,0\n1,1\n002,0\n")
+    assert contents(dataset) == [(0, 0), (9, 1), (1, 0)]
+    assert dataset.sample_path(0) == str(tmp_path / "001.png")
+
+
+@pytest.mark.parametrize("text", [",id,label\n0,2,0\n1,1,1\n2,0,0\n", "2,0\n1,1\n0,0\n"])
+def test_numbered_files_are_not_confused_with_labels_or_row_numbers(table, tmp_path, text):
+    for level in range(3):
+        flat_image(tmp_path / f"{level}.png", level)
+    assert contents(table(text)) == [(2, 0), (1, 1), (0, 0)]
+
+
+@pytest.mark.parametrize("prefix", ["Sub\\", "./sub/", "C:\\Users\\x\\sub\\", "/content/data/sub/"])
+def test_paths_from_another_system_are_found_below_the_root(tmp_path, prefix):
+    flat_image(tmp_path / "my images" / "sub" / "a.png", 5)
+    csv = write(tmp_path / "t.csv", f"path,label\n{prefix}a.png,x\n")
+    assert contents(CsvDataset(csv, tmp_path / "my images")) == [(5, "x")]
+
+
+def test_a_missing_file_is_never_exchanged_for_its_namesake(table, tmp_path):
+    flat_image(tmp_path / "sub" / "002.png")
+    dataset = table("path,label\nsub/002.png,x\nsub/001.png,y\n")
+    with pytest.raises(FileNotFoundError, match=r"t\.csv, line 3 names the image 'sub/001.png'"):
+        dataset[1]
+    flat_image(tmp_path / "sub" / "001.PNG", 7)
+    assert contents(dataset)[1] == (7, "y")
+
+
+def test_a_first_row_whose_file_is_missing_is_no_header(table):
+    dataset = table("009,cat\n001,dog\n")
+    assert (len(dataset), dataset.classes) == (2, ["cat", "dog"])
+
+
+def test_a_name_that_fits_two_files_is_not_guessed(table, tmp_path):
+    flat_image(tmp_path / "001.jpg")
+    with pytest.raises(LabelError, match=r"line 2.*001\.jpg.*001\.png"):
+        table("image,label\n001,a\n002,b\n")[0]
+
+
+def test_a_file_name_that_is_not_utf8_is_found(table, tmp_path):
+    flat_image(tmp_path / os.fsdecode(b"th\xe9.png"), 6)
+    assert contents(table("image,label\nthé.png,a\n".encode("cp1252"))) == [(6, "a")]
+
+
+def test_the_folder_named_like_the_table_is_its_root(tmp_path):
+    for level, split in enumerate(("test", "train")):
+        flat_image(tmp_path / split / "1.png", level)
+    text = "id,label\n1,a\n"
+    assert contents(CsvDataset(write(tmp_path / "train_labels.csv", text))) == [(1, "a")]
+    with pytest.raises(LabelError, match=r"'test', 'train'.*root="):
+        CsvDataset(write(tmp_path / "labels.csv", text))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("image,label\nx.png,a\n", {}, r"no column names an image.*x\.png.*root="),
+        ("image,label\n", {}, "no column names an image"),
+        ("", {}, "is empty"),
+        ("image\n001.png\n", {}, "no column of labels"),
+        ("image,breed,age\n001.png,pug,3\n", {}, "'breed', 'age'.*label_column='breed'"),
+        ("image,sex,a,b\n001.png,F,0,1\n", {}, r"label_column=\['a', 'b'\]"),
+        ("left,right,y\n001.png,002.png,1\n", {}, "'left', 'right'.*image_column='left'"),
+        (CLEAN, {"label_column": "kind"}, "no column 'kind'.*'img_name', 'class'"),
+        (CLEAN, {"classes": ["cow", "pig"]}, "'dog', 'café', 'ant'.*'cow', 'pig'"),
+        (labelled(1, 2, 3), {"classes": 3}, r"1-based.*classes=\[1, 2, 3\]"),
+        (labelled(-1, 1, -1, -1), {}, r"classes=\[-1, 1\]"),
+        (labelled(1, 10**12), {}, "too large for a class id"),
+        (labelled('"1,234"', '"2,500"'), {}, "decimals or thousands"),
+        (labelled("a,b", "c,d"), {}, "line 2: the row has over 2 cells"),
+        (labelled("a", "", ""), {}, "2 of 3 rows have no usable label.*line 3"),
+    ],
+)
+def test_a_table_that_is_unclear_or_wrong_throughout_says_why(table, text, options, message):
+    with pytest.raises(LabelError, match=message):
+        table(text, **options)
+
+
+def test_columns_are_chosen_by_name_or_position(table):
+    text = "left,right,breed,age\n001.png,002.png,pug,3\n"
+    assert contents(table(text, image_column="Right", label_column="breed")) == [(1, "pug")]
+    assert contents(table(text, image_column=0, label_column=-1)) == [(0, 3)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "targets", "names"),
+    [
+        ((1, "4.0", "02"), None, [1, 4, 2], [0, 1, 2, 3, 4]),
+        ((1, 4, 2), [1, 2, 4], [0, 2, 1], [1, 2, 4]),
+        ((1, 4, 2), ["4", "2", "1"], [2, 0, 1], ["4", "2", "1"]),
+        ((1, 0), ["cat", "dog"], [1, 0], ["cat", "dog"]),
+        ((1, 0), 3, [1, 0], [0, 1, 2]),
+        (("Dog", "ant"), ["dog", "cat", "ant"], [0, 2], ["dog", "cat", "ant"]),
+        (("pug", "cat", "dog"), {"cat": 0, "dog": 1, "pug": 1}, [1, 0, 1], ["cat", "dog"]),
+        (("a", "A", 7, "None"), None, [3, 1, 0, 2], ["7", "A", "None", "a"]),
+        (("Dog", "dog"), ["dog", "Dog"], [1, 0], ["dog", "Dog"]),
+    ],
+)
+def test_labels_are_renumbered_only_as_classes_says(table, labels, classes, targets, names):
+    dataset = table(labelled(*labels), classes=classes)
+    assert [label for _, label in dataset] == dataset.targets.tolist() == targets
+    assert dataset.classes == names
+    assert isinstance(dataset.labels, Classes)
+
+
+@pytest.mark.parametrize("labels", [(0, 3, 5), ("ant", "cat", "dog"), (0.5, 1.5, 2.5)])
+def test_another_split_gets_the_same_ids(table, labels):
+    train = table(labelled(*labels))
+    assert table(labelled(*labels[1:]), classes=train.classes)[0][1] == train[1][1]
+
+
+@pytest.mark.parametrize("bad", ["", "n/a", "#DIV/0!", "about 2", "1.5", "-1", "inf", "1,2"])
+def test_a_bad_label_costs_its_row_and_names_its_line(table, bad, caplog):
+    dataset = table(labelled(0, bad, 2, 1).replace("\n", "\n\n", 1))
+    assert dataset.targets.tolist() == [0, -1, 2, 1]
+    assert dataset.classes == [0, 1, 2]
+    assert "line 4" in caplog.text
+    with pytest.raises(LabelError, match=r"t\.csv, line 4"):
+        dataset[1]
+
+
+def test_several_columns_of_flags_are_one_float_target(table):
+    text = labelled("1,0", "TRUE,true", "0.0,1", header="image,cat,dog")
+    dataset = table(text)
+    assert (dataset.classes, dataset.labels) == (["cat", "dog"], Binary())
+    assert [target.tolist() for _, target in dataset] == [[1, 0], [1, 1], [0, 1]]
+    assert dataset[0][1].dtype is torch.float32
+    assert table(text, classes=["dog", "cat"])[0][1].tolist() == [0, 1]
+    assert table(text, label_column=["dog"])[2][1].tolist() == [1]
+
+
+def test_blank_and_uncertain_flags_are_an_error_or_filled_and_counted(table, repairs):
+    text = labelled("1,", "-1,1", "0,1", "1,0", "1,1", "maybe,1", "0,0", header="image,a,b")
+    for row, column in enumerate("ba"):
+        with pytest.raises(LabelError, match=f"line {row + 2}: column '{column}'.*missing=0"):
+            table(text)[row]
+    filled = table(text, missing=0)
+    assert [filled[row][1].tolist() for row in range(3)] == [[1, 0], [0, 1], [0, 1]]
+    assert len(repairs) == 2
+    with pytest.raises(LabelError, match="line 7: column 'a' holds 'maybe'"):
+        filled[5]
+
+
+def test_fractions_are_values_to_regress_on(table):
+    dataset = table("image;weight\n001.png;1,5\n002.png;20,25\nb c.png;3\n")
+    assert dataset.labels == Values()
+    assert [target.item() for _, target in dataset] == [1.5, 20.25, 3]
+    points = table(labelled("10,20", "3,4", header="image,x,y"), label_column=["x", "y"])
+    assert (points.labels, points[0][1].tolist()) == (Values(), [10, 20])
+
+
+def test_the_image_is_read_as_asked(table, tmp_path):
+    save(tmp_path / "deep.png", np.full((8, 16), 4095, np.uint16))
+    text = "image,label\ndeep.png,0\n"
+    image, _ = table(CLEAN, mode="GRAY", size=2, transform=lambda image: image + 1)[3]
+    assert (image.dtype, image.tolist()) == (torch.uint8, [[[4] * 3] * 2])
+    reader = partial(read_image, dtype=torch.float32, value_range=(0, 4095))
+    assert torch.allclose(table(text, reader=reader, size=(2, 3))[0][0], torch.ones(1, 2, 3))
+    assert table(CLEAN, reader=open_image, size=(2, 5))[0][0].size == (5, 2)

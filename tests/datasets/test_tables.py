@@ -1,0 +1,136 @@
+import csv
+import io
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from robustload import LabelError
+from robustload._datasets.files import PathArray, walk
+from robustload._tables import decode, read_grid, read_table
+
+GRID = "0,1,2\n3,4,5\n"
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_text_is_the_same_in_every_encoding_and_line_end(encoding, end):
+    assert decode(f"name{end}ação €5".encode(encoding), "t") == "name\nação €5"
+
+
+def test_lines_appended_in_another_encoding_are_each_read_in_their_own():
+    assert decode("café\n".encode() + "thé".encode("cp1252"), "t") == "café\nthé"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("a\nb,кошка".encode("cp1251"), "line 2.*UTF-8"),
+        ("a\nb,狗".encode("gbk"), "line 2.*UTF-8"),
+        ("a\nb,ねこ".encode("shift_jis"), "line 2.*UTF-8"),
+        (b"PK\x03\x04...", "spreadsheet"),
+        ("abc".encode("utf-16")[:-1], "cut off"),
+        (b"first line\nsecond\0 line", "line 2.*NUL"),
+    ],
+)
+def test_what_is_not_readable_text_is_refused_by_its_cause(data, cause):
+    with pytest.raises(LabelError, match=rf"t\.csv.*{cause}"):
+        decode(data, "t.csv")
+
+
+@settings(max_examples=100)
+@given(
+    rows=st.lists(
+        st.tuples(*[st.text('ab ,;"\né', min_size=1).map("x{}x".format)] * 3), max_size=6
+    ),
+    delimiter=st.sampled_from(",;\t|"),
+)
+def test_whatever_the_csv_module_writes_is_read_back(rows, delimiter):
+    rows = [("p", "q", "r"), *rows]
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    table = read_table(text.getvalue().encode(), "t")
+    assert [tuple(table.row(row)) for row in range(len(table))] == rows
+
+
+def test_an_unclosed_quote_names_its_line_and_swallows_no_rows():
+    with pytest.raises(LabelError, match=r"line 2.*quotation mark"):
+        read_table(b'a,b\n1,"x\n2,y\n3,z\n', "t")
+
+
+def test_a_very_long_cell_is_read_and_the_csv_modules_limit_is_left_alone():
+    limit = csv.field_size_limit()
+    assert len(read_table(b"a,b\n1," + b"7" * 200_000, "t").row(1)[1]) == 200_000
+    assert csv.field_size_limit() == limit
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        GRID.encode(),
+        GRID.encode("utf-16"),
+        GRID.encode("utf-8-sig"),
+        b"0;1;2\r\n\r\n3;4;5\r\n;;\r\n",
+        b"0\t1\t2\r3\t4\t5",
+        b"0 1  2\n3 4 5 \n",
+        b"0.0e+00,1.0,2\n3,4,5.000\n",
+        b"0,0;1,0;2,0\n3,0;4,0;5,0\n",
+        b'"0","1","2",\n"3", "4", "5",\n',
+        b"sep=;\nMask 12\n\nc0;c1;c2\n0;1;2\n3;4;5\n",
+        b"Slice,12\n0,1,2\n3,4,5\n",
+        b",0,1,2\n0,0,1,2\n1,3,4,5\n",
+        b'"","V1","V2","V3"\n"1",0,1,2\n"2",3,4,5\n',
+    ],
+)
+def test_a_grid_is_the_same_however_it_was_saved(data):
+    grid = read_grid(data, "m.csv")
+    assert grid.dtype == np.int64
+    assert grid.tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_fractions_stay_exact():
+    assert read_grid(b"0;0,1\n1;0,5\n", "m.csv").tolist() == [[0, 0.1], [1, 0.5]]
+
+
+def test_the_column_numbers_of_pandas_are_no_pixels_but_a_ramp_of_classes_is():
+    ramp = ",".join(map(str, range(16))) + "\n"
+    assert read_grid((ramp + "0,1," * 7 + "0,1\n").encode(), "m").shape == (1, 16)
+    assert read_grid((ramp * 2).encode(), "m").shape == (2, 16)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"0,n/a,2\n3,4,5\n", "line 1, column 2: 'n/a'"),
+        (b"n/a,1,2\n3,4,5\n", "line 1, column 1: 'n/a'"),
+        (b",1,1\n1,4,5\n", "line 1, column 1: a value is missing"),
+        (b"0,1,2\n\n3,4\n", "line 3, column 3: a value is missing"),
+        (b"0,1\n" * 300 + b"0,1,2\n", "line 301: the row is longer"),
+        (b"a,b\n", "no grid of numbers"),
+        (b"\n", "is empty"),
+    ],
+)
+def test_a_damaged_grid_names_its_cell(data, cause):
+    with pytest.raises(LabelError, match=rf"m\.csv.*{cause}"):
+        read_grid(data, "m.csv")
+
+
+@given(st.lists(st.text(st.characters())))
+def test_a_path_array_gives_back_any_names(names):
+    packed = pickle.loads(pickle.dumps(PathArray(names)))
+    assert list(packed) == names
+    assert packed[::-2] == names[::-2]
+    with pytest.raises(IndexError):
+        packed[len(names)]
+
+
+def test_walk_skips_litter_and_survives_a_loop_of_links(tmp_path):
+    for name in ("a/1.png", "a/._1.png", "__MACOSX/a/1.png", ".DS_Store", "Thumbs.db"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "a" / "up").symlink_to(tmp_path)
+    (tmp_path / "b").symlink_to(tmp_path / "a")
+    assert walk(str(tmp_path)) == ["a/1.png", "b/1.png"]
