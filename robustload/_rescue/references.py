@@ -7,9 +7,9 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from operator import getitem, setitem
+from operator import getitem
 from types import CellType, FunctionType, MemberDescriptorType
-from typing import Any
+from typing import Any, cast
 
 from robustload._rescue.patching import Handler, Patch, attribute
 
@@ -134,14 +134,16 @@ def _slots(kind: type) -> list[str]:
 
 
 def _items(holder: Any, swaps: dict[int, _Swap]) -> Iterator[Patch]:
-    entries: list[tuple[Any, Any]] = list(holder.items() if isinstance(holder, dict) else enumerate(holder))
+    """A subclass may refuse changes, so only the methods of dict and list are used."""
+    base: Any = dict if isinstance(holder, dict) else list
+    entries = list(dict.items(holder) if base is dict else enumerate(list.copy(holder)))
     owner = _owner(holder)
-    for key, value in entries:
+    for key, value in cast(list[tuple[Any, Any]], entries):
         if (swap := swaps.get(id(value))) is not None:
-            put = partial(setitem, holder, key)
+            put = partial(base.__setitem__, holder, key)
             if owner is not None:  # Python caches a class's attributes, and must be told.
                 put = partial(type.__setattr__, owner, key)
-            yield Patch(partial(getitem, holder, key), put, swap.old, swap.new)
+            yield Patch(partial(base.__getitem__, holder, key), put, swap.old, swap.new)
 
 
 def _owner(holder: object) -> type | None:

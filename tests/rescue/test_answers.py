@@ -1,0 +1,184 @@
+"""A routed read gives what the installed reader gives for the same file and arguments."""
+
+import json
+from functools import partial
+
+import cv2
+import imagecodecs
+import imageio.v2
+import imageio.v3
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageOps, PngImagePlugin
+from rescue_support import READERS, listening, noise
+from torchvision import io as vision
+
+from robustload import DecodeError
+from robustload._rescue import routing
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+
+ROUTES = routing(None)
+COLOR = np.asarray(Image.fromarray(noise(4, 5, 3)).resize((43, 34), Image.Resampling.BILINEAR))
+ALPHA = noise(34, 43, 1)
+DEEP = noise(34, 43, 4, dtype=np.uint16)
+
+
+def _upright(path):
+    return ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+
+
+CALLS = {
+    "pillow": Image.open,
+    "pillow upright": _upright,
+    **{
+        f"torchvision {mode}": partial(vision.read_image, mode=mode, apply_exif_orientation=turn)
+        for mode, turn in [
+            *(("UNCHANGED", False), ("GRAY", True), ("GRAY_ALPHA", False)),
+            *(("RGB", True), ("RGB_ALPHA", False)),
+        ]
+    },
+    **{
+        f"opencv {flags}": lambda path, flags=flags: cv2.imread(path, flags)
+        for flags in (-1, 0, 1, 2, 3, 4, 6, 17, 32, 129, 256)
+    },
+    "imageio v2": imageio.v2.imread,
+    "imageio v2 RGB": partial(imageio.v2.imread, pilmode="RGB"),
+    "imageio v3": imageio.v3.imread,
+    "imageio v3 upright": partial(imageio.v3.imread, mode="RGB", rotate=True, index=0),
+}
+GRAY_CALLS = ("torchvision GRAY", "torchvision GRAY_ALPHA", "opencv 0", "opencv 2", "opencv 32")
+
+
+def _saved(mode, **options):
+    image = Image.fromarray(np.dstack([COLOR, ALPHA]) if "A" in mode else COLOR).convert(mode)
+    return partial(image.save, **options)
+
+
+def _deep_png(channels, path):
+    path.write_bytes(imagecodecs.png_encode(DEEP[..., :channels].copy()))
+
+
+def _turned():
+    exif = Image.Exif()
+    exif[274] = 6
+    return _saved("RGB", exif=exif)
+
+
+def _srgb():
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"sRGB", b"\0")
+    return _saved("RGB", pnginfo=chunks)
+
+
+FILES = {
+    **{f"{mode}.png": _saved(mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")},
+    **{f"{mode}.jpg": _saved(mode) for mode in ("L", "RGB", "CMYK")},
+    **{f"{mode}.tif": _saved(mode) for mode in ("1", "L", "RGB")},
+    **{f"{mode}.bmp": _saved(mode) for mode in ("L", "P", "RGB")},
+    **{f"{mode}.webp": _saved(mode, lossless=True, exact=True) for mode in ("RGB", "RGBA")},
+    **{f"turned.{suffix}": _turned() for suffix in ("jpg", "png", "webp")},
+    **{f"deep{count}.png": partial(_deep_png, count) for count in (1, 2, 3, 4)},
+    "clear-index.png": _saved("P", transparency=130),
+    "clear-palette.png": _saved("P", transparency=bytes(range(200))),
+    "clear-gray.png": _saved("L", transparency=120),
+    "clear-color.png": _saved("RGB", transparency=tuple(COLOR[0, 0].tolist())),
+    "srgb.png": _srgb(),
+    "still.gif": _saved("P"),
+    "RGB.ppm": _saved("RGB"),
+    "deep.pgm": Image.fromarray(DEEP[..., 0]).save,
+    "deep.tif": partial(tifffile.imwrite, data=DEEP[..., 0]),
+    "deep-big-endian.tif": partial(tifffile.imwrite, data=DEEP[..., 0], byteorder=">"),
+    "deep-color.tif": partial(tifffile.imwrite, data=DEEP[..., :3], photometric="rgb"),
+    "float.tif": partial(tifffile.imwrite, data=DEEP[..., 0].astype(np.float32) / 7),
+    "planar.tif": partial(
+        tifffile.imwrite, data=COLOR.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
+    ),
+}
+
+
+def _reader_is_wrong(call, path):
+    """torchvision leaves pixels unset, or makes them all but transparent, in these cases."""
+    head = path.read_bytes()
+    if not (call.startswith("torchvision") and head.startswith(b"\x89PNG")):
+        return False
+    depth, palette = head[24], head[25] == 3
+    if call.endswith("ALPHA"):
+        return b"tRNS" not in head if palette else depth < 8
+    return call.endswith("UNCHANGED") and palette and depth < 8
+
+
+def _compare(path, lossy):
+    """The number of calls that the real readers could answer, and that we answer alike."""
+    compared = 0
+    for name, call in CALLS.items():
+        try:
+            real = call(str(path))
+            expected = np.asarray(real)
+        except (OSError, RuntimeError, TypeError, ValueError, cv2.error):
+            continue
+        if real is None:
+            continue
+        with listening(ROUTES, ban=READERS) as heard:
+            ours = call(str(path))
+        assert heard.notes == [("rescued", "error", str(path))]
+        assert not READERS & {decoder for _, decoder in heard.reads}
+
+        pixels, where = np.asarray(ours), f"{name} on {path.name}"
+        assert (pixels.shape, pixels.dtype) == (expected.shape, expected.dtype), where
+        if isinstance(real, Image.Image):
+            assert ours.mode == real.mode, where
+            assert ours.info.get("transparency") == real.info.get("transparency"), where
+        else:
+            assert type(ours) is type(real) or isinstance(real, type(ours)), where
+        if not _reader_is_wrong(name, path):
+            error = np.abs(pixels.astype(float) - expected).mean()
+            assert error <= (1 if lossy or name in GRAY_CALLS else 0), where
+        compared += 1
+    return compared
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_answer_is_the_readers_own(name, tmp_path):
+    FILES[name](tmp_path / name)
+    assert _compare(tmp_path / name, lossy=name.endswith(".jpg")) >= 7
+
+
+def test_the_answer_is_the_readers_own_on_real_files(shared_data):
+    folder = shared_data / "images"
+    entries = map(json.loads, (folder / "manifest.jsonl").read_text().splitlines())
+    compared = sum(
+        _compare(folder / entry["file"], lossy=entry["tolerance"] > 0)
+        for entry in entries
+        if entry["expect"] == "pixels" and entry["file"].endswith((".png", ".jpg"))
+    )
+    assert compared > 4000
+
+
+def test_a_rescued_palette_mask_keeps_its_indices_and_its_file_name(tmp_path):
+    mask = Image.fromarray(noise(8, 8) % 5)
+    mask.putpalette(noise(15).tobytes())
+    mask.save(path := tmp_path / "mask.png")
+    with listening(ROUTES, ban=READERS), Image.open(path) as image:
+        assert (image.mode, image.format, image.filename) == ("P", "PNG", str(path))
+        assert np.array_equal(image, mask)
+        assert image.getpalette() == mask.getpalette()
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("a.gif", imageio.v3.imread),
+        ("a.png", imageio.v3.imread),
+        ("a.tif", imageio.v2.imread),
+        ("a.gif", vision.read_image),
+        ("a.gif", lambda path: Image.open(path).seek(1)),
+    ],
+)
+def test_the_first_frame_is_never_passed_off_as_all_frames(name, read, tmp_path):
+    first, second = (Image.fromarray(noise(8, 8, 3, seed=seed)) for seed in (1, 2))
+    first.save(tmp_path / name, save_all=True, append_images=[second])
+    with listening(ROUTES, ban=READERS), pytest.raises(DecodeError, match="frame") as caught:
+        read(str(tmp_path / name))
+    assert not caught.value._damaged

@@ -1,0 +1,89 @@
+"""16-bit images under Pillow's `convert`: mended in torchvision's loader, else warned about."""
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from rescue_support import listening, noise
+from torch.utils.data import ConcatDataset, Subset
+from torchvision.datasets import ImageFolder
+from torchvision.datasets.folder import default_loader
+
+from robustload._rescue import watching
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*nearly black")
+
+DEEP = noise(6, 5, dtype=np.uint16)
+DARK = noise(6, 5).astype(np.uint16)
+
+
+def _folder(root, **images):
+    (root / "class").mkdir()
+    for name, pixels in images.items():
+        Image.fromarray(pixels).save(root / "class" / name.replace("_", "."))
+    return ImageFolder(root)
+
+
+def _gray(image):
+    assert image.mode == "RGB"
+    return np.asarray(image)[..., 0]
+
+
+@pytest.mark.parametrize("name", ["a_png", "a_tif", "a_pgm"])
+def test_the_default_loader_is_mended_through_any_wrapper(name, tmp_path):
+    folder = _folder(tmp_path, **{name: DEEP})
+    dataset = ConcatDataset([Subset(folder, [0])])
+    with listening(watching(dataset)) as heard:
+        assert np.array_equal(_gray(dataset[0][0]), np.rint(DEEP / 257))
+    assert (heard.notes, heard.warnings) == ([("repaired", "error", folder.samples[0][0])], [])
+    assert np.array_equal(_gray(folder[0][0]), DEEP.clip(0, 255))
+
+
+@pytest.mark.parametrize("load", [lambda f: f[0][0], lambda f: default_loader(f.samples[0][0])])
+def test_a_dark_image_is_scaled_like_the_rest_of_its_dataset(load, tmp_path):
+    folder = _folder(tmp_path, a_png=DARK, b_png=DEEP)
+    with listening(watching(folder)):
+        assert np.array_equal(_gray(load(folder)), np.rint(DARK / 257))
+
+
+def test_a_dataset_in_which_nothing_clips_is_left_alone(tmp_path):
+    folder = _folder(tmp_path, a_png=DARK, b_png=DARK, c_jpg=noise(6, 5, 3))
+    expected = list(folder)
+    with listening(watching(folder)) as heard:
+        assert list(folder) == expected
+    assert heard.notes == heard.warnings == []
+
+
+def test_without_rescue_the_default_loader_clips_with_a_warning(tmp_path):
+    folder = _folder(tmp_path, a_png=DEEP)
+    with listening(watching(folder), rescue=False) as heard:
+        assert np.array_equal(_gray(folder[0][0]), DEEP.clip(0, 255))
+    assert heard.notes == []
+    assert "loader=robustload.open_image" in heard.warnings[0]
+
+
+def test_data_without_a_range_to_scale_by_gets_a_warning(tmp_path):
+    (tmp_path / "class").mkdir()
+    tifffile.imwrite(tmp_path / "class" / "a.tif", DEEP.astype(np.int16))
+    with listening(watching(None)) as heard:
+        ImageFolder(tmp_path)[0]
+    assert heard.notes == []
+    assert "value_range" in heard.warnings[0]
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_the_users_own_convert_is_unaltered_and_warned_about(mode, tmp_path):
+    Image.fromarray(DEEP).save(path := tmp_path / "deep.png")
+    with listening(watching(None)) as heard:
+        image = Image.open(path).convert(mode)
+    assert image == Image.open(path).convert(mode)
+    (warning,) = heard.warnings
+    assert "deep.png" in warning
+    assert f"robustload.open_image(path, {mode!r})" in warning
+
+
+@pytest.mark.parametrize(("pixels", "mode"), [(DARK, "L"), (DEEP, "I"), (DEEP, "F"), (DEEP, None)])
+def test_a_convert_that_loses_nothing_is_silent(pixels, mode):
+    with listening(watching(None)) as heard:
+        assert np.array_equal(Image.fromarray(pixels).convert(mode=mode), pixels)
+    assert heard.warnings == []

@@ -1,0 +1,260 @@
+"""When a read is routed, how the readers are reached, and that nothing of it is left behind."""
+
+import copy
+import gc
+import io
+import subprocess
+import sys
+import threading
+import zipfile
+from collections import namedtuple
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import cv2
+import imageio.v2
+import imageio.v3
+import numpy as np
+import pytest
+import rescue_support
+import torchvision
+from cv2 import imread as imported_imread
+from PIL import Image, UnidentifiedImageError
+from rescue_support import READERS, READS, listening, noise, png_bytes, with_bad_checksum
+from torchvision.io import decode_image, decode_jpeg, decode_png, read_file, read_image
+
+import robustload
+from robustload._rescue import routing
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+PIXELS = noise(9, 7, 3)
+ROUTES = routing(None)
+
+
+def _file(folder, name, data):
+    (folder / name).write_bytes(data)
+    return str(folder / name)
+
+
+@pytest.fixture
+def good(tmp_path):
+    return _file(tmp_path, "good.png", png_bytes(PIXELS))
+
+
+@pytest.fixture
+def odd(tmp_path):
+    return _file(tmp_path, "odd.png", with_bad_checksum(png_bytes(PIXELS), b"IHDR"))
+
+
+@pytest.mark.parametrize("read", READS)
+def test_a_failed_read_is_rescued_and_counted_once(read, odd):
+    with listening(ROUTES) as heard:
+        assert np.array_equal(read(odd), PIXELS)
+    assert heard.notes == [("rescued", "error", odd)]
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+@pytest.mark.parametrize("read", READS)
+def test_a_good_read_is_attributed_and_not_counted(read, fallback, good):
+    with listening(ROUTES, fallback=fallback) as heard:
+        assert np.array_equal(read(good), PIXELS)
+    (first_path, reader), last = heard.reads
+    assert (first_path, last, heard.notes) == (good, (good, None), [])
+    assert reader in READERS
+
+
+@pytest.mark.parametrize("read", READS)
+def test_without_rescue_the_reader_fails_as_it_always_did(read, odd):
+    with pytest.raises((OSError, RuntimeError, SyntaxError, cv2.error)) as plain:
+        read(odd)
+    with listening(ROUTES, fallback=False, rescue=False, ban=READERS), pytest.raises(plain.type):
+        read(odd)
+
+
+@pytest.mark.parametrize("read", [*READS, lambda path: decode_png(read_file(path))])
+@pytest.mark.parametrize("data", [b"<html>Not found</html>", png_bytes(noise(64, 64, 3))[:-2000]])
+def test_what_no_decoder_reads_is_a_decode_error_on_that_file(read, data, tmp_path):
+    path = _file(tmp_path, "bad.png", data)
+    with listening(ROUTES) as heard, pytest.raises(robustload.DecodeError) as caught:
+        read(path)
+    assert (caught.value.path, caught.value._damaged, heard.notes) == (path, True, [])
+    assert "bad.png" in str(caught.value)
+
+
+@pytest.mark.parametrize("read", READS)
+def test_a_missing_file_is_no_decode_error(read, tmp_path):
+    kind = RuntimeError if read is rescue_support.read_with_torchvision else FileNotFoundError
+    with listening(ROUTES), pytest.raises(kind, match="No such file"):
+        read(str(tmp_path / "missing.png"))
+
+
+def test_a_storage_error_is_not_hidden_by_a_second_read():
+    class Flaky(io.BytesIO):
+        def read(self, size=-1):
+            self.read = super().read
+            raise OSError(5, "Input/output error")
+
+    with listening(ROUTES), pytest.raises(OSError, match="Input/output"):
+        Image.open(Flaky(png_bytes(PIXELS)))
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda path: Image.open(path, "w"),
+        lambda path: Image.open(path, formats="PNG"),
+        lambda path: Image.open(path, colour=True),
+        lambda path: read_image(path, "PURPLE"),
+        lambda path: read_image(path, 3),
+        lambda path: decode_png(path),
+        lambda path: decode_image(read_file(path).float()),
+        lambda path: cv2.imread(path, "colour"),
+        lambda path: imageio.v3.imread(path, index=4),
+        lambda path: imageio.v3.imread(path, mode="PURPLE"),
+        lambda path: imageio.v2.imread(path, format="purple"),
+        lambda path: imageio.v2.imread(path, as_gray=True),
+    ],
+)
+def test_a_mistake_in_the_call_is_not_rescued(misuse, good):
+    with pytest.raises(Exception) as plain:
+        misuse(good)
+    with listening(ROUTES), pytest.raises(plain.type):
+        misuse(good)
+
+
+def test_a_format_that_the_user_ruled_out_stays_out(good):
+    with listening(ROUTES), pytest.raises(robustload.DecodeError, match="formats="):
+        Image.open(good, formats=["JPEG"])
+
+
+def test_pillow_stays_lazy_for_draft_and_verify(tmp_path, good):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.jpg")
+    with listening(ROUTES), Image.open(tmp_path / "a.jpg") as photo:
+        Image.open(good).verify()
+        photo.draft("RGB", (16, 16))
+        assert photo.size == (16, 16)
+
+
+def test_the_path_is_found_from_files_and_tensors_but_not_from_archives(odd, tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(odd, "odd.png")
+    with open(odd, "rb") as file, zipfile.ZipFile(tmp_path / "a.zip") as archive:
+        with listening(ROUTES) as heard:
+            Image.open(file)
+            Image.open(Path(odd))
+            decode_image(read_file(odd))
+            decode_jpeg(read_file(odd))
+            Image.open(archive.open("odd.png"))
+            imageio.v3.imread(Path(odd).read_bytes())
+        assert [path for *_, path in heard.notes] == [odd] * 4 + [None] * 2
+
+
+def _holders():
+    """Ways to keep `cv2.imread`, each as a function that fetches it from there."""
+    kept = cv2.imread
+
+    class Plain:
+        shared = cv2.imread
+        static = staticmethod(partial(cv2.imread, flags=1))
+
+        def __init__(self):
+            self.own = cv2.imread
+
+    @dataclass(frozen=True, slots=True)
+    class Slotted:
+        read: object
+
+    def positional(read=cv2.imread):
+        return read
+
+    def keyword(*, read=cv2.imread):
+        return read
+
+    plain, slotted, pair = Plain(), Slotted(kept), namedtuple("Pair", "name read")("a", kept)
+    table = SimpleNamespace(by_suffix={".png": [kept]}, nested=((kept,),), pair=pair)
+    return [
+        *(lambda: imported_imread, lambda: kept, positional, keyword),
+        *(lambda: plain.own, lambda: plain.shared, lambda: plain.static, lambda: slotted.read),
+        *(lambda: table.by_suffix[".png"][0], lambda: table.nested[0][0], lambda: table.pair.read),
+    ]
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_builtin_is_reached_wherever_it_is_kept_and_then_put_back(frozen, odd):
+    with ROUTES:  # The references below are newer than the first search.
+        pass
+    holders = _holders()
+    before = [holder() for holder in holders]
+    if frozen:
+        gc.freeze()
+    try:
+        with listening(ROUTES):
+            for holder in holders:
+                assert np.array_equal(holder()(odd), PIXELS[..., ::-1])
+    finally:
+        gc.unfreeze()
+    assert [holder() for holder in holders] == before
+
+
+def test_the_heap_is_not_searched_again_while_nothing_changes(monkeypatch):
+    with ROUTES:
+        pass
+    monkeypatch.setattr(gc, "get_referrers", lambda *_: pytest.fail("searched again"))
+    with ROUTES:
+        assert copy.deepcopy(cv2.imread).__name__ == cv2.imread.__name__ == "imread"
+
+
+def test_a_reader_that_the_program_replaced_is_wrapped_too(monkeypatch, good):
+    message = "Internal error."
+
+    def old_read_image(path, mode=None):
+        raise RuntimeError(message)
+
+    monkeypatch.setattr(torchvision.io, "read_image", old_read_image)
+    with listening():
+        assert torchvision.io.read_image(good).shape == (3, 9, 7)
+
+
+def test_readers_that_are_first_imported_inside_the_sample_are_reached(odd):
+    script = f"""
+import sys
+from robustload._rescue import routing
+assert not {{"numpy", "PIL", "torch"}} & set(sys.modules)
+import rescue_support as support
+assert not {{"cv2", "imageio", "torchvision"}} & set(sys.modules)
+finders = list(sys.meta_path)
+with support.listening() as heard:
+    shapes = [read({odd!r}).shape for read in support.READS]
+assert shapes == [(9, 7, 3)] * 4 and len(heard.notes) == 4
+assert not any("robustload" in repr(finder) for finder in set(sys.meta_path) - set(finders))
+assert "robustload" not in repr(sys.modules["imageio.v3"].__spec__)
+assert type(sys.modules["cv2"].imread) is type(len)
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(rescue_support.__file__).parent, check=True
+    )
+
+
+def test_other_threads_are_not_affected_and_the_last_to_leave_undoes_it(odd):
+    code, outcomes = Image.open.__code__, []
+    entered, left = threading.Event(), threading.Event()
+
+    def stay():
+        with listening():
+            entered.set()
+            left.wait(30)
+            outcomes.append(Image.open(odd).size)
+
+    thread = threading.Thread(target=stay)
+    with ROUTES, ROUTES:
+        thread.start()
+        assert entered.wait(30)
+        with pytest.raises(UnidentifiedImageError):
+            Image.open(odd)
+    left.set()
+    thread.join()
+    assert outcomes == [(7, 9)]
+    assert Image.open.__code__ is code
