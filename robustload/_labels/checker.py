@@ -1,8 +1,9 @@
 """Apply `labels=` to samples. No label is mapped twice, and no object of the dataset is changed."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from operator import attrgetter, itemgetter
+from operator import attrgetter, countOf, itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,21 @@ import torch
 
 from robustload._faults.types import LabelError
 from robustload._labels import fields, origin
-from robustload._labels.arrays import as_array, plain
+from robustload._labels.arrays import Misfit, as_array, plain
 from robustload._labels.boxes import Boxes
 from robustload._labels.classes import Classes
+from robustload._labels.mask import Mask
 from robustload._labels.spec import Spec, evidence_of
 from robustload._labels.summary import Summary
+from robustload._labels.table import Table
 from robustload._labels.verdict import verdict
 
 _MOST_SEEN = 4096
 _OWN_SPEC = "(The dataset applies {!r} itself, so its labels are only checked here.)"
-_tensor_form = attrgetter("dtype", "ndim")
+_LARGEST_STACKED = 4096
+_SINGLE = {int, bool, float, str, np.str_, *(np.dtype(code).type for code in "?bBhHiIlLqQfd")}
+_dtype = attrgetter("dtype")
+_dtype_and_shape = attrgetter("dtype", "shape")
 
 
 class LabelChecker:
@@ -68,14 +74,17 @@ class _Field:
                 "labels= takes Classes, Mask, Binary, Values or Boxes, or {position or key: spec}, "
                 f"not {type(spec).__name__} {spec!r:.60}{hint}"
             )
+        self._strict = spec._for_output()
+        """It maps and repairs nothing."""
         applied = origin.applies(dataset, key, spec)
-        if len(applied) > 1 and spec._for_output() != spec:
+        if len(applied) > 1 and self._strict != spec:
             raise ValueError(
                 f"some parts of the dataset apply {spec!r} themselves and others do not, so their "
                 "labels would be mapped twice or never. Give every part the same spec."
             )
         self.key = key
-        self.spec = spec._for_output() if True in applied else spec
+        self.spec = self._strict if True in applied else spec
+        self._table = self.spec._table if isinstance(self.spec, Classes) else None
         self.note = _OWN_SPEC.format(spec) if self.spec != spec else ""
         self.passed = self.refused = 0
         self.seen: dict[Any, int] = {}
@@ -86,7 +95,7 @@ class _Field:
     def convert(self, label: Any) -> Any:
         final = self.spec(label)
         self.passed += 1
-        if isinstance(self.spec, Classes) and not getattr(final, "ndim", 0):
+        if self._table is not None and not getattr(final, "ndim", 0):
             if len(self.seen) < _MOST_SEEN:
                 self.seen[plain(as_array(label).item())] = int(final)
             if self.as_tensor is None:
@@ -108,45 +117,69 @@ class _Field:
         return replace(evidence, note=self.note, mostly_bad=mostly_bad).error(error._unknown)
 
     def convert_all(self, samples: list[Any]) -> list[Any] | None:
-        """The fast way for `Classes`, where samples are alike and each has a single raw value."""
-        spec = self.spec
-        if not isinstance(spec, Classes) or set(map(type, samples)) not in _PLAIN_SAMPLES:
+        """The fast way, for small labels in samples that are alike.
+
+        It loops in C wherever it can, since a whole batch may take only a few microseconds.
+        """
+        if not samples or isinstance(self.spec, Mask | Boxes):
+            return None
+        form = type(samples[0])
+        if form not in (tuple, list, dict) or countOf(map(type, samples), form) < len(samples):
             return None
         try:
-            key = self.key
-            if key is None:
-                key = fields.find(samples[0], None)[0]
-            labels = list(map(itemgetter(key), samples))
-        except (LookupError, TypeError, LabelError):
+            key = fields.find(samples[0], self.key)[0]
+            labels = [sample[key] for sample in samples]
+        except (LookupError, LabelError):
             return None
+        final = self._all_ids(labels, self._table) if self._table else self._all_numbers(labels)
+        if final is None:
+            return None
+        self.passed += len(samples)
+        if final is labels:
+            return samples
+        if form is tuple and key == 1 and countOf(map(len, samples), 2) == len(samples):
+            return list(zip(map(itemgetter(0), samples), final, strict=True))
+        return [fields.replaced(s, {key: label}) for s, label in zip(samples, final, strict=True)]
+
+    def _all_ids(self, labels: list[Any], table: Table) -> Iterable[Any] | None:
         kinds = set(map(type, labels))
         tensors = kinds == {torch.Tensor}
+        if self.as_tensor not in (None, tensors):
+            return None
+        raws, ready = labels, kinds == {int}
         if tensors:
-            if set(map(_tensor_form, labels)) != {(torch.int64, 0)}:
+            if labels[0].ndim:
                 return None
-            labels = list(map(torch.Tensor.item, labels))
-        elif not kinds <= _PLAIN_LABELS:
+            ready = countOf(map(_dtype, labels), torch.int64) == len(labels)
+            raws = list(map(torch.Tensor.tolist, labels))
+            kinds = set(map(type, raws))
+        if not kinds <= _SINGLE:
             return None
-        if self.as_tensor is None:
-            self.as_tensor = tensors
-        if self.as_tensor != tensors:
-            return None
-        table = spec._table
+        self.as_tensor = tensors
         ids = self.seen
-        if fresh := set(labels).difference(ids):
-            found = {raw: table.id_of(plain(raw)) for raw in fresh}
-            if None in found.values():
+        if not ids.keys() >= (distinct := set(raws)):
+            ids = {raw: id_ for raw in distinct if (id_ := table.id_of(plain(raw))) is not None}
+            if len(self.seen) < _MOST_SEEN:
+                self.seen.update({plain(raw): id_ for raw, id_ in ids.items()})
+            if len(ids) < len(distinct):
                 return None
-            if len(ids) >= _MOST_SEEN:
-                ids = ids.copy()
-            ids.update(found)
-        self.passed += len(samples)
-        if table.mapping is None and (tensors or kinds == {int}):
-            return samples
-        final = [ids[raw] for raw in labels]
-        finals = torch.tensor(final).unbind() if tensors else final
-        return [fields.replaced(s, {key: id_}) for s, id_ in zip(samples, finals, strict=True)]
+        if ready and table.mapping is None:
+            return labels
+        final = map(ids.__getitem__, raws)
+        return torch.tensor(list(final)).unbind() if tensors else final
 
-
-_PLAIN_SAMPLES = ({tuple}, {list}, {dict})
-_PLAIN_LABELS = {int, bool, str, np.int64, np.int32, np.uint8}
+    def _all_numbers(self, labels: list[Any]) -> Iterable[Any] | None:
+        """Convert the labels as one array, where stacking them changes no dtype."""
+        kinds = set(map(type, labels))
+        arrays = kinds in ({torch.Tensor}, {np.ndarray})
+        if len(kinds) > 1 or not (arrays or kinds <= _SINGLE):
+            return None
+        if arrays:
+            forms = set(map(_dtype_and_shape, labels))
+            if len(forms) > 1 or math.prod(labels[0].shape) > _LARGEST_STACKED:
+                return None
+        stacked = torch.stack(labels) if kinds == {torch.Tensor} else labels
+        try:
+            return tuple(self._strict._convert(stacked).unbind())
+        except Misfit:
+            return None

@@ -5,10 +5,10 @@ from types import MappingProxyType, SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from labels_support import Listed, Pair, Record, offered, refusal, stripes
+from labels_support import Listed, Pair, Record, offered, refusal, repairs, stripes
 from torch.utils.data import ConcatDataset, Subset, default_collate
 
-from robustload import Binary, Boxes, Classes, LabelError, Mask
+from robustload import Binary, Boxes, Classes, LabelError, Mask, Values
 from robustload._labels.checker import LabelChecker
 
 NAMES = Classes(["cat", "dog"])
@@ -117,8 +117,10 @@ def test_parts_of_which_only_some_map_their_labels_are_refused():
         LabelChecker(SWAP, ConcatDataset([OWN, Listed([0])]))
 
 
-@pytest.mark.parametrize("spec", [Classes(2), SWAP], ids=repr)
-@pytest.mark.parametrize("make", [int, bool, str, np.int64, torch.tensor])
+@pytest.mark.parametrize("spec", [Classes(2), SWAP, Binary(), Values(torch.float64)], ids=repr)
+@pytest.mark.parametrize(
+    "make", [int, bool, str, float, np.uint16, torch.tensor, lambda id_: torch.tensor(id_).half()]
+)
 @pytest.mark.parametrize("container", ["tuple", "list", "dict"])
 def test_the_fast_path_gives_the_batch_that_single_checks_give(spec, make, container):
     samples = [CONTAINERS[container](make(id_)) for id_ in (0, 1, 1)]
@@ -127,7 +129,18 @@ def test_the_fast_path_gives_the_batch_that_single_checks_give(spec, make, conta
     slow = default_collate([checker.check(sample) for sample in samples])
     key = "target" if container == "dict" else 1
     torch.testing.assert_close(fast[key], slow[key])
-    assert fast[key].dtype == torch.int64
+    assert (fast[key].dtype == torch.int64) == isinstance(spec, Classes)
+
+
+@pytest.mark.parametrize("odd", [[1, np.nan], [1, 2.0], [1.0], [True, False]], ids=repr)
+@pytest.mark.parametrize("make", [np.array, torch.tensor])
+def test_the_fast_path_leaves_repairs_and_odd_targets_to_single_checks(make, odd):
+    checker = LabelChecker(Binary(missing=0), None)
+    samples = [("x", make([0, 1.0]))] * 2
+    assert [label.tolist() for _, label in checker.check_all(samples)] == [[0, 1]] * 2
+    with repairs() as counted:
+        assert checker.check_all([*samples, ("x", make(odd))]) is None
+    assert counted == []
 
 
 @pytest.mark.parametrize(
