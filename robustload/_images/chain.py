@@ -17,6 +17,10 @@ EAGER = 1 << 25
 _WORTH_ASKING = 1 << 26
 """Pixels up to which the other decoders are heard on a file that is already proven damaged."""
 
+# glibc gives freed memory back to the system, to be faulted in again for the next image, until it
+# has seen one larger block freed. This one is never touched, and saves a quarter of a PNG's time.
+bytes(1 << 24)
+
 
 def decode(
     source: Source,
@@ -68,17 +72,19 @@ def run(
     only: str | None = None,
 ) -> Decoded:
     """The stored samples, at full size or with the size divided by `shrink`."""
-    names = decoders.suited(header)
+    order = decoders.ORDER[header.format]
     if only is not None:
-        if only not in names:
+        if only not in (names := decoders.suited(header)):
             raise refusal(path, f"{only} is no decoder for this {header.format}; try {names}")
-        names = [only]
+        order = {only: order[only]}
     banned = trace.banned(path) if only is None else ()
     proof: Damaged | None = None
     if header.extent > len(data):
         proof = Truncated(len(data) / header.extent)
     outcomes: dict[str, Exception] = {}
-    for name in names:
+    for name in order:
+        if not order[name](header):
+            continue
         if name in banned:
             outcomes[name] = Unsupported("skipped: it crashed or hung on this file")
         elif proof is None or header.width * header.height <= _WORTH_ASKING:
@@ -91,7 +97,7 @@ def run(
             else:
                 outcomes[name] = Exception("gave pixels without noticing")
     if allow_truncated and isinstance(proof, Truncated):
-        for name in (name for name in names if name not in banned):
+        for name in (name for name in order if order[name](header) and name not in banned):
             outcome = _ask(name, header, data, path, shrink, True)
             if not isinstance(outcome, Exception):
                 message = f"this {header.format} is {proof}; the missing pixels were filled in"
@@ -123,9 +129,8 @@ def _checked(pixels: Array, header: Header, shrink: int) -> Array:
     if pixels.ndim == 2:
         pixels = pixels[:, :, None]
     height, width, samples, dtype = header.height, header.width, header.samples, pixels.dtype
-    fits = pixels.shape in (
-        (height, width, samples),
-        (-(-height // shrink), -(-width // shrink), samples),
+    fits = pixels.shape == (height, width, samples) or (
+        pixels.shape == (-(-height // shrink), -(-width // shrink), samples)
     )
     if not fits or dtype.kind != header.kind or dtype.itemsize * 8 < header.depth:
         raise Unsupported(f"gave {dtype} of shape {pixels.shape}, which the header contradicts")

@@ -15,6 +15,8 @@ _CHANNELS = {
 
 def channels(mode: str | Enum) -> int:
     """The channels that a mode asks for; 0 leaves that to the file."""
+    if type(mode) is str and mode in _CHANNELS:
+        return _CHANNELS[mode]
     name = mode.name if isinstance(mode, Enum) else str(mode).upper()
     if name not in _CHANNELS:
         raise ValueError(f"mode must be one of {', '.join(_CHANNELS)}, not {mode!r}")

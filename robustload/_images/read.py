@@ -139,6 +139,10 @@ def _read(
             raise refusal(path, f"size={size} would make it {target}, above max_pixels")
     decoded = chain.run(header, data, path, shrink, allow_truncated)
     pixels = color.expand(decoded.pixels, header)
+    if not (channels or target or behind or window or rotate) and (
+        dtype is None or (dtype is _BYTE and header.depth <= 8 and header.kind == "u")
+    ):
+        return pixels, decoded
     alpha = _has_alpha(header)
     if channels and pixels.shape[2] - alpha not in (1, 3):
         if header.color == "gray":

@@ -44,7 +44,7 @@ class FileWindow:
 def load(source: Source, eager: int) -> tuple[Data, str | None]:
     """The source's bytes and its path. A file of more than `eager` bytes is read on demand."""
     if isinstance(source, (str, os.PathLike)):
-        path = os.fsdecode(source)
+        path = source if type(source) is str else os.fsdecode(source)
         trace.reading(path, None)
         return _read_file(path, eager), path
     # An archive member has a name too, but that is no path.
@@ -57,11 +57,16 @@ def load(source: Source, eager: int) -> tuple[Data, str | None]:
 def _read_file(path: str, eager: int) -> Data:
     descriptor = os.open(path, _READ_ONLY)
     try:
-        size = os.fstat(descriptor).st_size
+        try:
+            size = os.lseek(descriptor, 0, os.SEEK_END)  # several times quicker than fstat
+        except OSError:  # a pipe
+            size = 0
         if size > eager:
             return FileWindow(path, size)
+        if size:
+            os.lseek(descriptor, 0, os.SEEK_SET)
         data = os.read(descriptor, size + 1)
-        if len(data) != size:  # a pipe, or a file system that reads in pieces
+        if len(data) != size:  # some file systems read in pieces
             data += io.FileIO(descriptor, closefd=False).readall()
         return data
     except OSError as error:

@@ -48,7 +48,7 @@ def _pillow_jpeg2000(header: Header) -> bool:
     return deep_gray or (_eight_bit(header) and header.samples <= 4)
 
 
-_ORDER: dict[str, dict[str, Callable[[Header], bool]]] = {
+ORDER: dict[str, dict[str, Callable[[Header], bool]]] = {
     "PNG": {"imagecodecs": _always, "pillow": _always},
     "JPEG": {"simplejpeg": _eight_bit, "pillow": _eight_bit, "imagecodecs": _always},
     "TIFF": {
@@ -65,12 +65,12 @@ _ORDER: dict[str, dict[str, Callable[[Header], bool]]] = {
     "AVIF": {"pillow": _eight_bit, "imagecodecs": _always},
     "HEIC": {"pillow-heif": _always},
 }
-NAMES = tuple(dict.fromkeys(name for order in _ORDER.values() for name in order))
+NAMES = tuple(dict.fromkeys(name for order in ORDER.values() for name in order))
 
 
 def suited(header: Header) -> list[str]:
     """The decoders for this image in the order in which they are tried, installed or not."""
-    return [name for name, suits in _ORDER[header.format].items() if suits(header)]
+    return [name for name, suits in ORDER[header.format].items() if suits(header)]
 
 
 @cache

@@ -49,17 +49,18 @@ def decode_png(data: bytes, header: Header, shrink: int, partial: bool) -> Array
     return png.decode(data, header, partial, _unfilter)
 
 
-def _unfilter(filtered: bytes, rows: int, columns: int, size: int) -> Array:
-    stored = zlib.compress(filtered, 0)
+def _unfilter(filtered: bytes, filters: bytes, columns: int, samples: int, depth: int) -> Array:
+    stored, rows, size = zlib.compress(filtered, 0), len(filters), samples * depth // 8
 
     def run(mode: str, layout: str) -> Array:
         image = Image.frombytes(mode, (columns, rows), stored, "zip", layout)
         return np.array(image).reshape(rows, columns, -1)
 
     if size in _BYTE_MODES:
-        return run(_BYTE_MODES[size], _BYTE_MODES[size])
+        image = run(_BYTE_MODES[size], _BYTE_MODES[size])
+        return image.view(">u2").astype(np.uint16) if depth == 16 else image
     # Pillow keeps one byte of each 16-bit colour sample, so ask for each byte in turn.
-    mode = _BYTE_MODES[size // 2]
+    mode = _BYTE_MODES[samples]
     return run(mode, f"{mode};16B").astype(np.uint16) << 8 | run(mode, f"{mode};16L")
 
 

@@ -13,9 +13,11 @@ import numpy as np
 from robustload._images.formats.ifd import exif_orientation
 from robustload._images.types import Array, Color, Damaged, Data, Header, Truncated
 
-Unfilter = Callable[[bytes, int, int, int], Array]
-"""Filtered rows, their number, their width in pixels and the bytes per pixel, to an H×W×bytes
-uint8 array or, for 6 and 8 bytes, H×W×samples of big-endian or native uint16."""
+Unfilter = Callable[[bytes, bytes, int, int, int], Array]
+"""From filtered rows, the filter of each, the width, the samples per pixel and their depth (8 or
+16), to H×W×samples."""
+Inflate = Callable[[bytes, int], bytes]
+"""From a zlib stream and its expected size, to the content, or to no bytes if it is not sound."""
 
 _COLORS: dict[int, tuple[Color, int, tuple[int, ...]]] = {
     0: ("gray", 1, (1, 2, 4, 8, 16)),
@@ -89,34 +91,50 @@ def decode(
     header: Header,
     partial: bool,
     unfilter: Unfilter,
-    inflate: Callable[[bytes, int], bytes | None] | None = None,
+    inflate: Inflate | None = None,
 ) -> Array:
-    """The samples. `inflate` is a quick way through a sound stream that gives `None` otherwise."""
-    height, width, bits = header.height, header.width, header.depth * header.samples
+    """The samples. Without `inflate`, or where it fails, zlib inflates them."""
     if header.traits:
-        passes = [
-            (slice(top, None, down), slice(left, None, across), rows, columns)
-            for top, left, down, across in _ADAM7
-            if (rows := len(range(top, height, down)))
-            and (columns := len(range(left, width, across)))
-        ]
-        sizes = [rows * ((columns * bits + 15) // 8) for _, _, rows, columns in passes]
-        size = sum(sizes)
-    else:
-        size = height * ((width * bits + 15) // 8)
-    view = memoryview(data)
-    stream = b"".join([view[start:end] for start, end in header.spans])
-    filtered = inflate(stream, size) if inflate and size <= len(stream) * _BEST_RATIO else None
-    if filtered is None or len(filtered) != size:
-        filtered = _inflate_with_care(stream, size, data, header, partial)
-    if not header.traits:
-        return _samples(filtered, height, width, header, unfilter)
-    image = np.empty((height, width, header.samples), np.uint16 if header.depth > 8 else np.uint8)
-    at = 0
-    for (ys, xs, rows, columns), length in zip(passes, sizes, strict=True):
-        image[ys, xs] = _samples(filtered[at : at + length], rows, columns, header, unfilter)
-        at += length
+        return _decode_interlaced(data, header, partial, unfilter, inflate)
+    rows, columns = header.height, header.width
+    filtered = _inflate(data, header, _size(rows, columns, header), partial, inflate)
+    return _samples(filtered, rows, columns, header, unfilter)
+
+
+def _decode_interlaced(
+    data: bytes, header: Header, partial: bool, unfilter: Unfilter, inflate: Inflate | None
+) -> Array:
+    passes = [
+        (slice(top, None, down), slice(left, None, across), rows, columns)
+        for top, left, down, across in _ADAM7
+        if (rows := len(range(top, header.height, down)))
+        and (columns := len(range(left, header.width, across)))
+    ]
+    sizes = [_size(rows, columns, header) for _, _, rows, columns in passes]
+    filtered = _inflate(data, header, sum(sizes), partial, inflate)
+    dtype = np.uint16 if header.depth > 8 else np.uint8
+    image, at = np.empty((header.height, header.width, header.samples), dtype), 0
+    for (ys, xs, rows, columns), size in zip(passes, sizes, strict=True):
+        image[ys, xs] = _samples(filtered[at : at + size], rows, columns, header, unfilter)
+        at += size
     return image
+
+
+def _size(rows: int, columns: int, header: Header) -> int:
+    """Bytes in rows that each start with their filter."""
+    return rows * ((columns * header.depth * header.samples + 15) // 8)
+
+
+def _inflate(data: bytes, header: Header, size: int, partial: bool, quick: Inflate | None) -> bytes:
+    if len(header.spans) == 1:
+        start, end = header.spans[0]
+        stream = data[start:end]
+    else:
+        view = memoryview(data)
+        stream = b"".join([view[start:end] for start, end in header.spans])
+    if quick and size <= len(stream) * _BEST_RATIO and len(filtered := quick(stream, size)) == size:
+        return filtered
+    return _inflate_with_care(stream, size, data, header, partial)
 
 
 def _inflate_with_care(
@@ -140,14 +158,13 @@ def _inflate_with_care(
 
 
 def _samples(filtered: bytes, rows: int, columns: int, header: Header, unfilter: Unfilter) -> Array:
-    depth = header.depth
-    stride = len(filtered) // rows
-    if filtered[::stride].strip(b"\0\1\2\3\4"):
+    depth, stride = header.depth, len(filtered) // rows
+    filters = filtered[::stride]
+    if filters.strip(b"\0\1\2\3\4"):
         raise Damaged("damaged: a row of its pixel data has an unknown filter")
     if depth >= 8:
-        image = unfilter(filtered, rows, columns, header.samples * depth // 8)
-        return image.view(">u2").astype(np.uint16) if depth > 8 * image.itemsize else image
-    packed = unfilter(filtered, rows, stride - 1, 1)
+        return unfilter(filtered, filters, columns, header.samples, depth)
+    packed = unfilter(filtered, filters, stride - 1, 1, 8)
     if depth == 1:
         levels = np.unpackbits(packed, axis=2)
     else:
