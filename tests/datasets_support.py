@@ -6,8 +6,9 @@ import numpy as np
 from PIL import Image
 
 HEIGHT, WIDTH = 40, 80
+BOX = (8, 4, 40, 20)
 SCENES = {
-    "a": [("car", (8, 4, 40, 20)), ("person", (48, 10, 64, 36))],
+    "a": [("car", BOX), ("person", (48, 10, 64, 36))],
     "b": [],
     "c": [("person", (0, 0, 80, 40))],
 }

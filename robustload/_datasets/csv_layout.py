@@ -7,7 +7,7 @@ first row that names a file to the last. Where two columns could be meant, the e
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustload._datasets.files import is_image, is_litter
-from robustload._datasets.finder import Finder, locate, probes
+from robustload._datasets.finder import Finder, locate
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
 from robustload._tables import Table, fold
@@ -82,9 +82,9 @@ def find_layout(table: Table, root: str | None, image_column: Column | None) -> 
         range(table.width) if image_column is None else [column_index(table, head, image_column)]
     )
     names = {column: [row[column] for row in sample] for column in columns}
-    finders = _finders(table.name, root, names)
+    finders = _finders(table.name, root, _worth_trying(names))
     hits = {
-        column: len({path for name in probes(names[column]) for path in finder.matches(name)})
+        column: len({path for name in _names(names[column]) for path in finder.matches(name)})
         for column, finder in finders.items()
     }
     likely = [column for column in hits if 2 * hits[column] > max(hits.values())]
@@ -103,28 +103,24 @@ def find_layout(table: Table, root: str | None, image_column: Column | None) -> 
     return _rows(table, finders[image], image, _file_test(finders[image], names[image]))
 
 
+def _names(cells: list[str]) -> list[str]:
+    """Without blanks and the usual headers: a name that is not on disk costs a folder's listing."""
+    return [cell for cell in cells if cell and not _IMAGE.fullmatch(word(cell))]
+
+
+def _worth_trying(columns: dict[int, list[str]]) -> dict[int, list[str]]:
+    """Those with an image's extension or, if there are none, those that seldom repeat a value."""
+    varied = max(len(set(cells)) for cells in columns.values())
+    chosen = [column for column, cells in columns.items() if any(map(is_image, cells))] or [
+        column for column, cells in columns.items() if 4 * len(set(cells)) > varied
+    ]
+    return {column: _names(columns[column]) for column in chosen}
+
+
 def _finders(path: str, root: str | None, names: dict[int, list[str]]) -> dict[int, Finder]:
     """The columns that name files. Without a root, the likely folders are tried in turn."""
     home = root or os.path.dirname(path)
-    with os.scandir(home) as entries:
-        inner = sorted(e.name for e in entries if e.is_dir() and not is_litter(e.name))
-    stem = fold(os.path.splitext(os.path.basename(path))[0])
-    words = {stem, *re.split(r"[\W_]+", stem)}
-    own = {part + ending for part in words for ending in ("", "_images", "images")}
-    choices = [
-        [home],
-        [name for name in inner if fold(name) in own],
-        [name for name in inner if fold(name) in _IMAGE_FOLDERS],
-        [] if root else [os.getcwd()],
-        inner[:50],
-    ]
-    varied = max(len(set(values)) for values in names.values())
-    names = {
-        c: values
-        for c, values in names.items()
-        if 4 * len(set(values)) > varied or any(map(is_image, values))
-    }
-    for folders in choices:
+    for folders in _likely_folders(path, home, beside=root is None):
         found = {
             folder: finders
             for folder in folders
@@ -134,11 +130,26 @@ def _finders(path: str, root: str | None, names: dict[int, list[str]]) -> dict[i
             raise LabelError(f"{path}: the images could be in {some(list(found))}. Pass root=.")
         if found:
             return found.popitem()[1]
-    examples = [values[-1] for values in names.values()]
+    examples = [values[-1] for values in names.values() if values]
     raise LabelError(
         f"{path}: no column names an image in {home} (one row has {some(examples)}). "
         "Pass root=, the folder that the names start from."
     )
+
+
+def _likely_folders(path: str, home: str, beside: bool) -> Iterator[list[str]]:
+    """Groups of folders in or at `home`, the likeliest first."""
+    yield [home]
+    with os.scandir(home) as entries:
+        inner = sorted(e.name for e in entries if e.is_dir() and not is_litter(e.name))
+    stem = fold(os.path.splitext(os.path.basename(path))[0])
+    parts = {stem, *re.split(r"[\W_]+", stem)}
+    own = {part + ending for part in parts for ending in ("", "_images", "images")}
+    yield [name for name in inner if fold(name) in own]
+    yield [name for name in inner if fold(name) in _IMAGE_FOLDERS]
+    if beside:
+        yield [os.getcwd()]
+    yield inner[:50]
 
 
 def _in_folder(folder: str, names: dict[int, list[str]]) -> dict[int, Finder]:
@@ -147,11 +158,11 @@ def _in_folder(folder: str, names: dict[int, list[str]]) -> dict[int, Finder]:
 
 def _file_test(finder: Finder, sample: list[str]) -> Callable[[str], bool]:
     """Tells a file's name, even a missing file's, from a title or a total."""
-    lengths = {len(name) for name in sample if not is_image(name) and finder.matches(name)}
+    lengths = {len(name) for name in _names(sample) if not is_image(name) and finder.matches(name)}
 
     def test(cell: str) -> bool:
         alike = (len(cell) in lengths and re.search(r"\d", cell)) or (lengths and cell.isdecimal())
-        return bool(is_image(cell) or alike or (cell and finder.matches(cell)))
+        return bool(is_image(cell) or alike or any(map(finder.matches, _names([cell]))))
 
     return test
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,8 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         self._pictures = Pictures(reader, size)
         self._multiple = size_multiple or 1
         self.transforms = transforms
-        self._found = read_annotations(absolute(images), absolute(annotations), format)
+        found = read_annotations(absolute(images), absolute(annotations), format)
+        self._found = replace(found, pairing=None)  # which has an object for each file
         numbering = number_classes(self._found, classes, absolute(annotations))
         self._ids = numbering.ids
         self.classes = numbering.classes

@@ -13,9 +13,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from robustload._datasets.files import PathArray, is_image, is_litter
+from robustload._datasets.files import PathArray, is_image
 from robustload._datasets.notices import some
 from robustload._faults.types import LabelError
+from robustload._images.sniff import EXTENSIONS
 from robustload._tables import fold
 
 _SAME_EXTENSION = {"jpeg": "jpg", "tiff": "tif"}
@@ -59,7 +60,7 @@ class Finder:
         return os.path.join(self.root, "/".join(_parts(name)[-self.parts :]))
 
 
-def probes(names: Sequence[str]) -> list[str]:
+def _probes(names: Sequence[str]) -> list[str]:
     """A few names from the start, and a few from all over."""
     spread = range(0, len(names), len(names) // 30 + 1)
     return [name for index in sorted({*spread, *range(len(names))[:30]}) if (name := names[index])]
@@ -71,7 +72,7 @@ def locate(names: Sequence[str], root: str) -> Finder | None:
     Paths written on another machine, or from another folder, lose their leading parts. That is
     decided once for all names, so a missing file is never exchanged for its namesake.
     """
-    tried = probes(names)
+    tried = _probes(names)
     split = {tuple(_parts(name)) for name in tried}
     unpadded = not any(re.match(r"0\d", parts[-1]) for parts in split)
     lengths = range(max(map(len, split), default=0) - 1, 0, -1)
@@ -86,8 +87,6 @@ def _parts(name: str) -> list[str]:
 
 def _folded(name: str) -> str:
     """A name on disk that is not UTF-8 was most likely written by Windows, as its table was."""
-    if name.isascii():
-        return fold(name)
     raw = name.encode("utf-8", "surrogateescape")
     try:
         return fold(raw.decode())
@@ -97,7 +96,9 @@ def _folded(name: str) -> str:
 
 def _key(name: str) -> int:
     """Equal for all the spellings of a name, with or without its extension."""
-    return zlib.crc32(_folded(_stem(name)).lstrip("0").encode())
+    name = name.lower() if name.isascii() else _folded(name)
+    stem = name.rpartition(".")[0] if name.endswith(EXTENSIONS) else name
+    return zlib.crc32("".join(stem.split()).lstrip("0").encode())
 
 
 def _stem(name: str) -> str:
@@ -113,7 +114,7 @@ class _Listing:
     """One folder's names, looked up by `_key`."""
 
     def __init__(self, folder: str) -> None:
-        names = [name for name in os.listdir(folder) if not is_litter(name)]
+        names = os.listdir(folder)
         keys = np.fromiter(map(_key, names), np.int64, len(names))
         self._folder, self._names = folder, PathArray(names)
         self._order = np.argsort(keys)

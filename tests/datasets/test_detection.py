@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from datasets_support import (
+    BOX,
     FORMATS,
     SCENES,
     coco_document,
@@ -25,7 +26,6 @@ from robustload import Boxes, DetectionDataset, LabelError, read_image
 
 each_format = pytest.mark.parametrize("format", FORMATS)
 CLEAN = list(SCENES.values())
-BOX = (8, 4, 40, 20)
 
 
 def opened(root, format, scenes=SCENES, **options):
