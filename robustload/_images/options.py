@@ -8,8 +8,14 @@ from numbers import Integral, Real
 Background = float | str | Sequence[float]
 
 _CHANNELS = {
-    **{"UNCHANGED": 0, "GRAY": 1, "GRAY_ALPHA": 2, "RGB": 3, "RGBA": 4},
-    **{"L": 1, "LA": 2, "RGB_ALPHA": 4},
+    "UNCHANGED": 0,
+    "GRAY": 1,
+    "GRAY_ALPHA": 2,
+    "RGB": 3,
+    "RGBA": 4,
+    "L": 1,
+    "LA": 2,
+    "RGB_ALPHA": 4,
 }
 
 

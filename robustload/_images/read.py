@@ -102,9 +102,10 @@ def open_image(
     height, width, channels = pixels.shape
     if channels not in _PILLOW_MODES:
         raise _bands_refusal(decoded)
-    image = Image.frombytes(
-        _PILLOW_MODES[channels], (width, height), np.ascontiguousarray(pixels).data
-    )
+    key = decoded.header.key
+    if key and channels == 2 < len(key) and decoded.header.depth == 8:
+        pixels[pixels[..., 1] == 0, 0] = key[0]  # Pillow leaves the key's red under no opacity
+    image = Image.frombytes(_PILLOW_MODES[channels], (width, height), pixels.data)
     if decoded.header.orientation != 1 and not apply_exif_orientation:
         exif = Image.Exif()  # so that ImageOps.exif_transpose still works on the result
         exif[_ORIENTATION_TAG] = decoded.header.orientation
@@ -132,9 +133,8 @@ def _read(
     header, data, path = chain.admit(*load(source, chain.EAGER), max_pixels)
     target, shrink = None, 1
     if sides is not None:
-        shown = header.upright_size if rotate else (header.height, header.width)
-        target = resize.output_size(*shown, sides)
-        shrink = resize.shrink_factor(header, shown, target)
+        target = resize.output_size(header, sides, rotate)
+        shrink = resize.shrink_factor(header, target)
         if max_pixels is not None and target[0] * target[1] > max_pixels:
             raise refusal(path, f"size={size} would make it {target}, above max_pixels")
     decoded = chain.run(header, data, path, shrink, allow_truncated)
@@ -161,10 +161,10 @@ def _read(
         pixels, alpha = pixels[..., :-1], False
     if 0 < channels < 3 <= pixels.shape[2]:
         pixels = color.luma(pixels)
+    if target:
+        pixels = resize.resize(pixels, target, alpha, resize.span(header, pixels, shrink))
     if rotate:
         pixels = color.upright(pixels, header.orientation)
-    if target:
-        pixels = resize.resize(pixels, target, alpha)
     if channels > pixels.shape[2]:
         pixels = color.widen(pixels, channels, white)
     if late and dtype is not None and dtype is not _BYTE:

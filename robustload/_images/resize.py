@@ -8,43 +8,57 @@ from robustload._images.color import cast
 from robustload._images.types import Array, Header
 
 Size = int | tuple[int, int]
+Span = tuple[float, float]
+"""The rows and columns that the picture fills, where a decoder rounded its scaled size up."""
 
 
-def output_size(height: int, width: int, size: Size) -> tuple[int, int]:
-    """Height and width for `size`, which gives them or the shorter side."""
+def output_size(header: Header, size: Size, rotate: bool) -> tuple[int, int]:
+    """Height and width, before any rotation, for a `size` that gives them or the shorter side."""
     if not isinstance(size, int):
-        return size
+        return (size[1], size[0]) if rotate and header.orientation > 4 else size
+    height, width = header.height, header.width
     if height <= width:
         return size, int(size * width / height)
     return int(size * height / width), size
 
 
-def shrink_factor(header: Header, stored: tuple[int, int], wanted: tuple[int, int]) -> int:
+def shrink_factor(header: Header, wanted: tuple[int, int]) -> int:
     """By how much the decoder may scale down and still leave `wanted` pixels or more."""
     if header.format != "JPEG":
         return 1
-    room = min(stored[0] // wanted[0], stored[1] // wanted[1], min(stored) // 8)
+    room = min(header.height // max(wanted[0], 8), header.width // max(wanted[1], 8))
     return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
 
 
-def resize(pixels: Array, size: tuple[int, int], alpha: bool) -> Array:
+def span(header: Header, pixels: Array, shrink: int) -> Span | None:
+    """The span of pixels that a decoder has scaled down, or `None` if it has not."""
+    scaled = len(pixels) < header.height
+    return (header.height / shrink, header.width / shrink) if scaled else None
+
+
+def resize(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None) -> Array:
     """H×W×C pixels at a new size. Colours count by their opacity, so hidden ones do not bleed."""
     if pixels.shape[:2] == size:
         return pixels
     if pixels.dtype == np.uint8 and not alpha:
-        return _interpolate(pixels, size)
+        return _interpolate(pixels, size, span)
     exact = pixels.dtype == np.float32 or pixels.itemsize <= 2
     values = pixels.astype(np.float32 if exact else np.float64, copy=alpha)
     if alpha:
         values[..., :-1] *= values[..., -1:]
-    values = _interpolate(values, size)
+    values = _interpolate(values, size, span)
     if alpha:
         colors, opacity = values[..., :-1], values[..., -1:]
         np.divide(colors, opacity, out=colors, where=opacity > 0)
     return cast(values, pixels.dtype)
 
 
-def _interpolate(pixels: Array, size: tuple[int, int]) -> Array:
+def _interpolate(pixels: Array, size: tuple[int, int], span: Span | None) -> Array:
     batch = torch.from_numpy(np.ascontiguousarray(pixels)[None].transpose(0, 3, 1, 2))
-    resized: Array = interpolate(batch, size, mode="bilinear", antialias=True).numpy()
-    return resized[0].transpose(1, 2, 0)
+    if span is None:
+        batch = interpolate(batch, size, mode="bilinear", antialias=True)
+    else:  # the nudge keeps the output's size from rounding down
+        scales = [(new + 1e-6) / old for new, old in zip(size, span, strict=True)]
+        batch = interpolate(batch, scale_factor=scales, mode="bilinear", antialias=True)
+    resized: Array = batch.numpy()
+    return resized[0, :, : size[0], : size[1]].transpose(1, 2, 0)

@@ -36,6 +36,8 @@ def _still(header: Header) -> bool:
 
 def _pillow_tiff(header: Header) -> bool:
     """Pillow cuts deep colour to 8 bits, drops bands and misreads signed and odd depths."""
+    if "big-endian BigTIFF" in header.traits:
+        return False
     if header.samples == 1:
         usual = (header.kind, header.depth) in (("u", 1), ("u", 8), ("u", 16))
         return usual and (header.depth < 16 or "inverted" not in header.traits)
@@ -57,7 +59,7 @@ ORDER: dict[str, dict[str, Callable[[Header], bool]]] = {
         "tifffile": lambda header: "ycbcr" not in header.traits,
         "pillow": _pillow_tiff,
     },
-    "WEBP": {"imagecodecs": _still, "pillow": _always, "imageio": _still},
+    "WEBP": {"imagecodecs": _always, "pillow": _always, "imageio": _still},
     "GIF": {"pillow": _always, "imagecodecs": _plain},
     "BMP": {"imagecodecs": _plain, "pillow": _always, "imageio": _plain},
     "PNM": {"numpy": _always, "pillow": lambda header: header.maxval == 255 or header.depth == 1},

@@ -1,10 +1,9 @@
 """imagecodecs: libdeflate with libpng, and libjpeg, libtiff, libwebp, giflib, OpenJPEG, libavif."""
 
 import imagecodecs
-import numpy as np
 
 from robustload._images.decoders.unfilter import unfilter
-from robustload._images.formats import jpeg, png, webp
+from robustload._images.formats import jpeg, jpeg2000, png, webp
 from robustload._images.types import Array, Header, Unsupported
 
 
@@ -44,12 +43,13 @@ def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array
 
 def decode_jpeg2000(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
     _whole_only(partial)
-    return imagecodecs.jpeg2k_decode(data, planar=False)
+    return imagecodecs.jpeg2k_decode(jpeg2000.tidy(data, header), planar=False)
 
 
 def decode_avif(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
     _whole_only(partial)
-    return np.asarray(imagecodecs.avif_decode(data, 0, numthreads=1))
+    pixels = imagecodecs.avif_decode(data, numthreads=1)  # one frame of several would crash it
+    return pixels[0].copy() if pixels.ndim > 2 + (header.samples > 1) else pixels
 
 
 def _whole_only(partial: bool) -> None:

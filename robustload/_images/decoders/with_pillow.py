@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robustload._images.formats import jpeg, png, webp
+from robustload._images.formats import jpeg, jpeg2000, png, webp
 from robustload._images.types import Array, Header, Truncated, Unsupported
 
 _BYTE_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -17,7 +17,10 @@ _BYTE_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 def _open(plugin: str, data: bytes) -> Any:
     module = import_module(f"PIL.{plugin}ImagePlugin")
-    return getattr(module, f"{plugin}ImageFile")(io.BytesIO(data))
+    try:
+        return getattr(module, f"{plugin}ImageFile")(io.BytesIO(data))
+    except Image.DecompressionBombError as error:  # the WebP and GIF plugins check for themselves
+        raise Unsupported(str(error)) from None
 
 
 def _load_tiles(image: Any, partial: bool) -> Array:
@@ -121,4 +124,4 @@ def decode_pnm(data: bytes, header: Header, shrink: int, partial: bool) -> Array
 
 
 def decode_jpeg2000(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
-    return _load_tiles(_open("Jpeg2K", data), partial)
+    return _load_tiles(_open("Jpeg2K", jpeg2000.tidy(data, header)), partial)

@@ -5,7 +5,7 @@ import struct
 from robustload._images.formats import boxes
 from robustload._images.types import Color, Damaged, Data, Header, Unsupported
 
-_CODESTREAM, _TILE_PART = b"\xff\x4f\xff\x51", 0xFF90
+_CODESTREAM, _END, _TILE_PART = b"\xff\x4f\xff\x51", b"\xff\xd9", 0xFF90
 _CMYK, _YCC = b"\x01\0\0\0\0\0\x0c", b"\x01\0\0\0\0\0\x12"
 
 
@@ -32,19 +32,29 @@ def parse(data: Data) -> Header:
     header.kind = "i" if signed else "u"
     if described.get(b"colr") != _YCC and set(components[1::3] + components[2::3]) == {1}:
         header.traits = ("plain",)
-    header.extent = _end_of_tiles(data, at + 2)
+    header.extent = _extent(data, at)
     return header
 
 
-def _end_of_tiles(data: Data, at: int) -> int:
-    in_tiles = False
-    while at + 10 <= len(data):
-        marker, length, _, part = struct.unpack(">HHHI", data[at : at + 10])
+def _extent(data: Data, at: int) -> int:
+    """Where the tiles end or, if some are missing, about where they would."""
+    right, bottom, across, down, left, top = struct.unpack(">II8x4I", data[at + 8 : at + 40])
+    tiles = -((left - right) // (across or 1)) * -((top - bottom) // (down or 1))
+    at, finished = at + 2, 0
+    while at + 12 <= len(data):
+        marker, length, size, part, parts = struct.unpack(">HH2xIBB", data[at : at + 12])
         if marker == _TILE_PART:
-            in_tiles = True
-            at += part or len(data) - at
-        elif in_tiles or marker < 0xFF00:
+            finished += part + 1 == (parts or 1) and size > 0
+            at += size or max(len(data) - 2 - at, 12)  # a size of 0 reaches to the end marker
+        elif finished or marker < 0xFF00 or marker == 0xFFD9:
             break
         else:
             at += 2 + length
-    return at
+    if finished >= tiles or data[at : at + 2] == _END:
+        return at
+    return max(at * tiles // (finished or 1), len(data) + 1)
+
+
+def tidy(data: bytes, header: Header) -> bytes:
+    """The file with its end marker, which OpenJPEG insists on."""
+    return data[: header.extent] + _END if 0 <= len(data) - header.extent < 2 else data

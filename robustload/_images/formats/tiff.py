@@ -61,6 +61,8 @@ def parse(data: Data) -> Header:
     _lay_out(header, tags, first, photometric)
     if header.alpha and extra == 1:
         header.traits += ("premultiplied",)
+    if data[:4] == b"MM\0+":
+        header.traits += ("big-endian BigTIFF",)
     return header
 
 
