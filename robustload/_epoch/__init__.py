@@ -1,0 +1,1 @@
+"""One epoch in the main process: its order, its delivery, and its position for resuming."""

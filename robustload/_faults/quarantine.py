@@ -1,0 +1,106 @@
+"""The quarantine: one record per bad file. The files themselves are never touched."""
+
+import dataclasses
+import hashlib
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from robustload._faults import store
+from robustload._faults.incident import Stamp, stamp_of
+from robustload._faults.types import Kind
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    """Absolute."""
+    size: int | None
+    mtime_ns: int | None
+    kind: Kind
+    action: str
+    message: str
+    keep_out: bool = False
+    crashed_in: list[str] = field(default_factory=list)
+    """The readers and decoders that crashed or hung on the file."""
+    index: Any = None
+    label: str | None = None
+    label_total: int | None = None
+    """How many samples of the dataset have that label."""
+    report: str | None = None
+    traceback: str | None = None
+    host: str = field(default_factory=socket.gethostname)
+    rank: int = 0
+    time: str = field(default_factory=store.now)
+
+    @property
+    def stamp(self) -> Stamp | None:
+        return None if self.size is None or self.mtime_ns is None else (self.size, self.mtime_ns)
+
+    def is_outdated(self) -> bool:
+        """The file has changed. One that cannot be seen may be on another host's disk."""
+        return stamp_of(self.path) not in (None, self.stamp)
+
+
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("path", "action", "message", "host", "time"), str),
+    **dict.fromkeys(("size", "mtime_ns", "label_total"), int | None),
+    **dict.fromkeys(("label", "report", "traceback"), str | None),
+    "keep_out": bool,
+    "crashed_in": list,
+    "rank": int,
+}
+
+
+def read_entry(file: Path) -> Entry:
+    record = store.read_record(file, FORMAT)
+    names = {field.name for field in dataclasses.fields(Entry)}
+    try:
+        entry = Entry(**{name: value for name, value in record.items() if name in names})
+    except TypeError as error:
+        raise store.UnreadableRecord("it lacks some of an entry's fields") from error
+    if not (
+        all(isinstance(getattr(entry, name), kind) for name, kind in _TYPES.items())
+        and all(isinstance(name, str) for name in entry.crashed_in)
+        and entry.kind in get_args(Kind)
+    ):
+        raise store.UnreadableRecord("one of its fields has the wrong type")
+    return entry
+
+
+class Quarantine:
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self.directory = Path(os.path.abspath(os.path.expanduser(directory)))
+
+    def files(self) -> list[Path]:
+        return store.record_files(self.directory / "entries")
+
+    def file_for(self, path: str) -> Path:
+        digest = hashlib.sha256(os.fsencode(os.path.abspath(path))).hexdigest()
+        return self.directory / "entries" / f"{digest[:24]}.json"
+
+    def entries(self, passed_over: Callable[[Path, str], object]) -> Iterator[tuple[Path, Entry]]:
+        for file in self.files():
+            try:
+                yield file, read_entry(file)
+            except store.UnreadableRecord as error:
+                passed_over(file, str(error))
+
+    def add(self, entry: Entry) -> None:
+        """Record `entry`, keeping what an earlier entry for the same bytes knew of crashes."""
+        file = self.file_for(entry.path)
+        with suppress(store.UnreadableRecord):
+            earlier = read_entry(file)
+            if earlier.stamp == entry.stamp:
+                entry = dataclasses.replace(
+                    entry,
+                    crashed_in=sorted({*earlier.crashed_in, *entry.crashed_in}),
+                    report=entry.report or earlier.report,
+                )
+        store.write_record(file, {"format": FORMAT, **dataclasses.asdict(entry)})

@@ -1,0 +1,174 @@
+"""torch's `default_collate`, with the same results, faster, and writing where the caller says.
+
+Whatever is unusual goes to torch's own functions. Beyond them it takes arrays that torch refuses
+(negative strides, big-endian), and levels a field that is bool in only some samples of a batch.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+
+from robustload import _torch
+
+Allocate = Callable[[tuple[int, ...], torch.dtype, int], torch.Tensor | None]
+"""Gives a tensor of a shape, dtype and size in bytes to stack into, or `None` for any memory."""
+
+_dtype = attrgetter("dtype")
+_SMALL_ARRAYS = 16384
+_STOCK_TYPES = {torch.Tensor, np.ndarray, (np.bool_, np.number, np.object_), float, int, str, bytes}
+
+
+def dtype_name(leaf: Any) -> str | None:
+    """The dtype that a leaf has once it is collated, or `None` for what is no number."""
+    if isinstance(leaf, torch.Tensor):
+        return str(leaf.dtype).removeprefix("torch.")
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.name if leaf.dtype.kind in "biufc" else None
+    if isinstance(leaf, bool):
+        return "bool"
+    return "int64" if isinstance(leaf, int) else "float64" if isinstance(leaf, float) else None
+
+
+def _like(model: Any, flag: Any) -> Any:
+    if isinstance(model, torch.Tensor):
+        return torch.as_tensor(flag).to(model.dtype)
+    if isinstance(model, np.ndarray | np.generic):
+        cast = np.asarray(flag).astype(model.dtype)
+        return cast if isinstance(model, np.ndarray) else cast[()]
+    return type(model)(flag)
+
+
+def _native(values: Any) -> Any:
+    if isinstance(values, np.ndarray) and (
+        not values.dtype.isnative or any(stride < 0 for stride in values.strides)
+    ):
+        return np.array(values, values.dtype.newbyteorder("="), order="C")
+    return values
+
+
+class Collator:
+    """With `allocate` it collates as torch does in a worker, and without as torch does outside."""
+
+    def __init__(self, allocate: Allocate | None = None) -> None:
+        self.mixed = False
+        """Set when a field's dtype differs within a batch. The caller clears it."""
+        self._allocate = allocate
+        ours: dict[Any, Callable[..., Any]] = {
+            _torch.collate_tensors: self._tensors,
+            _torch.collate_arrays: self._arrays,
+            _torch.collate_numpy_scalars: self._numpy_scalars,
+            _torch.collate_floats: self._floats,
+            _torch.collate_ints: self._ints,
+        }
+        self.map = {kind: ours.get(fn, fn) for kind, fn in _torch.collate_map.items()}
+        self._stock = self.map.keys() == _STOCK_TYPES
+
+    def __call__(self, batch: Sequence[Any]) -> Any:
+        first = batch[0]
+        kind = type(first)
+        if (handler := self.map.get(kind)) is not None:
+            return handler(batch, collate_fn_map=self.map)
+        if self._stock:
+            if kind is tuple and len(set(map(len, batch))) == 1:
+                return [self(column) for column in zip(*batch, strict=False)]
+            if kind is dict:
+                return {key: self([sample[key] for sample in batch]) for key in first}
+        return _torch.collate(batch, collate_fn_map=self.map)
+
+    def _levelled(self, batch: Sequence[Any]) -> Any:
+        """For a field of unlike types or dtypes: its collation if bools had to be cast."""
+        names = [dtype_name(leaf) for leaf in batch]
+        if None in names or len(set(names)) == 1:
+            return None
+        self.mixed = True
+        if "bool" not in names:
+            return None
+        pairs = list(zip(batch, names, strict=True))
+        model = next(leaf for leaf, name in pairs if name != "bool")
+        return self([_like(model, leaf) if name == "bool" else leaf for leaf, name in pairs])
+
+    def _tensors(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        first = batch[0]
+        if first.is_nested or first.layout is not torch.strided:
+            return _torch.collate_tensors(batch)
+        uniform = _one_dtype(batch)
+        if not uniform and (levelled := self._levelled(batch)) is not None:
+            return levelled
+        if self._allocate is None or not _is_plain(first):
+            return torch.stack(batch)  # type: ignore[arg-type]
+        count = len(batch)
+        shape = (count, *first.shape)
+        out = self._allocate(shape, first.dtype, count * first.nbytes)
+        if out is None and uniform and type(first) is torch.Tensor:
+            return torch.stack(batch).contiguous()  # type: ignore[arg-type]
+        if out is None:
+            out = torch.empty(shape, dtype=first.dtype)
+        try:
+            return torch.stack(batch, out=out)  # type: ignore[arg-type]
+        except RuntimeError:  # a later sample has a wider kind of dtype, or needs gradients
+            return torch.stack(batch)  # type: ignore[arg-type]
+
+    def _arrays(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        first = batch[0]
+        if first.dtype.kind not in "biufc":
+            return _torch.collate_arrays(batch, collate_fn_map=self.map)
+        if (
+            first.nbytes * len(batch) < _SMALL_ARRAYS
+            and set(map(type, batch)) == {np.ndarray}
+            and _one_dtype(batch)
+            and first.dtype.isnative
+        ):
+            try:
+                return torch.from_numpy(np.array(batch))
+            except (ValueError, TypeError):
+                pass  # torch's words for it follow
+        if not _one_dtype(batch) and (levelled := self._levelled(batch)) is not None:
+            return levelled
+        return self([torch.as_tensor(_native(values)) for values in batch])
+
+    def _numpy_scalars(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        if len(set(map(type, batch))) == 1:
+            if batch[0].dtype.char in "?bBhilfd":
+                return torch.from_numpy(np.array(batch))
+        elif (levelled := self._levelled(batch)) is not None:
+            return levelled
+        return _torch.collate_numpy_scalars(batch)
+
+    def _floats(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        if set(map(type, batch)) == {float}:
+            return torch.from_numpy(np.array(batch))
+        levelled = self._levelled(batch)
+        return _torch.collate_floats(batch) if levelled is None else levelled
+
+    def _ints(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        kinds = set(map(type, batch))
+        if kinds == {int}:
+            try:
+                return torch.from_numpy(np.array(batch, np.int64))
+            except OverflowError:
+                pass  # torch's words for it follow
+        elif kinds == {bool}:
+            return torch.from_numpy(np.array(batch))
+        elif (levelled := self._levelled(batch)) is not None:
+            return levelled
+        return _torch.collate_ints(batch)
+
+
+def _one_dtype(batch: Sequence[Any]) -> bool:
+    try:
+        return len(set(map(_dtype, batch))) == 1
+    except AttributeError:
+        return False
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    """Other subclasses may carry metadata through `torch.stack`, which `out=` would drop."""
+    kind = type(tensor)
+    return (
+        (kind is torch.Tensor or kind.__module__.startswith("torchvision.tv_tensors"))
+        and tensor.is_cpu
+        and not tensor.is_quantized
+    )

@@ -1,0 +1,109 @@
+"""Hears what a sample does while it loads: the files it opens, its decoders, its repairs."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, Literal
+
+from robustload._faults import trace
+from robustload._faults.incident import Incident, Known, KnownFile
+from robustload._faults.types import Kind
+from robustload._fetch.crumb import Crumb
+
+_KEPT_PATHS = 8
+_CODE = (".py", ".pyc", ".so", ".pth", ".pyi")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
+_LIBRARIES = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_hooked = False
+
+
+class Quarantined(BaseException):
+    """A sample reached for a file that is kept out. It passes the user's `except Exception`."""
+
+    def __init__(self, path: str, known: KnownFile) -> None:
+        super().__init__(path)
+        self.path, self.known = path, known
+
+
+def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open":
+        witness = trace.current.listener
+        if isinstance(witness, Witness) and witness.alert:
+            file, _, flags = arguments
+            if isinstance(file, str | bytes | os.PathLike) and not flags & os.O_WRONLY:
+                witness.opening(os.fsdecode(file))
+
+
+def hear_opens() -> None:
+    """An audit hook cannot be removed, so it is added at the first fault and not before."""
+    global _hooked
+    if not _hooked:
+        _hooked = True
+        sys.addaudithook(_on_audit)
+
+
+class Witness:
+    def __init__(
+        self, crumb: Crumb, known: Known, rescue: bool, index_now: Callable[[], Any]
+    ) -> None:
+        self.known = known
+        self.rescue = rescue
+        self.fallback = False
+        self.alert = False
+        """Note the files that are opened, and refuse those that are kept out."""
+        self.refuses: Callable[[KnownFile], bool] = lambda file: file.keep_out
+        self.incidents: list[Incident] = []
+        self.opened: tuple[str, ...] = ()
+        self.decoding: str | None = None
+        """The file of the last decoder that started and has not returned."""
+        self._crumb = crumb
+        self._index_now = index_now
+        self._topics: set[str] = set()
+
+    def forget_sample(self) -> None:
+        self.opened, self.decoding = (), None
+
+    def opening(self, path: str) -> None:
+        if (
+            path.endswith(_CODE)
+            or (path.startswith(_SYSTEM) and not path.startswith("/dev/shm/"))
+            or any(folder in path for folder in _LIBRARIES)
+        ):
+            return
+        if (known := self.known.file(path)) is not None and self.refuses(known):
+            raise Quarantined(path, known)
+        if self.opened[-1:] != (path,):
+            self.opened = (*self.opened[1 - _KEPT_PATHS :], path)
+            self._crumb.opened(self.opened)
+
+    def reading(self, path: str | None, decoder: str | None) -> None:
+        if self.alert and path is not None:
+            self.opening(path)
+            # Only without rescue is a reader called on a file that it crashed on.
+            if (known := self.known.file(path)) is not None and decoder in known.crashed_in:
+                raise Quarantined(path, known)
+        self.decoding = path if decoder else None
+        self._crumb.reading(path, decoder)
+
+    def banned(self, path: str | None) -> frozenset[str]:
+        known = self.known.file(path)
+        return self.known.routed if known is None else self.known.routed | known.crashed_in
+
+    def note(
+        self, action: Literal["rescued", "repaired"], kind: Kind, message: str, path: str | None
+    ) -> None:
+        incident = Incident(self._index_now(), kind, action, message, path)
+        known = self.known.file(path) if action == "rescued" else None
+        if known is not None and known.crashed_in:
+            incident.kind, incident.report = known.kind, known.report
+        self.incidents.append(incident)
+
+    def warn(self, topic: str, message: str) -> None:
+        if topic not in self._topics:
+            self._topics.add(topic)
+            self.incidents.append(Incident(None, "error", "warned", message, topic=topic))
+
+    def discard_since(self, count: int) -> None:
+        """Drop the notes of an attempt whose sample is not delivered. Warnings stay."""
+        later = self.incidents[count:]
+        self.incidents[count:] = [note for note in later if note.outcome == "warned"]

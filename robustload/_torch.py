@@ -1,0 +1,96 @@
+"""Every private name of torch that the library uses. No other module has any."""
+
+import dataclasses
+import functools
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.multiprocessing import reductions
+from torch.utils.data import IterDataPipe, MapDataPipe, dataloader, graph_settings
+from torch.utils.data._utils import collate as _collate
+from torch.utils.data._utils import pin_memory as _pin
+from torch.utils.data._utils import worker as _worker
+
+BaseIterator = dataloader._BaseDataLoaderIter
+collate: Callable[..., Any] = _collate.collate
+collate_map: dict[Any, Callable[..., Any]] = _collate.default_collate_fn_map
+collate_tensors: Callable[..., Any] = _collate.collate_tensor_fn
+collate_arrays: Callable[..., Any] = _collate.collate_numpy_array_fn
+collate_numpy_scalars: Callable[..., Any] = _collate.collate_numpy_scalar_fn
+collate_floats: Callable[..., Any] = _collate.collate_float_fn
+collate_ints: Callable[..., Any] = _collate.collate_int_fn
+reduce_tensor: Callable[..., Any] = reductions.reduce_tensor
+pin_memory: Callable[..., Any] = _pin.pin_memory
+ranks: Callable[[], tuple[int, int]] = dataloader._get_distributed_settings
+
+_private: Any = torch  # these have no annotations, or differ between versions
+
+
+def profiling() -> bool:
+    return bool(_private.autograd.profiler._is_profiler_enabled)
+
+
+def become_worker(number: int, workers: int, base_seed: int, dataset: Any) -> None:
+    """Seed this process and set `get_worker_info()`, exactly as torch's worker loop does."""
+    _private.multiprocessing._set_thread_name("pt_data_worker")
+    seed = base_seed + number
+    random.seed(seed)
+    torch.manual_seed(seed)
+    np.random.seed(_private.utils.data._utils.worker._generate_state(base_seed, number))
+    _worker._worker_info = _private.utils.data._utils.worker.WorkerInfo(
+        id=number, num_workers=workers, seed=seed, dataset=dataset
+    )
+
+
+def seed_pipe(dataset: Any, shared_seed: int | None) -> None:
+    """Give the shufflers of a DataPipe the seed that all workers and ranks share."""
+    if shared_seed is not None:
+        graph_settings.apply_random_seed(dataset, torch.Generator().manual_seed(shared_seed))
+
+
+def sharding_init(
+    dataset: Any, init: Callable[[int], None] | None, in_worker: bool
+) -> Callable[[int], None] | None:
+    """`init`, after the sharding that torch applies to a DataPipe. Without workers, shard now."""
+    if not isinstance(dataset, IterDataPipe | MapDataPipe):
+        return init if in_worker else None
+    if in_worker:
+        return functools.partial(dataloader._sharding_worker_init_fn, init, *ranks())
+    _private.utils.data.graph_settings.apply_sharding(dataset, *ranks())
+    return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What torch's base iterator worked out from the loader."""
+
+    dataset: Any
+    index_sampler: Any
+    base_seed: int
+    pin: bool
+    pin_device: str | None
+
+
+def start_iterator(iterator: Any, loader: Any) -> Setup:
+    """Run torch's own set-up, which warns about pinning and draws the base seed."""
+    BaseIterator.__init__(iterator, loader)
+    return Setup(
+        iterator._dataset,
+        iterator._index_sampler,
+        iterator._base_seed,
+        iterator._pin_memory,
+        iterator._pin_memory_device,
+    )
+
+
+def restart_iterator(iterator: Any, loader: Any) -> None:
+    """What torch does before each epoch with workers: `iter(sampler)` again, and a pipe's seed."""
+    _private.utils.data.dataloader._BaseDataLoaderIter._reset(iterator, loader)
+
+
+def epoch_of(iterator: Any) -> tuple[Any, int | None, int | None]:
+    """The sampler's iterator, a DataPipe's shared seed, and the length that a stream reported."""
+    return iterator._sampler_iter, iterator._shared_seed, iterator._IterableDataset_len_called

@@ -1,0 +1,1 @@
+"""Supervised worker processes, and the shared memory that their batches travel in."""

@@ -1,0 +1,83 @@
+"""Shared memory with no name, which the kernel frees when its last user is gone.
+
+Mappings come from libc, because Python's `mmap` keeps a descriptor open for each.
+"""
+
+import ctypes
+import mmap
+import os
+import sys
+import tempfile
+from typing import Any
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_MAP_FAILED = ctypes.c_void_p(-1).value
+_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+_PUNCH_HOLE_KEEP_SIZE = 0x02 | 0x01
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def create(size: int = 0) -> int:
+    """A descriptor for `size` bytes. A memfd does not count against the size of /dev/shm."""
+    try:
+        descriptor = os.memfd_create("robustload")
+    except (AttributeError, OSError):
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    try:
+        if size and hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(descriptor, 0, size)  # no memory is an error now, not SIGBUS later
+        else:
+            os.ftruncate(descriptor, size)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def discard(descriptor: int, length: int) -> None:
+    """Free the first `length` bytes of a file that is still being appended to."""
+    if sys.platform == "linux":
+        _libc.fallocate(
+            descriptor, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(length)
+        )
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing a large sample's pages back, only to fault them in for the next."""
+    if sys.platform == "linux" and hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+
+
+class Mapping:
+    """Stays mapped for as long as this object, or any window on it, lives."""
+
+    address = 0
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, _FLAGS, descriptor, 0)
+        if address == _MAP_FAILED:
+            number = ctypes.get_errno()
+            raise OSError(number, f"cannot map {size} bytes: {os.strerror(number)}")
+        self.address, self.size = address, size
+        self._bytes = ctypes.c_ubyte * size
+        self._unmap = _libc.munmap
+
+    def window(self) -> Any:
+        """A new object that exports the memory. Every view made from it keeps it alive, so a
+        weak reference to it tells when the last tensor or array is gone."""
+        window: Any = self._bytes.from_address(self.address)
+        window.mapping = self
+        return window
+
+    def __del__(self) -> None:
+        if self.address:
+            self._unmap(self.address, self.size)
+
+
+def view_of(window: Any) -> memoryview:
+    return memoryview(window).cast("B")

@@ -1,0 +1,111 @@
+"""A batch as a small pickle plus spans of shared memory. Each tensor gets a storage of its own."""
+
+import ctypes
+import io
+import pickle
+from typing import Any
+
+import numpy as np
+import torch
+
+from robustload import _torch
+from robustload._workers.slabs import INLINE_BYTES, Slabs
+
+Span = tuple[int, int, int]
+Parcel = tuple[bytes | None, list[Span]]
+"""The pickle, and its buffers. A large pickle is `None` here, and is the last span."""
+
+_DTYPES = sorted({kind for kind in vars(torch).values() if isinstance(kind, torch.dtype)}, key=str)
+_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
+_LARGE_PICKLE = 2 * INLINE_BYTES
+_IN_A_SLAB = bytearray(1)
+
+
+def _tensor(buffer: Any, code: int, shape: Any = None, strides: Any = None) -> torch.Tensor:
+    flat = torch.frombuffer(buffer, dtype=_DTYPES[code])
+    if strides is not None:
+        return flat.as_strided(shape, strides).detach()
+    return flat if shape is None else flat.resize_(shape)
+
+
+def _dressed(tensor: torch.Tensor, kind: type, grad: bool, state: dict[str, Any]) -> torch.Tensor:
+    if kind is not torch.Tensor:
+        tensor = tensor.as_subclass(kind)
+    vars(tensor).update(state)
+    return tensor.requires_grad_(grad)
+
+
+def _only_adds_attributes(kind: Any) -> bool:
+    return not getattr(kind, "__slots__", ()) and all(
+        getattr(kind, name, None) is getattr(torch.Tensor, name, None)
+        for name in ("__reduce_ex__", "__getstate__", "__setstate__", "__torch_dispatch__")
+    )
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, slabs: Slabs, spans: list[Span]) -> None:
+        placed: list[Span] = []
+
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            if placed:  # a tensor's, which is pickled straight after `reducer_override`
+                spans.append(placed.pop())
+                return False
+            data = np.frombuffer(buffer.raw(), np.uint8)  # a numpy array's
+            span = slabs.place(data.ctypes.data, data.size) if data.size else None
+            if span is not None:
+                spans.append(span)
+            return span is None
+
+        super().__init__(file, 5, buffer_callback=in_band)
+        self._slabs, self._placed = slabs, placed
+
+    def reducer_override(self, tensor: Any) -> Any:
+        if not isinstance(tensor, torch.Tensor):
+            return NotImplemented
+        if not tensor.is_cpu or (tensor.requires_grad and not tensor.is_leaf):
+            return _torch.reduce_tensor(tensor)  # torch's handle to a GPU tensor, or its refusal
+        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+            return NotImplemented
+        kind = type(tensor)
+        if kind is not torch.Tensor or tensor.requires_grad or tensor.__dict__:
+            if not _only_adds_attributes(kind):
+                return NotImplemented
+            bare = tensor.as_subclass(torch.Tensor).detach()
+            return _dressed, (bare, kind, tensor.requires_grad, vars(tensor))
+        size = tensor.nbytes
+        if not size:
+            return _empty, (tuple(tensor.shape), _CODES[tensor.dtype])
+        form: tuple[Any, ...] = () if tensor.ndim == 1 else (tuple(tensor.shape),)
+        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+            tensor = torch.empty_like(tensor).copy_(tensor)  # without gaps, in the same order
+            form = (tuple(tensor.shape), tensor.stride())
+        address = tensor.data_ptr()
+        span = self._slabs.place(address, size) if size >= INLINE_BYTES else None
+        if span is None:
+            return _tensor, (
+                bytearray(ctypes.string_at(address, size)),
+                _CODES[tensor.dtype],
+                *form,
+            )
+        self._placed.append(span)
+        return _tensor, (pickle.PickleBuffer(_IN_A_SLAB), _CODES[tensor.dtype], *form)
+
+
+def _empty(shape: tuple[int, ...], code: int) -> torch.Tensor:
+    return torch.empty(shape, dtype=_DTYPES[code])
+
+
+def pack(batch: Any, slabs: Slabs) -> Parcel:
+    """The spans are final once the batch has been dropped and they have been through `seal`."""
+    file, spans = io.BytesIO(), list[Span]()
+    _Packer(file, slabs, spans).dump(batch)
+    data = file.getvalue()
+    if len(data) >= _LARGE_PICKLE:
+        span = slabs.place(np.frombuffer(data, np.uint8).ctypes.data, len(data))
+        if span is not None:
+            return None, [*spans, span]
+    return data, spans
+
+
+def unpack(data: bytes | None, buffers: list[Any]) -> Any:
+    return pickle.loads(buffers.pop() if data is None else data, buffers=buffers)

@@ -1,0 +1,37 @@
+"""One batch, from the sampler to its delivery."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from robustload._faults.caught import Caught
+from robustload._faults.incident import Incident
+from robustload._fetch.job import Mark
+from robustload._workers import packing
+from robustload._workers.leases import Leases
+from robustload._workers.messages import Extras
+
+
+class Task:
+    status: int | None = None
+    """`None` until the worker has answered."""
+    batch: Any = None
+    parcel: tuple[packing.Parcel, Leases, dict[int, Any]] | None = None
+    incidents: Sequence[Incident] = ()
+    changes: Mark | None = None
+    error: Caught | None = None
+    extras: Extras | None = None
+    prepared = False
+
+    def __init__(self, number: int, worker: int, indices: Any) -> None:
+        self.number, self.worker, self.indices = number, worker, indices
+
+    def take_batch(self) -> Any:
+        """The batch, of which the task then holds nothing."""
+        if self.parcel is None:
+            batch, self.batch = self.batch, None
+            return batch
+        ((data, spans), leases, windows), self.parcel = self.parcel, None
+        return packing.unpack(data, leases.buffers(spans, windows) if spans else [])
+
+
+Substitutes = Callable[[Task, list[Any], set[Hashable]], list[Any]]
