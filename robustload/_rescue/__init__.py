@@ -1,8 +1,8 @@
 """Rescue and mend the image reads that a user's own dataset makes.
 
 Both contexts are reusable, re-entrant and safe across threads. They act only in a thread that has
-a listener, and change nothing for longer than some thread is inside them. They find the readers
-wherever the program keeps them, so one context serves one dataset only in what it remembers.
+a listener, and change nothing for longer than some thread is inside them. They reach the readers
+wherever the program keeps them, without looking into the dataset.
 """
 
 from functools import cache

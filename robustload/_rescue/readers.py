@@ -1,7 +1,7 @@
 """The functions that are wrapped, and what their arguments mean.
 
-Each `_understand` function has the signature of the function that it describes. The modules that
-make the answers are imported only when one is needed.
+Each function here that gives a `Request` has the signature of the reader that it describes. The
+modules that make the answers are imported only when one is needed.
 """
 
 import os

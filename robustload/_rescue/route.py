@@ -56,7 +56,7 @@ class Reader:
 
         path = request.path
         if listener.rescue and self.name in trace.banned(path):
-            return self._rescue(request, "has crashed or hung before")
+            return self._rescue(request)
 
         failure = None
         trace.reading(path, self.name)
@@ -74,20 +74,21 @@ class Reader:
 
         if failure is None:
             if result is None and listener.fallback:
-                return self._rescue(request, "returned None")
+                return self._rescue(request, ", which returned None")
             return result
         try:
-            return self._rescue(request, f"raised {type(failure).__name__}: {failure}")
+            return self._rescue(request, f", which raised {type(failure).__name__}: {failure}")
         except DecodeError as error:
             raise error from failure
         except OSError:
             raise failure from None
 
-    def _rescue(self, request: Request, cause: str) -> Any:
+    def _rescue(self, request: Request, cause: str = "") -> Any:
         from robustload._rescue.stored import locate
 
         result = request.answer(locate(request.source, request.path))
-        trace.rescued(f"{self.name} {cause}; a fallback decoder read the image", request.path)
+        message = f"a fallback decoder read the image in place of {self.name}{cause}"
+        trace.rescued(message, request.path)
         return result
 
 

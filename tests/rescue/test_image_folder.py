@@ -13,7 +13,7 @@ import torchvision
 from PIL import Image
 from rescue_support import noise
 
-from robustload import ImageFolder, LabelError
+from robustload import DataLoader, ImageFolder, LabelError
 
 CLEAN = [
     *("b/2.png", "b/10.png", "b/z.jpg", "b/a/1.png", "b/a b/1.PNG", "b/a/c/1.bmp"),
@@ -126,3 +126,12 @@ def test_no_python_object_is_kept_for_each_file(tmp_path):
     assert len(folder.samples) == len(folder.targets) == 3000
     gc.collect()
     assert sys.getallocatedblocks() - before < 500
+
+
+def test_the_loader_checks_the_labels_and_names_a_bad_file(tmp_path):
+    (_tree(tmp_path, CLEAN) / "b" / "z.jpg").write_text("<html></html>")
+    folder = ImageFolder(tmp_path, torchvision.transforms.PILToTensor())
+    loader = DataLoader(folder, batch_size=4, labels=folder.labels)
+    targets = torch.cat([targets for _, targets in loader]).tolist()
+    assert targets == [target for path, target in folder.samples if not path.endswith("z.jpg")]
+    assert [fault.path for fault in loader.faults] == [str(tmp_path / "b" / "z.jpg")]

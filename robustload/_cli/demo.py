@@ -1,0 +1,130 @@
+"""Train a small model on damaged data, after showing what torch's loader makes of it."""
+
+import argparse
+import logging
+import shlex
+import sys
+import tempfile
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from robustload._cli.demo_stock import attempt
+from robustload._faults.types import Fault
+
+_EPOCHS = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "directory",
+        nargs="?",
+        type=Path,
+        help="a new or empty folder for the images and the quarantine (default: a temporary one)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        folder = _empty_folder(args.directory)
+    except OSError as error:
+        print(f"robustload demo: {error}. Name a new or empty folder, or none.", file=sys.stderr)
+        return 2
+    images, quarantine = folder / "images", folder / "quarantine"
+    _no_core_dumps()
+
+    print(f"1. Writing a dataset to {images}", flush=True)
+    from robustload import DataLoader
+    from robustload._cli import demo_data
+
+    demo_data.write_images(images)
+    dataset = demo_data.Shapes(images)
+    _say(
+        f"{len(dataset)} 16-bit PNGs in {len(demo_data.CLASSES)} classes, "
+        "which the Dataset reads with torchvision.io.read_image.",
+        f"{demo_data.BAD_CHECKSUM} has all its pixels, but a wrong checksum.",
+        f"{demo_data.TRUNCATED} is cut off halfway.",
+    )
+
+    print("\n2. from torch.utils.data import DataLoader", flush=True)
+    _say(*attempt(images))
+
+    print("\n3. from robustload import DataLoader", flush=True)
+    loader = DataLoader(
+        dataset, batch_size=32, shuffle=True, num_workers=2, quarantine_dir=quarantine
+    )
+    logger, quiet = logging.getLogger("robustload"), logging.NullHandler()
+    logger.addHandler(quiet)  # The faults are shown below, and would break up the progress bar.
+    try:
+        _train(loader, demo_data.SIDE, len(demo_data.CLASSES))
+    finally:
+        logger.removeHandler(quiet)
+
+    print("\n4. What happened to the damaged files")
+    _say(*_account(loader.faults, images))
+    _say("", f"To see the quarantine: robustload report {shlex.quote(str(quarantine))}")
+    return 0
+
+
+def _empty_folder(folder: Path | None) -> Path:
+    if folder is None:
+        return Path(tempfile.mkdtemp(prefix="robustload-demo-"))
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        raise OSError(f"{str(folder)!r} is not empty")
+    return folder.resolve()
+
+
+def _no_core_dumps() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        print(f"   {line}".rstrip(), flush=True)
+
+
+def _train(loader: Any, side: int, classes: int) -> None:
+    import torch
+    from torch import nn
+    from tqdm import tqdm
+
+    torch.manual_seed(0)
+    torch.set_num_threads(1)  # The model is tiny, and the workers need the cores.
+    model = nn.Sequential(
+        nn.Conv2d(1, 8, 5, padding=2),
+        nn.ReLU(),
+        nn.MaxPool2d(4),
+        nn.Flatten(),
+        nn.Linear(8 * (side // 4) ** 2, classes),
+    )
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    for epoch in range(1, _EPOCHS + 1):
+        right = seen = 0
+        for batch, labels in tqdm(loader, f"   epoch {epoch}", unit="batch", leave=False):
+            scores = model(batch)
+            optimizer.zero_grad()
+            torch.autograd.backward(nn.functional.cross_entropy(scores, labels))
+            optimizer.step()
+            right += int((scores.argmax(1) == labels).sum())
+            seen += len(labels)
+        _say(f"Epoch {epoch}: {seen} samples, training accuracy {right / seen:.0%}")
+
+
+def _account(faults: Iterable[Fault], images: Path) -> list[str]:
+    """A few lines on each file, from its first fault of each sort."""
+    verdicts = {"rescued": "Rescued", "replaced": "Quarantined, and replaced by another sample"}
+    lines: dict[object, str] = {}
+    for fault in faults:
+        if fault.path and fault.action in verdicts:
+            name = Path(fault.path).relative_to(images)
+            text = f"{verdicts[fault.action]}: {name}\n{textwrap.indent(fault.message, ' ' * 5)}"
+            lines.setdefault((fault.path, fault.action), text)
+    reports = [
+        f"Crash report: {report}" for report in sorted(images.parent.glob("*/crashes/*.json"))
+    ]
+    return [*lines.values(), *(reports or ["No worker crashed, so there is no crash report."])]

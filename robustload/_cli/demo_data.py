@@ -1,0 +1,64 @@
+"""The demo's images, and a dataset for them that knows nothing of robustload."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.io import read_image
+
+CLASSES = ("bar", "disc", "ring")
+PER_CLASS = 160
+SIDE = 28
+BAD_CHECKSUM = Path("disc", "007.png")
+TRUNCATED = Path("ring", "042.png")
+
+
+def write_images(root: Path) -> None:
+    """16-bit grey PNGs of many sizes, two of them damaged."""
+    random = np.random.default_rng(0)
+    for name in CLASSES:
+        (root / name).mkdir(parents=True)
+        for number in range(PER_CLASS):
+            file = Path(name, f"{number:03}.png")
+            buffer = io.BytesIO()
+            Image.fromarray(_shape(name, random)).save(buffer, "PNG")
+            data = bytearray(buffer.getvalue())
+            if file == BAD_CHECKSUM:
+                data[-13] ^= 1  # The last byte before the end chunk is the pixel data's checksum.
+            elif file == TRUNCATED:
+                del data[len(data) // 2 :]
+            (root / file).write_bytes(data)
+
+
+def _shape(
+    name: str, random: np.random.Generator
+) -> np.ndarray[tuple[int, ...], np.dtype[np.uint16]]:
+    height, width = random.integers(40, 80, 2)
+    y = np.linspace(-1, 1, height)[:, None] + random.uniform(-0.2, 0.2)
+    x = np.linspace(-1, 1, width)[None, :] + random.uniform(-0.2, 0.2)
+    radius, angle = random.uniform(0.4, 0.7), random.uniform(0, np.pi)
+    inside = np.hypot(x, y) < radius
+    if name == "ring":
+        inside &= np.hypot(x, y) > 0.6 * radius
+    elif name == "bar":
+        inside &= abs(x * np.cos(angle) + y * np.sin(angle)) < 0.12
+    pixels = 8000 + 45000 * inside + random.normal(0, 3000, inside.shape)
+    return np.asarray(pixels.clip(0, 65535), np.uint16)
+
+
+class Shapes(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
+    """An ordinary dataset, which reads its files with torchvision."""
+
+    def __init__(self, root: Path) -> None:
+        self.files = sorted(root.glob("*/*.png"))
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        file = self.files[index]
+        image = read_image(str(file)).float() / 65535
+        image = torch.nn.functional.interpolate(image[None], (SIDE, SIDE), mode="area")[0]
+        return image, CLASSES.index(file.parent.name)
