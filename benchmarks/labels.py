@@ -48,11 +48,12 @@ def classes_rows(rounds):
         "0-d tensors": (ids, Classes(10)),
         "numpy ints": (ids.numpy(), Classes(10)),
         "ints from 1, mapped": ((ids + 1).tolist(), Classes(range(1, 11))),
+        "0-d tensors from 1, mapped": (ids + 1, Classes(range(1, 11))),
         "names, mapped": ([names[id_] for id_ in ids], Classes(names)),
     }
     for name, (labels, spec) in cases.items():
-        # The rival delivers the same batches: where labels are mapped, it is given the ids.
-        plain = labels if spec == Classes(10) else ids.tolist()
+        # Names do not collate to a tensor, so the rival is given ints in their place.
+        plain = labels if spec == Classes(10) or torch.is_tensor(labels) else ids.tolist()
         loaders = {
             "checked": robustload.DataLoader(Tiny(labels), batch_size=32, labels=spec),
             "unchecked": robustload.DataLoader(Tiny(plain), batch_size=32),

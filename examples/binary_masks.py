@@ -87,7 +87,7 @@ if __name__ == "__main__":
         try:
             train(DataLoader(HandWritten(root), batch_size=8, labels=Mask(2)))
         except LabelError as error:
-            print(f"with labels=Mask(2): {error}\n")
+            print(f"robustload: {error}\n")
 
         dataset = SegmentationFolder(root / "images", root / "masks", size=(32, 32))
         print(f"SegmentationFolder delivers the ids {dataset[0][1].unique().tolist()}")

@@ -63,7 +63,7 @@ if __name__ == "__main__":
         try:
             next(iter(DataLoader(samples, batch_size=4, labels=Mask(16))))
         except LabelError as error:
-            print(f"with labels=Mask(16): {error}\n")
+            print(f"robustload: {error}\n")
 
         dataset = SegmentationFolder(root / "images", root / "masks")
         print(f"SegmentationFolder infers {dataset.labels}")

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import threading
 from collections.abc import Hashable, Sized
 from functools import partial
 from typing import Any
@@ -19,6 +20,15 @@ from robustload._loader import DataLoader
 _BATCH = 16
 _SAMPLES_PER_WORKER = 64
 _MOST_WORKERS = 8
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """tqdm's defaults leave a thread running, and fix multiprocessing's start method for good."""
+
+    monitor_interval = 0
+
+
+_Bar.set_lock(threading.RLock())
 
 
 def infer_labels(dataset: Any, *, key: Hashable = None, num_workers: int | None = None) -> Spec:
@@ -52,7 +62,7 @@ def summarise(dataset: Any, *, key: Hashable = None, num_workers: int | None = N
     )
     summary = Summary()
     total = len(dataset) if isinstance(dataset, Sized) else None
-    with tqdm(total=total, desc="Reading labels", unit=" labels", delay=1, leave=False) as bar:
+    with _Bar(total=total, desc="Reading labels", unit=" labels", delay=1, leave=False) as bar:
         for part in loader:
             summary.merge(part)
             bar.update(part.count)

@@ -67,7 +67,10 @@ def replaced(record: Any, changes: Mapping[Any, Any]) -> Any:
         # A shallow copy of a mapping that wraps a dict would still write to that dict.
         clone = copy.deepcopy(record, {id(value): value for value in record.values()})
     else:
-        return type(record)({**record, **changes})
+        try:
+            return type(record)({**record, **changes})
+        except TypeError:  # Collation also falls back on a dict for such a mapping.
+            return {**record, **changes}
     for key, value in changes.items():
         if isinstance(clone, MutableMapping | list):
             clone[key] = value

@@ -28,13 +28,12 @@ def verdict(
     for group in sorted(groups.values(), key=len, reverse=True):
         found = [evidence for error in group if (evidence := evidence_of(error))]
         unknown = Counter(value for error in group for value in set(error._unknown))
-        recurring = tuple(value for value, times in unknown.items() if times >= _RECURRING)
         # `targets` may be another field, or values that `__getitem__` goes on to change.
         listed = (
             targets if targets and unknown and unknown.keys() <= targets.values.keys() else None
         )
-        if recurring:
-            reason = f"{listing(recurring)} came in {_RECURRING} or more samples"
+        if (times := max(unknown.values(), default=0)) >= _RECURRING:
+            reason = f"the same value has come in {times} samples"
         elif found and listed and (lost := _lost_classes(found[0], unknown, listed)):
             reason = f"every sample of class {listing(lost)} would be lost"
         elif len(found) >= _THROUGHOUT and 2 * sum(e.mostly_bad for e in found) > len(found):

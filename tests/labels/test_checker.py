@@ -152,6 +152,7 @@ def test_the_fast_path_leaves_repairs_and_odd_targets_to_single_checks(make, odd
 def test_the_fast_path_lets_no_bad_label_through(good, odd):
     checker = LabelChecker(Classes(2), None)
     samples = [("x", good)] * 2
+    assert default_collate(checker.check_all(samples))[1].tolist() == [1, 1]
     assert checker.check_all(samples) is samples
     assert checker.check_all([*samples, ("x", odd)]) is None
 
@@ -162,6 +163,12 @@ def test_ids_of_mixed_types_collate_together(step):
     labels = [torch.tensor(1), 1, np.uint8(1), True][::step]
     batch = default_collate([checker.check((0, label)) for label in labels])[1]
     assert (batch.dtype, batch.tolist()) == (torch.int64, [1] * 4)
+
+
+def test_the_first_error_knows_the_labels_that_follow_in_its_batch():
+    checker = LabelChecker(Classes(3), None)
+    assert checker.check_all([("x", 3), ("x", 0), ("x", 1), ("x", 2)]) is None
+    assert offered(refusal(checker.check, ("x", 3))) == Classes(4)
 
 
 def run(spec, dataset, final=False):

@@ -1,6 +1,8 @@
 """Specs as users meet them: through `DataLoader`, `RobustDataset` and `infer_labels`."""
 
 import os
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -166,6 +168,19 @@ def test_inference_runs_in_workers_and_leaves_the_random_state_alone():
     assert len(names) == 2
     assert f"process {os.getpid()}" not in names
     assert torch.equal(state, torch.get_rng_state())
+
+
+class Slow(Listed):
+    def __getitem__(self, index):
+        time.sleep(1.1 * (index == 0))
+        return super().__getitem__(index)
+
+
+def test_slow_inference_shows_its_progress_and_leaves_no_thread(capsys):
+    threads = set(threading.enumerate())
+    infer_labels(Slow([0, 1] * 16))
+    assert "16/32" in capsys.readouterr().err
+    assert set(threading.enumerate()) <= threads
 
 
 def test_inference_reads_every_label():
