@@ -36,9 +36,7 @@ def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> l
     ]
     named = [column for column in plausible if LABEL_WORDS.fullmatch(words[column])]
     flags = [c for c in plausible if _is_flag(cells(c))]
-    if len(plausible) == 1 or (
-        len(named) == 1 and not (flags == plausible and words[named[0]] == "y")
-    ):
+    if len(plausible) == 1 or len(named) == 1:
         return named or plausible
     if flags and flags == plausible:
         return flags

@@ -109,14 +109,20 @@ def _read_labels(
     source = layout.table.name
     if isinstance(classes, Sized) and not len(classes):
         classes = None  # those of a split with values in place of classes
+    if wanted is None and layout.header and isinstance(classes, list) and len(classes) > 1:
+        wanted = classes if set(classes) <= set(layout.header) else None
     columns = label_columns(layout, wanted)
     several = len(columns) > 1 or not isinstance(wanted, str | int | None)
     if several and classes is not None:
-        if not isinstance(classes, Sequence) or len(classes) != len(columns):
+        ordered = label_columns(layout, classes) if isinstance(classes, Sequence) else []
+        if sorted(ordered) != sorted(columns):
             titles = some(list(map(layout.title, columns)), 50)
             raise LabelError(f"{source}: classes must list the label columns, which are {titles}.")
-        columns = label_columns(layout, classes)
+        columns = ordered
     cells = {layout.title(column): layout.column(column) for column in columns}
+    if not 0 < len(cells) == len(columns):
+        titles = some(list(map(layout.title, columns)), 50)
+        raise LabelError(f"{source}: the label columns need distinct names, not [{titles}].")
     overlong = layout.overlong()
     for values in cells.values():
         for row in overlong:

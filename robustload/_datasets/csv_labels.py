@@ -27,7 +27,7 @@ from robustload._labels.values import Values
 from robustload._tables import number
 
 _BLANK = re.compile(r"|nan|null|n/a|#(n/a|div/0!|value!|ref!|name\?|num!|null!)", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MOST_IDS = 2**22
 _RECURRING = 3
 
@@ -50,7 +50,11 @@ def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labe
         raise LabelError(f"{source}: the label column is empty.")
     numbers = {cell: value for cell in filled if (value := _finite(cell)) is not None}
     numeric = 2 * sum(map(filled.__getitem__, numbers)) > sum(filled.values())
-    whole = {cell: _whole(cell, value) for cell, value in numbers.items() if value.is_integer()}
+    whole = {
+        cell: int(cell if cell.isdecimal() else value)  # a float is too short for a long id
+        for cell, value in numbers.items()
+        if value.is_integer() and not _THOUSANDS.fullmatch(cell)
+    }
     if classes is None:
         fractions = [filled[cell] for cell in numbers if cell not in whole]
         if numeric and (len(fractions) > 1 or 3 * sum(fractions) > len(cells)):
@@ -123,11 +127,6 @@ def _finite(cell: str) -> float | None:
     return value if value is not None and abs(value) < 1e38 else None
 
 
-def _whole(cell: str, value: float) -> int:
-    """A float has too few digits for a long id."""
-    return int(cell) if cell.isdecimal() else int(value)
-
-
 def _count(whole: dict[str, int], source: str) -> int:
     """Ids are kept as they are, so the largest says how many classes there are."""
     largest = max(whole.values(), default=0)
@@ -145,7 +144,8 @@ def _numbers(
     """The cells as numbers, and the problem of each. `blanks` are left to the caller."""
     distinct = dict.fromkeys(cells)
     values = {cell: v for cell in distinct if (v := flag(cell)) is not None and abs(v) < 1e38}
-    commas, points = ([cell for cell in values if mark in cell] for mark in ",.")
+    commas = [cell for cell in values if "," in cell and "." not in cell]
+    points = [cell for cell in values if "." in cell and "," not in cell]
     if commas and (points or all(map(_THOUSANDS.fullmatch, commas))):
         raise LabelError(
             f"{source}: {what} holds {some([*commas[:2], *points[:2]])}, so a comma could mark "

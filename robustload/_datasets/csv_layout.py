@@ -19,13 +19,13 @@ from robustload._datasets.files import is_image, is_litter
 from robustload._datasets.finder import Finder, locate
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
-from robustload._tables import Table, fold
+from robustload._tables import Table, fold, number
 from robustload._tables.table import HEAD
 
 Column = str | int
 
 _IMAGE = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?s?|fname|path")
-LABEL_WORDS = re.compile(r"(label|class|target|category)(e?s)?(name|id|index|idx)?|y")
+LABEL_WORDS = re.compile(r"(label|class|target|category)(e?s)?(name|id|index|idx)?")
 # Files called 0.png, 1.png... are named by labels and row numbers too. These tell columns apart.
 _CLUES: tuple[Callable[[list[str]], bool], ...] = (
     lambda cells: any(_IMAGE.fullmatch(word(cell)) for cell in cells[:10]),
@@ -100,7 +100,7 @@ def find_layout(table: Table, root: str | None, image_column: Column | None) -> 
             f"Say which, as in image_column={titles[0]!r}."
         )
     image = likely[0]
-    return _rows(table, finders[image], image, _file_test(finders[image], names[image]))
+    return _rows(table, finders[image], image, names[image])
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -109,10 +109,12 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _worth_trying(columns: dict[int, list[str]]) -> dict[int, list[str]]:
-    """Those with an image's extension or, if there are none, those that seldom repeat a value."""
+    """Those with an image's extension or, failing that, all but numbers that keep recurring."""
     varied = max(len(set(cells)) for cells in columns.values())
     chosen = [column for column, cells in columns.items() if any(map(is_image, cells))] or [
-        column for column, cells in columns.items() if 4 * len(set(cells)) > varied
+        column
+        for column, cells in columns.items()
+        if 4 * len(set(cells)) > varied or number(cells[-1]) is None
     ]
     return {column: _names(columns[column]) for column in chosen}
 
@@ -127,13 +129,16 @@ def _finders(path: str, root: str | None, names: dict[int, list[str]]) -> dict[i
             if (finders := _in_folder(os.path.join(home, folder), names))
         }
         if len(found) > 1:
-            raise LabelError(f"{path}: the images could be in {some(list(found))}. Pass root=.")
+            raise LabelError(
+                f"{path}: the images could be in {some(list(found))}. Pass root= or, if they are "
+                "spread over those folders, begin each name with its folder."
+            )
         if found:
             return found.popitem()[1]
     examples = [values[-1] for values in names.values() if values]
     raise LabelError(
         f"{path}: no column names an image in {home} (one row has {some(examples)}). "
-        "Pass root=, the folder that the names start from."
+        "If the table has rows of images, pass root=, the folder that their names start from."
     )
 
 
@@ -156,30 +161,31 @@ def _in_folder(folder: str, names: dict[int, list[str]]) -> dict[int, Finder]:
     return {column: finder for column in names if (finder := locate(names[column], folder))}
 
 
-def _file_test(finder: Finder, sample: list[str]) -> Callable[[str], bool]:
-    """Tells a file's name, even a missing file's, from a title or a total."""
+def _rows(table: Table, finder: Finder, image: int, sample: list[str]) -> Layout:
+    names = table.column(image)
     lengths = {len(name) for name in _names(sample) if not is_image(name) and finder.matches(name)}
 
-    def test(cell: str) -> bool:
-        alike = (len(cell) in lengths and re.search(r"\d", cell)) or (lengths and cell.isdecimal())
-        return bool(is_image(cell) or alike or any(map(finder.matches, _names([cell]))))
+    def filled(row: int) -> list[str]:
+        return list(filter(None, table.row(row)))
 
-    return test
+    def is_data(row: int) -> bool:
+        """Tells a file's name, even a missing file's, from a title or a total."""
+        name = names[row]
+        if is_image(name) or any(map(finder.matches, _names([name]))):
+            return True
+        alike = (len(name) in lengths and re.search(r"\d", name)) or (lengths and name.isdecimal())
+        return bool(alike) and len(filled(row)) > 1
 
+    start = next(filter(is_data, range(len(names))))
+    stop = next(filter(is_data, reversed(range(len(names))))) + 1
 
-def _rows(table: Table, finder: Finder, image: int, is_file: Callable[[str], bool]) -> Layout:
-    names = table.column(image)
-    start = next(row for row, name in enumerate(names) if is_file(name))
-    stop = next(row for row in range(len(names), 0, -1) if is_file(names[row - 1]))
+    def promise(row: int) -> tuple[int, bool, int]:
+        words = list(map(word, filled(row)))
+        known = sum(bool(_IMAGE.fullmatch(w) or LABEL_WORDS.fullmatch(w)) for w in words)
+        return known, len(words) >= len(filled(start)), row
 
-    def promise(row: int) -> tuple[int, int, int]:
-        cells = list(filter(None, table.row(row)))
-        known = [_IMAGE.fullmatch(w) or LABEL_WORDS.fullmatch(w) for w in map(word, cells)]
-        return len(cells), sum(map(bool, known)), row
-
-    top = max(range(start), key=promise, default=None)
-    if top is not None and promise(top)[0] < 2 <= promise(start)[0]:
-        top = None
+    headers = [row for row in range(start) if len(filled(row)) >= min(2, len(filled(start)))]
+    top = max(headers, key=promise, default=None)
     unused = [*range(start if top is None else top + 1, start), *range(stop, len(names))]
     if unused:
         lines = some([table.lines[row] for row in unused])

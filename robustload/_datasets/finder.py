@@ -7,8 +7,10 @@ is. A file that exists as written always wins, and a name that fits two files is
 import errno
 import os
 import re
+import time
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -19,6 +21,7 @@ from robustload._faults.types import LabelError
 from robustload._images.sniff import EXTENSIONS
 from robustload._tables import fold
 
+_TICK_NS = 20_000_000
 _SAME_EXTENSION = {"jpeg": "jpg", "tiff": "tif"}
 
 
@@ -36,8 +39,7 @@ class Finder:
         if os.path.isfile(written := self._written(name)):
             return [written]
         folder, base = os.path.split(written)
-        listing = _listing(_folder(folder)) if base else None
-        return listing.images(base, self.unpadded) if listing else []
+        return _search(_folder(folder), lambda names: names.images(base, self.unpadded))
 
     def path(self, name: str) -> str:
         """The file or, if there is not exactly one, where the name points."""
@@ -50,6 +52,8 @@ class Finder:
             raise LabelError(f"{where}: the image's name is missing.")
         found = self.matches(name)
         if not found:
+            with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+                os.stat(self._written(name))  # Storage that is failing must not pass for a typo.
             message = f"{where} names the image {name!r}, which does not exist"
             raise FileNotFoundError(errno.ENOENT, message, self._written(name))
         if len(found) > 1:
@@ -74,7 +78,8 @@ def locate(names: Sequence[str], root: str) -> Finder | None:
     """
     tried = _probes(names)
     split = {tuple(_parts(name)) for name in tried}
-    unpadded = not any(re.match(r"0\d", parts[-1]) for parts in split)
+    padded = any(re.match(r"0\d", parts[-1]) for parts in split)
+    unpadded = not padded and 2 * len(split) > len(tried)  # numbers that recur are labels
     lengths = range(max(map(len, split), default=0) - 1, 0, -1)
     distinct = [n for n in lengths if len({parts[-n:] for parts in split}) == len(split)]
     finders = (Finder(root, parts, unpadded) for parts in (0, *distinct))
@@ -114,11 +119,17 @@ class _Listing:
     """One folder's names, looked up by `_key`."""
 
     def __init__(self, folder: str) -> None:
+        self._modified = os.stat(folder).st_mtime_ns
+        # A second change within one tick of the file system's clock would leave no trace.
+        self._settled = abs(time.time_ns() - self._modified) > _TICK_NS
         names = os.listdir(folder)
         keys = np.fromiter(map(_key, names), np.int64, len(names))
         self._folder, self._names = folder, PathArray(names)
         self._order = np.argsort(keys)
         self._keys = keys[self._order]
+
+    def is_current(self) -> bool:
+        return self._settled and os.stat(self._folder).st_mtime_ns == self._modified
 
     def _near(self, name: str) -> list[str]:
         key = _key(name)
@@ -147,20 +158,20 @@ def _unpad(name: str) -> str:
     return re.sub(r"^0+(?=\d)", "", name)
 
 
-def _listing(folder: str) -> _Listing | None:
-    try:
-        return _cached_listing(folder, os.stat(folder).st_mtime_ns)
-    except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
-        return None
-    except OSError as error:
-        if error.errno == errno.ENAMETOOLONG:
-            return None
-        raise
+def _search(folder: str, look: Callable[[_Listing], list[str]]) -> list[str]:
+    """A folder is listed once, and again only if a name is missing and the folder has changed."""
+    if not os.path.isdir(folder) or not os.access(folder, os.R_OK):
+        return []
+    slot = _slot(folder)
+    if slot and ((found := look(slot[0])) or slot[0].is_current()):
+        return found
+    slot[:] = [_Listing(folder)]
+    return look(slot[0])
 
 
 @lru_cache(maxsize=1024)
-def _cached_listing(folder: str, modified: int) -> _Listing:
-    return _Listing(folder)
+def _slot(folder: str) -> list[_Listing]:
+    return []
 
 
 def _folder(path: str) -> str:
@@ -168,6 +179,5 @@ def _folder(path: str) -> str:
     parent, name = os.path.split(path)
     if not name or os.path.isdir(path):
         return path
-    listing = _listing(_folder(parent))
-    found = listing.folders(name) if listing else []
+    found = _search(_folder(parent), lambda names: names.folders(name))
     return found[0] if len(found) == 1 else path

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from robustload._images import options, resize
+from robustload._images import options
 from robustload._images.read import read_image
 from robustload._images.sniff import read_header
 
 Shape = tuple[int, int]
+Size = int | Shape | None
 
 
 class Pictures:
@@ -43,14 +44,11 @@ class Pictures:
         return image, header.upright_size if upright else (header.height, header.width)
 
 
-def read_with(reader: Callable[[str], Any], path: str, size: resize.Size | None) -> Any:
+def read_with(reader: Callable[[str], Any], path: str, size: Size) -> Any:
     """What the user's reader gives, at `size`."""
     image = reader(path)
-    if size is None:
-        return image
-    if isinstance(image, Image.Image):
-        height, width = resize.output_size(image.height, image.width, size)
-        return image.resize((width, height), Image.Resampling.BILINEAR)
+    if size is None or isinstance(image, Image.Image):
+        return _resized(image, size)
     return _resized(_as_tensor(image), size)
 
 
@@ -87,11 +85,9 @@ def _white(image: torch.Tensor, path: str) -> int:
     return torch.iinfo(image.dtype).max
 
 
-def _resized(image: torch.Tensor, size: resize.Size | None) -> torch.Tensor:
+def _resized(image: Any, size: Size) -> Any:
     if size is None:
         return image
-    if image.dtype is torch.bfloat16:  # which numpy lacks
-        return _resized(image.float(), size).bfloat16()
-    target = resize.output_size(image.shape[-2], image.shape[-1], size)
-    pixels = resize.resize(image.permute(1, 2, 0).numpy(), target, alpha=False)
-    return torch.from_numpy(pixels).permute(2, 0, 1)
+    from torchvision.transforms.v2.functional import resize  # slow to import, and seldom needed
+
+    return resize(image, [size] if isinstance(size, int) else list(size))

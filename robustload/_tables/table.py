@@ -21,7 +21,6 @@ HEAD = 200
 """The number of leading rows from which a table's layout is judged."""
 
 _SEPARATOR_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
-_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,6 @@ class Table:
 def read_table(data: bytes, name: str) -> Table:
     """Cells separated by commas, semicolons, tabs, bars or spaces. Short rows are padded."""
     text = decode(data, name)
-    if "```" in text:
-        text = _CODE_FENCE.sub("", text)
     with _long_fields(len(text)):
         if declared := _SEPARATOR_LINE.match(text):
             delimiter, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]

@@ -26,6 +26,8 @@ _NOT_TEXT = {
 }
 # Western text has accents among plain letters. Whole words of high bytes are another script.
 _OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}|(?<![A-Za-z\x80-\xff])[\x80-\xff]{2,}(?![A-Za-z])")
+_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
+_GROUPED = re.compile(r"([+-]?\d{1,3}([,. '])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
 
 
@@ -49,7 +51,7 @@ def decode(data: bytes, name: str) -> str:
     if (at := text.find("\0")) >= 0:
         line = text.count("\n", 0, at) + 1
         raise LabelError(f"{name}, line {line}: a NUL byte. The file is damaged, or is not text.")
-    return text
+    return _CODE_FENCE.sub("", text) if "```" in text else text
 
 
 def _wide_encoding(data: bytes) -> str | None:
@@ -97,4 +99,5 @@ def number(text: str) -> float | None:
     try:
         return None if "_" in text else float(text.replace(",", "."))
     except ValueError:
-        return None
+        grouped = _GROUPED.fullmatch(text.strip())  # 1,234.5 or 1.234,5
+        return grouped and float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}")

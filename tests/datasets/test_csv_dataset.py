@@ -49,6 +49,8 @@ def contents(dataset):
         CLEAN.partition("\n")[2],
         CLEAN + "Total,4\n",
         "Animals, second batch\n\n" + CLEAN,
+        "Animals, second batch, final\n" + CLEAN,
+        "2024\n" + CLEAN.replace(".png", ""),
         "Animals\n" + CLEAN.partition("\n")[2],
         "Exported,2024-01-02\nBy,the lab\n" + CLEAN,
         "sep=|\n" + CLEAN.replace(",", "|"),
@@ -95,6 +97,12 @@ def test_a_missing_file_is_never_exchanged_for_its_namesake(table, tmp_path):
     assert contents(dataset)[1] == (7, "y")
 
 
+def test_a_file_that_cannot_be_reached_is_not_called_missing(table, tmp_path):
+    (tmp_path / "loop.png").symlink_to("loop.png")
+    with pytest.raises(OSError, match="symbolic links"):
+        table("image,label\n001.png,a\nloop.png,b\n")[1]
+
+
 def test_a_first_row_whose_file_is_missing_is_no_header(table):
     dataset = table("009,cat\n001,dog\n")
     assert (len(dataset), dataset.classes) == (2, ["cat", "dog"])
@@ -128,6 +136,7 @@ def test_the_folder_named_like_the_table_is_its_root(tmp_path):
         ("", {}, "is empty"),
         ("image\n001.png\n", {}, "no column of labels"),
         ("image,breed,age\n001.png,pug,3\n", {}, "'breed', 'age'.*label_column='breed'"),
+        ("image,x,y\n001.png,10,20\n", {}, "could be 'x', 'y'"),
         ("image,sex,a,b\n001.png,F,0,1\n", {}, r"label_column=\['a', 'b'\]"),
         ("left,right,y\n001.png,002.png,1\n", {}, "'left', 'right'.*image_column='left'"),
         (CLEAN, {"label_column": "kind"}, "no column 'kind'.*'img_name', 'class'"),
@@ -136,6 +145,10 @@ def test_the_folder_named_like_the_table_is_its_root(tmp_path):
         (labelled(-1, 1, -1, -1), {}, r"classes=\[-1, 1\]"),
         (labelled(1, 10**12), {}, "too large for a class id"),
         (labelled('"1,234"', '"2,500"'), {}, "decimals or thousands"),
+        (labelled('"1,000"', '"2,000"'), {}, "decimals or thousands"),
+        (labelled("0,1", header="image,a,a"), {}, "distinct names"),
+        (labelled("0,1", header="image,a,b"), {"classes": 2}, "must list the label columns"),
+        ("a,b\n" + "0,1\n1,0\n" * 3, {}, "no column names an image"),
         (labelled("a,b", "c,d"), {}, "line 2: the row has over 2 cells"),
         (labelled("a", "", ""), {}, "2 of 3 rows have no usable label.*line 3"),
     ],
@@ -210,6 +223,11 @@ def test_blank_and_uncertain_flags_are_an_error_or_filled_and_counted(table, rep
         filled[5]
 
 
+@pytest.mark.parametrize("cell", ["1,200.5", "1.200,5", "1\xa0200,5", "1.2005e3"])
+def test_a_number_that_can_be_read_only_one_way_is_read(table, cell):
+    assert table(f"image;weight\n001.png;{cell}\n").targets.tolist() == [1200.5]
+
+
 def test_fractions_are_values_to_regress_on(table):
     dataset = table("image;weight\n001.png;1,5\n002.png;20,25\nb c.png;3\n")
     assert dataset.labels == Values()
@@ -225,4 +243,6 @@ def test_the_image_is_read_as_asked(table, tmp_path):
     assert (image.dtype, image.tolist()) == (torch.uint8, [[[4] * 3] * 2])
     reader = partial(read_image, dtype=torch.float32, value_range=(0, 4095))
     assert torch.allclose(table(text, reader=reader, size=(2, 3))[0][0], torch.ones(1, 2, 3))
+    deep, _ = table(text, reader=partial(read_image, dtype=None), size=2)[0]
+    assert (deep.dtype, deep.tolist()) == (torch.uint16, [[[4095] * 4] * 2])
     assert table(CLEAN, reader=open_image, size=(2, 5))[0][0].size == (5, 2)

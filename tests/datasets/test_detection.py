@@ -239,13 +239,19 @@ def test_yolo_lines_in_other_forms_give_the_same_box(tmp_path, line):
     assert objects_of(with_file(tmp_path, "yolo", "b.txt", line), 1) == [("car", BOX)]
 
 
-@pytest.mark.parametrize("names", ["[no, yes]", "\n  1: yes\n  0: no"])
+@pytest.mark.parametrize("names", ["[no, yes]", "\n\t1: yes\n\t0:\xa0no"])
 def test_yolo_names_and_keypoints_come_from_the_yaml_above_the_splits(tmp_path, names):
     flat_image(tmp_path / "images" / "train" / "a.png", shape=(40, 80))
     write(tmp_path / "labels" / "train" / "a.txt", "1 0.3 0.3 0.4 0.4 0.2 0.2 0.4 0.4")
     write(tmp_path / "data.yaml", f"kpt_shape: [2, 2]\nnames: {names}\n")
     dataset = DetectionDataset(tmp_path / "images" / "train", tmp_path / "labels" / "train")
     assert scenes_of(dataset) == [[("yes", BOX)]]
+
+
+def test_a_broken_yaml_is_an_error_only_if_it_has_the_names(tmp_path):
+    assert scenes_of(with_file(tmp_path, "yolo", "hyp.yaml", "lr: [")) == CLEAN
+    with pytest.raises(LabelError, match=r"(?s)data\.yaml has the class names.*line 1"):
+        with_file(tmp_path, "yolo", "data.yaml", "names: [car")
 
 
 def test_yolo_ids_without_names_start_at_one_and_take_the_given_names(tmp_path):

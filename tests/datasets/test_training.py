@@ -128,7 +128,8 @@ def test_box_repairs_and_bad_annotations_reach_the_loaders_count(tmp_path):
         ("no_boxes.py", ["by hand: 0 boxes", "'vehicle'.*'Car'", "4 boxes", r"\(3, 64, 128\)"]),
     ],
 )
-def test_the_example_shows_the_failure_and_then_learns(script, lines):
+def test_the_example_shows_the_failure_and_then_learns(script, lines, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     path = Path(__file__).parents[2] / "examples" / script
     run = subprocess.run([sys.executable, path], capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr

@@ -87,17 +87,17 @@ def read(root: str, path: str) -> Annotations:
 
 
 def _load(path: str) -> list[list[Record]]:
+    text = decode(Path(path).read_bytes(), path)
     try:
-        document = json.loads(
-            decode(Path(path).read_bytes(), path), object_hook=_without_outline, strict=False
-        )
+        document = json.loads(text, object_hook=_without_outline, strict=False)
     except json.JSONDecodeError as error:
+        near = text[max(error.pos - 20, 0) : error.pos + 20]
+        cause = f"{error.msg}, near {near!r}" if text[error.pos :].strip() else "it ends too soon"
         raise LabelError(
-            f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON "
-            f"({error.msg})."
+            f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON ({cause})."
         ) from None
-    except RecursionError:
-        raise LabelError(f"{path} is nested too deeply to be a COCO file.") from None
+    except (RecursionError, ValueError) as error:
+        raise LabelError(f"{path} is not a COCO file: {error}") from None
     lists = []
     for key in ("images", "categories", "annotations"):
         items = document.get(key) if isinstance(document, dict) else None
@@ -162,7 +162,7 @@ def _file_name(image: Record) -> str:
 
 
 def _problem(record: Record, has_category: bool, path: str, place: int) -> str:
-    where = f"{path}, annotations[{place}] (id {record.get('id')})"
+    where = f"{path}, annotations[{place}]" + (f" (id {record['id']})" if "id" in record else "")
     if has_category:
         return f"{where}: bbox is {str(record.get('bbox'))[:80]}, not [x, y, width, height]."
     return f"{where}: category_id {record.get('category_id')!r} is not among the categories."

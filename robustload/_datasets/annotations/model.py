@@ -4,7 +4,6 @@ Boxes lie in arrays, as the files give them: unclipped, and with the place that 
 An annotation that cannot be read is a message kept with its image, so it costs that image alone.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -92,12 +91,12 @@ def rows(data: bytes, path: str) -> Iterator[tuple[int, list[str]]]:
         fields = line.replace(";", " ").replace(", ", " ").split()
         if len(fields) < 5:
             fields = " ".join(fields).replace(",", " ").split()
-        if fields and not fields[0].startswith(("#", "```")):
+        if fields and not fields[0].startswith("#"):
             yield position, fields
 
 
 def finite(text: str, where: str) -> float:
     value = number(text)
-    if value is None or not math.fabs(value) < 1e30:
+    if value is None or not abs(value) < 1e30:
         raise LabelError(f"{where}: {text[:40]!r} is not a finite number.")
     return value

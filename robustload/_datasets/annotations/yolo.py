@@ -4,6 +4,7 @@ The class names are in a file of their own, if anywhere.
 """
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -96,24 +97,23 @@ def _candidates(folder: Path) -> list[Path]:
         for name in names
         if (name.lower() in NAME_LISTS or name.lower().endswith((".names", ".yaml", ".yml")))
         and not is_litter(name)
+        and os.access(folder / name, os.R_OK)
     )
 
 
 def _read_legend(path: Path) -> Legend:
+    text = decode(path.read_bytes(), str(path))
     if path.suffix.lower() not in (".yaml", ".yml"):
-        lines = map(tidy, decode(path.read_bytes(), str(path)).split("\n"))
-        return Legend(str(path), tuple(line for line in lines if line and line[:3] != "```"))
+        return Legend(str(path), tuple(filter(None, map(tidy, text.split("\n")))))
+    if not re.search(r"^\W*names\b", text, re.IGNORECASE | re.MULTILINE):
+        return Legend()
     try:
         # The base loader builds no objects, and keeps a class called "no" or "null" as text.
-        document = yaml.load(decode(path.read_bytes(), str(path)), yaml.BaseLoader)
-    except (yaml.YAMLError, LabelError, OSError) as error:
-        notice(f"{path} cannot be read, so no class names come from it: {error}")
-        return Legend()
-    keys = (
-        {key.lower(): value for key, value in document.items()}
-        if isinstance(document, dict)
-        else {}
-    )
+        document = yaml.load(text.replace("\xa0", " ").expandtabs(2), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise LabelError(f"{path} has the class names, but is not valid YAML: {error}") from None
+    items = document.items() if isinstance(document, dict) else ()
+    keys = {key.lower(): value for key, value in items}
     names = keys.get("names")
     if names is None:
         return Legend()
