@@ -71,7 +71,7 @@ class _Session:
             max_bad=guard.max_bad,
             allowance=self._allowance,
             label_of=sources.Labels(None if job.stream else job.dataset),
-            judge_labels=None if job.checker is None else job.checker.verdict,
+            judge_labels=(job.checker or LabelChecker(None, job.dataset)).verdict,
             on_fault=guard.on_fault,
             tally=guard.tally,
         )

@@ -35,7 +35,7 @@ def listening(context=None, **settings):
     """Run inside `context`, a fresh routing by default, with a `Recorder` as the listener."""
     trace.current.listener = recorder = Recorder(**settings)
     try:
-        with context or routing(None):
+        with context or routing():
             yield recorder
     finally:
         trace.current.listener = None

@@ -9,6 +9,7 @@ from robustload._faults import policy
 from robustload._faults.ledger import Account, Ledger
 from robustload._fetch.job import Job
 from robustload._fetch.sources import Labels
+from robustload._labels.checker import LabelChecker
 
 
 def open_account(loader: Any, job: Job, ledger: Ledger, position: Position) -> Account:
@@ -21,7 +22,7 @@ def open_account(loader: Any, job: Job, ledger: Ledger, position: Position) -> A
         max_bad=max_bad,
         allowance=functools.partial(_allowance, max_bad, total, position, batch_size),
         label_of=Labels(None if job.stream else job.dataset),
-        judge_labels=None if job.checker is None else job.checker.verdict,
+        judge_labels=(job.checker or LabelChecker(None, job.dataset)).verdict,
         on_fault=loader.on_fault,
     )
 

@@ -50,7 +50,8 @@ class Order:
             indices = next(self.iterator, EXHAUSTED)
         else:
             indices = list(islice(self.iterator if self._opened else self.open(), stock.batch_size))
-            if not indices or (stock.drop_last and len(indices) < stock.batch_size):
+            self.exhausted = len(indices) < stock.batch_size
+            if not indices or (stock.drop_last and self.exhausted):
                 indices = EXHAUSTED
         if indices is EXHAUSTED:
             self.exhausted = True

@@ -37,7 +37,8 @@ class Archive:
         for file, (stamp, path) in list(self._read.items()):
             if file not in present:
                 self._forget(path)
-            if present.get(file) != stamp:
+            mended = path in self._known.files and self._known.file(path) is None
+            if mended or present.get(file) != stamp:
                 del self._read[file]
         for file in present.keys() - self._read.keys():
             try:

@@ -46,6 +46,8 @@ class Incident:
     report: str | None = None
     caught: Caught | None = None
     label_error: LabelError | None = None
+    detail: str = ""
+    """What the message says beyond the exception's own words."""
     topic: str | None = None
     """A fault with a topic has a warning of its own, and gets no line in the log."""
     record: bool = False
@@ -54,6 +56,9 @@ class Incident:
     """That entry keeps the file out of later runs."""
     remember: bool = False
     """Do not try this sample again in this loader, unless its file changes."""
+
+    def explain(self, text: str) -> None:
+        self.message, self.detail = f"{self.message}\n{text}", f"{self.detail} {text}".strip()
 
     @property
     def lost(self) -> bool:
@@ -85,6 +90,8 @@ class Known:
     lost: dict[Hashable, Incident] = field(default_factory=dict)
     files: dict[str, KnownFile] = field(default_factory=dict)
     """By absolute path."""
+    crashed_on: dict[Hashable, frozenset[str]] = field(default_factory=dict)
+    """By index: the decoders that crashed on bytes which came from no file."""
     reader_crashes: dict[str, int] = field(default_factory=dict)
     routed: frozenset[str] = frozenset()
     """The user's readers whose every read goes through the decoder chain."""

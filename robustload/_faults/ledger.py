@@ -66,7 +66,7 @@ class Account:
     max_bad: float | None
     allowance: Callable[[], float]
     label_of: Callable[[Any], tuple[str | None, int | None]]
-    judge_labels: Callable[..., LabelError | None] | None
+    judge_labels: Callable[..., LabelError | None]
     on_fault: Callable[[Fault], object] | None
     tally: Callable[[Incident], int] | None = None
     """Counts a loss together with those of other processes, and returns the total."""
@@ -109,7 +109,7 @@ class Account:
                     del stop  # or the frame and the exception would keep each other alive
 
     def summarise(self) -> None:
-        if self.counts:
+        if self.counts.keys() - {"raised"}:
             totals = ", ".join(f"{count} {action}" for action, count in sorted(self.counts.items()))
             directory = self.ledger.archive.directory
             stored = directory is not None and os.path.isdir(directory)
@@ -146,15 +146,18 @@ class Account:
             return error_for(incident)
         total = max(len(self.lost), self.tally(incident) if self.tally else 0)
         spent = total > self.allowance()
-        if incident.label_error is not None and self.judge_labels is not None:
+        if incident.label_error is not None:
             errors = [earlier.label_error for earlier in self._mislabelled]
-            verdict = self.judge_labels(errors, final=spent)
+            verdict = self.judge_labels(errors, final=spent and self._mostly_labels())
             if verdict is not None:
                 incident.record = False
                 samples = ", ".join(earlier.sample for earlier in self._mislabelled[-3:])
                 verdict.args = (f"{verdict}\nSeen in {samples}.",)
                 return verdict
         return self._over_budget(incident, total) if spent else None
+
+    def _mostly_labels(self) -> bool:
+        return 2 * sum(incident.kind == "label" for incident in self.lost.values()) > len(self.lost)
 
     def _over_budget(self, last: Incident, total: int) -> BaseException:
         causes = {key: _cause(incident) for key, incident in self.lost.items()}
@@ -175,15 +178,12 @@ class Account:
 def error_for(incident: Incident) -> BaseException:
     """The exception that stops a run at one sample."""
     if incident.caught is not None:
-        added = incident.message.partition("\n" + ADDED)[2]
-        return incident.caught.rebuild(f"robustload: in {incident.sample}. {added}".rstrip())
+        return incident.caught.rebuild(
+            f"robustload: in {incident.sample}. {incident.detail}".rstrip()
+        )
     report = f"\nCrash report: {incident.report}" if incident.report else ""
     fix = policy.advice(incident.kind, incident.message)
     return LoadError(f"robustload: {incident.sample}: {incident.message}{report}\n{fix}")
-
-
-ADDED = "robustload: "
-"""Starts the line of an incident's message that follows the exception's own words."""
 
 
 def _light(incident: Incident) -> Incident:
@@ -198,6 +198,6 @@ def _cause(incident: Incident) -> str:
 
 
 def _one_line(message: str) -> str:
-    text = " ".join(message.replace("\n" + ADDED, " ").split())
+    text = " ".join(message.split())
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:600])
     return text + ("..." if len(message) > 600 else "")

@@ -47,3 +47,6 @@ class LabelError(ValueError):
 
     _unknown: tuple[Hashable, ...] = ()
     """The raw values that the spec has no class for, as plain Python values."""
+
+    _fatal: bool = False
+    """The spec cannot apply to any sample."""

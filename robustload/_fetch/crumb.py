@@ -9,7 +9,7 @@ from typing import Any
 SIZE = 16384
 
 # The slots.
-PHASE, POSITION, BEAT = range(3)
+PHASE, POSITION, BEAT, PEAK_RSS = range(4)
 # The phases. In SAMPLE, POSITION counts within the batch or the stream; in NAMED, the index is
 # written out, because it may be a substitute's or a canary's.
 SETUP, IDLE, SAMPLE, NAMED, GETITEMS, COLLATE, REPLAY = range(7)

@@ -58,7 +58,7 @@ class Fetcher:
         self._collator = collator
         self._stock_collate = job.collate_fn is default_collate
         self._collate = collator if self._stock_collate else job.collate_fn
-        self._watching: AbstractContextManager[Any] = _rescue.watching(job.dataset)
+        self._watching: AbstractContextManager[Any] = _rescue.watching()
         self._routing: AbstractContextManager[Any] | None = None
         self._watch = rng.Watch()
         self._stale = True
@@ -147,7 +147,7 @@ class Fetcher:
         witness = self.witness
         hear_opens()
         if self._routing is None:
-            self._routing = _rescue.routing(self.job.dataset)
+            self._routing = _rescue.routing()
         before = witness.alert, witness.fallback
         with self._routing:
             witness.alert, witness.fallback = True, fallback and self.job.rescue
@@ -164,7 +164,7 @@ class Fetcher:
         incident.outcome, incident.caught = "raised", incident.caught or self._catch(error)
         incident.record = incident.remember = False
         if why:
-            incident.message += f"\nrobustload: {why}"
+            incident.explain(why)
         self.witness.incidents.append(incident)
         return Abort()
 
@@ -274,9 +274,8 @@ class Fetcher:
         for position in odd:
             if not self._refit(rows, position, usual, by_dtype):
                 message = shapes.difference(found[position], usual)
-                if self.job.mode == "raise":
-                    message = f"{policy.describe(error)}\nrobustload: {message}"
                 incident = self._loss(rows.indices[position], "shape", message, error)
+                incident.detail = message
                 self._blame(incident)
                 self._lose(rows, position, incident)
 

@@ -15,7 +15,7 @@ _HOLDERS = ("dataset", "datasets", "transform", "transforms")
 
 def held_states(holder: Any, name: str = "dataset", depth: int = 0) -> dict[str, bytes]:
     """The states of the generators in a dataset, its inner datasets and its transforms."""
-    if isinstance(holder, list | tuple):
+    if type(holder) in (list, tuple):
         parts = {f"{name}[{number}]": part for number, part in enumerate(holder[:16])}
     else:
         attributes = list(getattr(holder, "__dict__", {}).items())

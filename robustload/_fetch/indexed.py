@@ -179,8 +179,8 @@ class IndexedFetcher(SampleFetcher):
         if not self._others_load(first.index):
             self.witness.discard_since(0)
             first.outcome, first.record, first.remember = "raised", False, False
-            first.message += (
-                "\nrobustload: Every sample that was tried fails, so the cause is in the code or "
+            first.explain(
+                "Every sample that was tried fails, so the cause is in the code or "
                 "the set-up rather than in one file. Nothing was quarantined."
             )
             self.witness.incidents.append(first)
@@ -222,7 +222,7 @@ class IndexedFetcher(SampleFetcher):
         self.witness.incidents.remove(lost)
         self.witness.incidents.extend(failures)
         lost.outcome = "raised"
-        lost.message += "\nrobustload: No good sample could be found to take its place."
+        lost.explain("No good sample could be found to take its place.")
         self.witness.incidents.append(lost)
         raise Abort
 
@@ -244,7 +244,7 @@ class IndexedFetcher(SampleFetcher):
 
     def _witnesses(self, rows: Rows) -> list[Any]:
         with self._aside():
-            tries = [result for result in self._others(rows.indices[0], 6) if result.error is None]
+            tries = [result for result in self._others(rows.indices[0], 12) if result.error is None]
             checked = [self._checked(None, result.sample) for result in tries]
         return [sample for sample, incident in checked if incident is None]
 

@@ -195,10 +195,11 @@ class SampleFetcher(Fetcher):
             return _from_quarantine(index, error.path, error.known)
         if policy.is_bug(error):
             first = error
-        incident = self._loss(index, "error", _describe(first), error)
+        incident = self._loss(index, "error", _describe(error), error)
         incident.caught = None if isinstance(first, ReturnedNone) else self._catch(first)
         if _describe(error) != _describe(first):
-            incident.message += f"\nrobustload: A further try gave {_describe(error)}"
+            incident.detail = f"A further try gave {incident.message}"
+            incident.message += f"\nThe first try gave {_describe(first)}"
         incident.path = incident.path or self._culprit(index, last, incident.kind)
         incident.stamp = stamp_of(incident.path)
         if policy.is_bug(error):
@@ -231,6 +232,14 @@ class SampleFetcher(Fetcher):
             suspects = [*(path for path in seen if path in own), *ordered]
         else:
             shared = self._opened_by_others(index) if seen else set()
+            if last.decoding is None and not named and not shared.issuperset(seen):
+                with self._aside():  # a shard is opened only by the samples nearby
+                    for other in sources.neighbours(dataset, index):
+                        if (
+                            self._screen(other) is None
+                            and (near := self.attempt(other)).error is None
+                        ):
+                            shared.update(near.opened)
             suspects = seen
         return next((path for path in suspects if path not in shared), None)
 

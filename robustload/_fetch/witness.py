@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from robustload._faults import trace
-from robustload._faults.incident import Incident, Known, KnownFile
+from robustload._faults.incident import Incident, Known, KnownFile, key_of
 from robustload._faults.types import Kind
 from robustload._fetch.crumb import Crumb
 
@@ -86,6 +86,8 @@ class Witness:
         self._crumb.reading(path, decoder)
 
     def banned(self, path: str | None) -> frozenset[str]:
+        if path is None and self.known.crashed_on:
+            return self.known.routed.union(self.known.crashed_on.get(key_of(self._index_now()), ()))
         known = self.known.file(path)
         return self.known.routed if known is None else self.known.routed | known.crashed_in
 

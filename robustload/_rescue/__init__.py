@@ -16,12 +16,12 @@ _routes = Switch()
 _watch = Switch()
 
 
-def routing(dataset: object) -> Patched:
+def routing() -> Patched:
     """A context in which the usual image readers fall back on the decoder chain."""
     return Patched(_routes, readers.plans())
 
 
-def watching(dataset: object) -> Patched:
+def watching() -> Patched:
     """A context in which no 16-bit image is clipped in silence."""
 
     @cache

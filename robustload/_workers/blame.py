@@ -18,6 +18,7 @@ from robustload._workers.messages import Extras, Trial, Tried
 from robustload._workers.seat import Seat
 
 _USER_READERS = ("PIL.Image.open", "torchvision.io", "cv2.imread", "imageio.imread")
+_OUR_FILES = f"{os.sep}robustload{os.sep}_"
 _OUTSIDE_DEATHS = 8
 """Kills in a row, with no progress between them, that end the run."""
 _OWN_DEATHS = 3
@@ -120,16 +121,19 @@ class Inquest:
     def _ban(self, death: Death) -> bool:
         """Keep the decoder that died away from this file, if another might read it."""
         decoder = death.decoder
-        if decoder is None or death.reading is None or decoder in self._banned:
+        if decoder is None or decoder in self._banned:
             return False
-        known = self._known.file(death.reading)
-        if (known is not None and decoder in known.crashed_in) or stamp_of(death.reading) is None:
+        known, key = self._known.file(death.reading), key_of(self._index)
+        earlier = known.crashed_in if known else self._known.crashed_on.get(key, frozenset())
+        if decoder in earlier:
             return False
         if decoder in _USER_READERS and not self._job.rescue:
             return False
         if death.hung_for is not None and self._banned:
             return False  # the file itself blocks, and each further try costs a whole timeout
         self._banned.add(decoder)
+        if death.reading is None:
+            self._known.crashed_on[key] = earlier | {decoder}
         incident = Incident(self._index, kind_of(death), "rescued", str(death), death.reading)
         self._account.record(incident, frozenset(self._banned))
         return True
@@ -252,6 +256,7 @@ class Inquest:
 
 
 def _current_stack(dump: str) -> str:
-    """The frames of the thread that crashed, from faulthandler's dump of all threads."""
+    """The innermost frames of the thread that crashed, from the dump of all threads."""
     block = dump[max(dump.find("Current thread"), 0) :].split("\n\n")[0]
-    return "\n".join(block.splitlines()[:9])
+    frames = [line for line in block.splitlines() if line.startswith("  File ")]
+    return "\n".join([frame for frame in frames if _OUR_FILES not in frame][:3])

@@ -6,8 +6,10 @@ import gc
 import multiprocessing.connection
 import os
 import pickle
+import resource
 import signal
 import socket
+import sys
 import threading
 from collections import deque
 from collections.abc import Hashable
@@ -130,7 +132,13 @@ class _Worker:
             self._failed_setup = None
         except FAILURES as error:
             self._failed_setup = Caught(error, self._where)
+        self._weigh()
         self._crumb.slots[crumb.PHASE] = crumb.IDLE
+
+    def _weigh(self) -> None:
+        """For a crash report: a dead process has no memory left to measure."""
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        self._crumb.slots[crumb.PEAK_RSS] = peak if sys.platform == "darwin" else peak * 1024
 
     def _set_up(self, known: Known, shared_seed: int | None) -> IndexedFetcher | StreamFetcher:
         who, job = self._identity, self._identity.job
@@ -164,6 +172,8 @@ class _Worker:
                 status, error = ERROR, Caught(failure, self._where)
         del batch
         parcel = data, self._slabs.seal(spans)
+        if not self._crumb.slots[crumb.BEAT] % 32:
+            self._weigh()
         if self._held_generators:
             incidents = [*incidents, *self._shared_generators()]
         self._crumb.slots[crumb.PHASE] = crumb.IDLE

@@ -40,7 +40,7 @@ class WorkerProcess:
         self.leases = Leases()
         self._descriptors: list[int] = []
         self._forwarded = 0
-        self._rss: int | None = None
+        self._rss = 0
         self._progress: object = None
         self.stalled = 0.0
         """Seconds for which the supervisor has seen no progress."""
@@ -104,7 +104,7 @@ class WorkerProcess:
         self._progress = progress
         self.forward_stderr()
         with suppress(psutil.Error):
-            self._rss = psutil.Process(self.pid).memory_info().rss or self._rss
+            self._rss = max(self._rss, psutil.Process(self.pid).memory_info().rss)
 
     def is_stopped(self) -> bool:
         try:
@@ -155,7 +155,7 @@ class WorkerProcess:
             opened=self.crumb.read_opened() if phase == crumb.NAMED else (),
             traceback=_text(os.pread(self._record, 4 * _EVIDENCE_BYTES, crumb.SIZE)),
             stderr=_text(os.pread(self._stderr, _EVIDENCE_BYTES, max(0, size - _EVIDENCE_BYTES))),
-            rss=self._rss,
+            rss=max(self._rss, self.crumb.slots[crumb.PEAK_RSS]) or None,
         )
 
     def dismiss(self) -> None:

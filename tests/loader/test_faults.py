@@ -372,7 +372,7 @@ def test_a_slow_batch_of_quick_samples_and_a_slow_consumer_are_no_hang():
 
 
 def test_torchs_timeout_raises_as_in_torch():
-    with pytest.raises(RuntimeError, match="DataLoader timed out after 0.2 seconds"):
+    with pytest.raises(RuntimeError, match=r"DataLoader timed out after 0\.2 seconds"):
         list(DataLoader(Faulty(4, "hang", (0,)), num_workers=1, timeout=0.2))
 
 

@@ -19,7 +19,7 @@ from robustload._rescue import routing
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
-ROUTES = routing(None)
+ROUTES = routing()
 COLOR = np.asarray(Image.fromarray(noise(4, 5, 3)).resize((43, 34), Image.Resampling.BILINEAR))
 ALPHA = noise(34, 43, 1)
 DEEP = noise(34, 43, 4, dtype=np.uint16)

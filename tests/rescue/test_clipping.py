@@ -33,7 +33,7 @@ def _gray(image):
 def test_the_default_loader_is_mended_through_any_wrapper(name, tmp_path):
     folder = _folder(tmp_path, **{name: DEEP})
     dataset = ConcatDataset([Subset(folder, [0])])
-    with listening(watching(dataset)) as heard:
+    with listening(watching()) as heard:
         assert np.array_equal(_gray(dataset[0][0]), np.rint(DEEP / 257))
     assert (heard.notes, heard.warnings) == ([("repaired", "error", folder.samples[0][0])], [])
     assert np.array_equal(_gray(folder[0][0]), DEEP.clip(0, 255))
@@ -42,21 +42,21 @@ def test_the_default_loader_is_mended_through_any_wrapper(name, tmp_path):
 @pytest.mark.parametrize("load", [lambda f: f[0][0], lambda f: default_loader(f.samples[0][0])])
 def test_a_dark_image_is_scaled_like_the_rest_of_its_dataset(load, tmp_path):
     folder = _folder(tmp_path, a_png=DARK, b_png=DEEP)
-    with listening(watching(folder)):
+    with listening(watching()):
         assert np.array_equal(_gray(load(folder)), np.rint(DARK / 257))
 
 
 def test_a_dataset_in_which_nothing_clips_is_left_alone(tmp_path):
     folder = _folder(tmp_path, a_png=DARK, b_png=DARK, c_jpg=noise(6, 5, 3))
     expected = list(folder)
-    with listening(watching(folder)) as heard:
+    with listening(watching()) as heard:
         assert list(folder) == expected
     assert heard.notes == heard.warnings == []
 
 
 def test_without_rescue_the_default_loader_clips_with_a_warning(tmp_path):
     folder = _folder(tmp_path, a_png=DEEP)
-    with listening(watching(folder), rescue=False) as heard:
+    with listening(watching(), rescue=False) as heard:
         assert np.array_equal(_gray(folder[0][0]), DEEP.clip(0, 255))
     assert heard.notes == []
     assert "loader=robustload.open_image" in heard.warnings[0]
@@ -65,7 +65,7 @@ def test_without_rescue_the_default_loader_clips_with_a_warning(tmp_path):
 def test_data_without_a_range_to_scale_by_gets_a_warning(tmp_path):
     (tmp_path / "class").mkdir()
     tifffile.imwrite(tmp_path / "class" / "a.tif", DEEP.astype(np.int16))
-    with listening(watching(None)) as heard:
+    with listening(watching()) as heard:
         ImageFolder(tmp_path)[0]
     assert heard.notes == []
     assert "value_range" in heard.warnings[0]
@@ -74,7 +74,7 @@ def test_data_without_a_range_to_scale_by_gets_a_warning(tmp_path):
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 def test_the_users_own_convert_is_unaltered_and_warned_about(mode, tmp_path):
     Image.fromarray(DEEP).save(path := tmp_path / "deep.png")
-    with listening(watching(None)) as heard:
+    with listening(watching()) as heard:
         image = Image.open(path).convert(mode)
     assert image == Image.open(path).convert(mode)
     (warning,) = heard.warnings
@@ -84,6 +84,6 @@ def test_the_users_own_convert_is_unaltered_and_warned_about(mode, tmp_path):
 
 @pytest.mark.parametrize(("pixels", "mode"), [(DARK, "L"), (DEEP, "I"), (DEEP, "F"), (DEEP, None)])
 def test_a_convert_that_loses_nothing_is_silent(pixels, mode):
-    with listening(watching(None)) as heard:
+    with listening(watching()) as heard:
         assert np.array_equal(Image.fromarray(pixels).convert(mode=mode), pixels)
     assert heard.warnings == []

@@ -31,7 +31,7 @@ from robustload._rescue import routing
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 PIXELS = noise(9, 7, 3)
-ROUTES = routing(None)
+ROUTES = routing()
 
 
 def _file(folder, name, data):

@@ -1,0 +1,95 @@
+import dataclasses
+
+import loader_support as support
+import pytest
+import torch
+from loader_support import Clean, Faulty, assert_same, seed_all
+from torch.nn.utils.rnn import pack_sequence
+from torchvision import tv_tensors
+
+from robustload import Classes, DataLoader, _tree
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+DEVICES = pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_cuda)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Detection:
+    images: list
+    targets: tuple
+    pair: support.Pair
+    name: str
+
+
+def collate_nested(samples):
+    boxes = tv_tensors.BoundingBoxes([[0, 0, 1, 1]], format="XYXY", canvas_size=(2, 2))
+    targets = tuple({"boxes": boxes, "labels": torch.tensor([index])} for _, index in samples)
+    return Detection([image for image, _ in samples], targets, support.Pair(torch.ones(1), 2), "n")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_device_cpu_gives_the_same_batches(workers):
+    def batches(**arguments):
+        seed_all(0)
+        return list(DataLoader(Clean(30, "record"), 4, True, num_workers=workers, **arguments))
+
+    assert_same(batches(device="cpu"), batches())
+
+
+@DEVICES
+@pytest.mark.parametrize("workers", [0, 2])
+def test_every_tensor_of_a_nested_batch_reaches_the_device(device, workers):
+    for batch in DataLoader(
+        Clean(12), 2, num_workers=workers, collate_fn=collate_nested, device=device
+    ):
+        tensors = [leaf for _, leaf in _tree.leaves(batch) if isinstance(leaf, torch.Tensor)]
+        assert [tensor.device.type for tensor in tensors] == [device] * 7
+        assert (batch.name, batch.pair.index) == ("n", 2)
+        assert batch.targets[0]["boxes"].canvas_size == (2, 2)
+
+
+@DEVICES
+def test_a_packed_sequence_keeps_its_sizes_on_the_cpu(device):
+    (batch,) = DataLoader([torch.ones(2)], collate_fn=pack_sequence, device=device)
+    assert (batch.data.device.type, batch.batch_sizes.device.type) == (device, "cpu")
+
+
+@DEVICES
+def test_labels_have_their_final_dtype_on_the_device(device):
+    dataset = [(0.0, 1.0)] * 4 + [(True, 0.0)] * 4
+    for flags, labels in DataLoader(dataset, 2, num_workers=1, labels=Classes(2), device=device):
+        assert (flags.dtype, labels.dtype, labels.device.type) == (
+            torch.float64,
+            torch.int64,
+            device,
+        )
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "xpu:99", 99])
+def test_a_device_that_is_absent_is_refused(device):
+    with pytest.raises(RuntimeError, match=r"device='\w+:99' is not available"):
+        DataLoader(Clean(4), device=device)
+
+
+class Large(Clean):
+    def __getitem__(self, index):
+        return torch.full((3, 256, 256), float(index)), index
+
+
+@needs_cuda
+@pytest.mark.parametrize("how", [{"device": "cuda"}, {"pin_memory": True}])
+def test_no_batch_is_overwritten_while_a_slow_gpu_has_yet_to_read_it(how):
+    errors = []
+    for images, labels in DataLoader(Large(640), 8, num_workers=2, **how):
+        assert images.is_cuda or images.is_pinned()
+        torch.cuda._sleep(20_000_000)  # the reads below wait in the queue, long after we let go
+        images, labels = (tensor.to("cuda", non_blocking=True) for tensor in (images, labels))
+        errors.append((images - labels.view(-1, 1, 1, 1)).abs().max())
+    assert torch.stack(errors).tolist() == [0] * 80
+
+
+@needs_cuda
+def test_a_worker_is_replaced_after_cuda_has_started():
+    torch.ones(1, device="cuda")
+    loader = DataLoader(Faulty(40, "segv", (21,)), 4, num_workers=2, device="cuda")
+    assert support.ids(loader) == [index for index in range(40) if index != 21]

@@ -1,0 +1,127 @@
+import os
+
+import loader_support as support
+import pytest
+import torch
+from loader_support import FaultyStream, ids
+from torch.utils.data import IterableDataset
+
+from robustload import DataLoader, LoadError
+
+WORKERS = pytest.mark.parametrize("workers", [0, 2])
+
+
+class Mapped(FaultyStream):
+    """`map` goes on after an exception, where a generator is dead."""
+
+    def __iter__(self):
+        return map(self.trouble.sample, support.shard(self.length))
+
+
+class Checkpointed(FaultyStream):
+    """Counts its reads, and can go on from its own state."""
+
+    start = position = 0
+
+    def __iter__(self):
+        self.position, self.start = self.start, 0
+        for index in support.shard(self.length)[self.position :]:
+            with open(self.trouble.folder / "reads", "ab") as reads:
+                reads.write(b".")
+            sample = self.trouble.sample(index)
+            self.position += 1
+            yield sample
+
+    def state_dict(self):
+        return {"position": self.position}
+
+    def load_state_dict(self, state):
+        self.start = self.position = state["position"]
+
+
+@WORKERS
+def test_a_generator_that_keeps_failing_raises_and_never_ends_quietly(workers):
+    batches = iter(DataLoader(FaultyStream(40, "exception", (21,)), 4, num_workers=workers))
+    with pytest.raises(ValueError, match=r"(?s)bad sample.*yield None"):
+        list(batches)
+    with pytest.raises((ValueError, LoadError)):
+        list(batches)
+
+
+@WORKERS
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [(Mapped, "exception"), (Mapped, "eio"), (FaultyStream, "none"), (FaultyStream, "shape")],
+)
+def test_a_stream_that_can_go_on_loses_only_its_bad_samples(kind, fault, workers):
+    loader = DataLoader(kind(40, fault, (0, 13, 22)), 4, num_workers=workers)
+    batches = list(loader)
+    assert sorted(ids(batches)) == [index for index in range(40) if index not in (0, 13, 22)]
+    assert {len(batch[1]) for batch in batches[:8]} == {4}
+    assert loader.fault_counts == {"skipped": 3}
+
+
+def test_a_wrapper_round_a_dead_generator_is_not_taken_for_the_end():
+    class Wrapped(FaultyStream):
+        def __iter__(self):
+            return map(tuple, super().__iter__())
+
+    with pytest.raises(ValueError, match="rest of it may be missing"):
+        list(DataLoader(Wrapped(40, "exception", (9,)), 4))
+
+
+@WORKERS
+def test_an_exception_that_passes_costs_nothing(workers, tmp_path):
+    dataset = FaultyStream(40, "exception", (9, 30), times=1, folder=tmp_path)
+    loader = DataLoader(dataset, 4, num_workers=workers)
+    assert sorted(ids(loader)) == list(range(40))
+    assert loader.fault_counts == {"retried": 2}
+
+
+@pytest.mark.parametrize("fault", ["segv", "eio"])
+def test_a_stream_with_its_own_state_is_not_read_again_from_the_start(fault, tmp_path):
+    dataset = Checkpointed(100, fault, (90,), times=1, folder=tmp_path)
+    assert ids(DataLoader(dataset, 4, num_workers=1)) == list(range(100))
+    assert (tmp_path / "reads").stat().st_size == 103
+
+
+@pytest.mark.parametrize(("fault", "error"), [("segv", LoadError), ("eio", OSError)])
+def test_a_stream_that_replays_differently_is_refused(fault, error, tmp_path):
+    class Unseeded(FaultyStream):
+        def __iter__(self):
+            for sample in super().__iter__():
+                yield os.urandom(8), sample[1]
+
+    with pytest.raises(error, match="cannot be resumed"):
+        list(DataLoader(Unseeded(40, fault, (21,), times=1, folder=tmp_path), 4, num_workers=1))
+
+
+def test_a_crash_that_recurs_in_a_stream_stops_the_run():
+    with pytest.raises(LoadError, match=r"sample 21.*SIGSEGV again"):
+        list(DataLoader(FaultyStream(40, "segv", (21,)), 4, num_workers=1))
+
+
+def test_a_timeout_applies_to_a_stream_only_when_it_is_given(tmp_path):
+    from robustload._epoch.settings import sample_timeout
+
+    dataset = FaultyStream(12, "hang", (5,), times=1, folder=tmp_path)
+    assert sample_timeout(DataLoader(dataset).sample_timeout, stream=True) is None
+    assert sample_timeout(DataLoader(dataset, sample_timeout=120.0).sample_timeout, True) == 120
+    loader = DataLoader(dataset, 4, num_workers=1, sample_timeout=0.5)
+    assert ids(loader) == list(range(12))
+    assert [(fault.kind, fault.action) for fault in loader.faults] == [("hang", "retried")]
+
+
+def test_a_stream_may_always_lose_ten_samples_and_then_its_share():
+    assert len(ids(DataLoader(FaultyStream(60, "none", tuple(range(0, 20, 2))), 4))) == 50
+    with pytest.raises(LoadError, match="max_bad"):
+        list(DataLoader(FaultyStream(60, "none", tuple(range(0, 22, 2))), 4))
+
+
+def test_an_endless_stream_of_bad_samples_stops():
+    class Endless(IterableDataset):
+        def __iter__(self):
+            return iter(lambda: None, torch.nan)
+
+    with pytest.raises(LoadError):
+        list(DataLoader(Endless(), 4, max_bad=None))
