@@ -31,10 +31,13 @@ def from_bytes(decode):
     return read
 
 
-def resized(read, size):
-    """A reader of H×W×C arrays, followed by torchvision's `Resize` on a tensor."""
+def gray_tensor(path):
+    return torch.from_numpy(PNG["imagecodecs"](path)).unsqueeze(0)
+
+
+def gray_resized(size):
     resize = v2.Resize(size)
-    return lambda path: resize(torch.from_numpy(np.atleast_3d(read(path))).permute(2, 0, 1))
+    return lambda path: resize(gray_tensor(path))
 
 
 def pillow_resized(size):
@@ -93,10 +96,16 @@ def cases(data, folder, count):
         ("16-bit grey PNG", saved("deep.png", deepen), stored, PNG),
         ("16-bit grey PNG, 80×50", small, stored, PNG),
         (
+            "16-bit grey PNG, 80×50, as a tensor",
+            small,
+            stored,
+            {**TORCHVISION, "imagecodecs, from_numpy": gray_tensor},
+        ),
+        (
             "16-bit grey PNG, 80×50, to 28×28",
             small,
             partial(read_image, size=(28, 28)),
-            {"imagecodecs, Resize": resized(PNG["imagecodecs"], (28, 28))},
+            {"imagecodecs, Resize": gray_resized((28, 28))},
         ),
         ("JPEG", lambda: jpegs[: 3 * count], read_image, JPEG),
         ("LZW TIFF", saved("lzw.tif", compression="tiff_lzw"), read_image, TIFF),

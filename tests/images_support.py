@@ -70,14 +70,17 @@ def png_from_stream(stream, width, height, depth=8, color=0, interlaced=0, extra
     return b"\x89PNG\r\n\x1a\n" + body
 
 
+def pack(row, depth):
+    return np.packbits(row.reshape(-1, 1) >> np.arange(depth)[::-1] & 1).tobytes()
+
+
 def png(samples, depth, color, interlaced=0, extra=b""):
     """A PNG of any depth, which Pillow cannot write."""
     steps = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
     rows = b""
     for top, left, down, across in [*steps, (1, 0, 2, 1)] if interlaced else [(0, 0, 1, 1)]:
         for row in samples[top::down, left::across]:
-            bits = row.reshape(-1, 1) >> np.arange(depth)[::-1] & 1
-            rows += b"\0" + np.packbits(bits).tobytes() if row.size else b""
+            rows += b"\0" + pack(row, depth) if row.size else b""
     height, width = samples.shape[:2]
     return png_from_stream(zlib.compress(rows), width, height, depth, color, interlaced, extra)
 
@@ -163,7 +166,10 @@ def _tiffs():
     )
     yield "pages", tiff(noise(5).transpose(2, 0, 1)), noise(5)[..., :1]
     yield "white-is-zero", tiff(noise(1)[..., 0], photometric="miniswhite"), 255 - noise(1)
-    yield "12bit", tiff(noise(1, "u2", 4095)[..., 0], bitspersample=12), noise(1, "u2", 4095)
+    twelve, depth_tag = noise(1, "u2", 4095), b"\2\1\3\0\1\0\0\0"
+    start = tiff(twelve[..., 0])[: -twelve.nbytes].replace(depth_tag + b"\x10", depth_tag + b"\x0c")
+    packed = b"".join(pack(row, 12) for row in twelve)
+    yield "12bit", start + packed.ljust(twelve.nbytes, b"\0"), twelve
     yield "half", tiff(noise(1)[..., 0].astype("f2")), noise(1).astype("f2")
     for name, data in {
         "fax": save(picture(noise(1)).convert("1"), "TIFF", compression="group4"),

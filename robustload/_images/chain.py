@@ -155,7 +155,7 @@ def _failure(
         )
     elif proof or all_refused:
         problem = f"this {header.format} is {proof or 'damaged'}. Copy or download it again"
-    elif header.format == "HEIC":
+    elif header.format == "HEIC" and "not available" in str(outcomes.get("pillow-heif")):
         problem = "this is a HEIC file, which needs `pip install 'robustload[heic]'`"
     else:
         problem = f"no decoder at hand reads this {header.format}; see `robustload doctor`"

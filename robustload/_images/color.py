@@ -6,20 +6,27 @@ from robustload._images.types import Array, Header
 
 _LUMA = (19595, 38470, 7471)
 """ITU-R 601 weights, in 65536ths."""
+_BLACK = np.array([0, 0, 0, 255], np.uint8)
+_DIRECT = ("gray", "rgb")
 _TRAITS = frozenset({"inverted", "premultiplied"})
 
 
 def expand(samples: Array, header: Header) -> Array:
     """Stored samples as grey or RGB of at least 8 bits, with alpha where there is transparency."""
+    if (
+        header.depth >= 8
+        and header.color in _DIRECT
+        and not (header.key or header.maxval or header.traits)
+    ):
+        return samples
     if header.palette is not None:
-        table = np.zeros((max(header.peak + 1, 256), header.palette.shape[1]), np.uint8)
-        table[:, 3:] = 255  # an index past the palette is opaque black, as in Pillow
-        table[: len(header.palette)] = header.palette[: len(table)]
-        colors = table.take(samples[..., 0], axis=0)
+        # An index past the palette is opaque black, as in Pillow.
+        table = np.vstack([header.palette, _BLACK[: header.palette.shape[1]]])
+        colors = table.take(samples[..., 0], axis=0, mode="clip")
         return np.dstack([colors, samples[..., -1]]) if header.alpha else colors
     white = header.peak if header.kind == "u" else 1
     pixels = samples
-    if header.traits and not _TRAITS.isdisjoint(header.traits):
+    if not _TRAITS.isdisjoint(header.traits):
         pixels = _straighten(pixels, header, white)
     if header.color == "cmyk":
         paper = (white - _wide(pixels[..., :3])) * (white - _wide(pixels[..., 3:4])) / white
@@ -59,8 +66,8 @@ def cast(values: Array, dtype: np.dtype[np.generic]) -> Array:
 def luma(pixels: Array) -> Array:
     """RGB as grey; a fourth channel is kept."""
     if pixels.dtype == np.uint8:
-        red, green, blue = (pixels[..., at] * np.uint32(weight) for at, weight in enumerate(_LUMA))
-        gray = ((red.astype(np.uint32) + green + blue + 0x8000) >> 16).astype(np.uint8)
+        red, green, blue = (pixels[..., at].astype(np.uint32) * _LUMA[at] for at in range(3))
+        gray = ((red + green + blue + 0x8000) >> 16).astype(np.uint8)
     else:
         gray = cast(pixels[..., :3] @ (np.array(_LUMA) / 65536), pixels.dtype)
     return np.dstack([gray, pixels[..., 3:]])

@@ -65,7 +65,7 @@ def _window(
 ) -> Array:
     low, high = value_range
     narrow = dtype == np.float32 and pixels.itemsize <= 2
-    unit = pixels.astype(np.float32 if narrow else np.float64)
+    unit: Array = pixels.astype(np.float32 if narrow else np.float64)
     if pixels.dtype.kind == "f" and np.isnan(unit).any():
         raise refusal(path, "it holds NaN; pass dtype=None to get the values as they are stored")
     unit -= low

@@ -79,7 +79,7 @@ def _from_npy(data: bytes, path: str | None) -> Array:
     count = math.prod(shape)
     if min(shape, default=0) < 0 or file.tell() + count * dtype.itemsize > len(data):
         raise refusal(path, f"this .npy is truncated: too short for {shape}", damaged=True)
-    array = np.frombuffer(data, dtype, count, file.tell()).reshape(shape, order="CF"[fortran])
+    array: Array = np.ndarray(shape, dtype, data, file.tell(), order="F" if fortran else "C")
     if count and array.ndim == 2:
         return array
     if count and array.ndim == 3 and shape[2] in (1, 3):

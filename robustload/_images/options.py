@@ -1,9 +1,9 @@
 """The arguments of `read_image` and `open_image`, checked before any file is touched."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum
-from numbers import Integral, Real
+from numbers import Integral
 
 Background = float | str | Sequence[float]
 
@@ -63,8 +63,11 @@ def background(value: Background, wanted: int) -> tuple[float, ...]:
         from PIL import ImageColor
 
         value = ImageColor.getrgb(value)
-    color = tuple(value) if isinstance(value, Sequence) else (value,)
-    if len(color) not in (1, 3) or not all(isinstance(v, Real) and 0 <= v <= 255 for v in color):
+    try:
+        color = tuple(map(float, value if isinstance(value, Iterable) else (value,)))
+    except (TypeError, ValueError):
+        color = ()
+    if len(color) not in (1, 3) or not all(0 <= level <= 255 for level in color):
         raise ValueError(
             f"background must be a grey level or (R, G, B) from 0 to 255, or a name, not {value!r}"
         )

@@ -142,7 +142,7 @@ def _read(
     if not (channels or target or behind or window or rotate) and (
         dtype is None or (dtype is _BYTE and header.depth <= 8 and header.kind == "u")
     ):
-        return pixels, decoded
+        return np.ascontiguousarray(pixels), decoded
     alpha = _has_alpha(header)
     if channels and pixels.shape[2] - alpha not in (1, 3):
         if header.color == "gray":

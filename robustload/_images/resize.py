@@ -43,7 +43,7 @@ def resize(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None)
     if pixels.dtype == np.uint8 and not alpha:
         return _interpolate(pixels, size, span)
     exact = pixels.dtype == np.float32 or pixels.itemsize <= 2
-    values = pixels.astype(np.float32 if exact else np.float64, copy=alpha)
+    values: Array = pixels.astype(np.float32 if exact else np.float64, copy=alpha)
     if alpha:
         values[..., :-1] *= values[..., -1:]
     values = _interpolate(values, size, span)
@@ -54,7 +54,10 @@ def resize(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None)
 
 
 def _interpolate(pixels: Array, size: tuple[int, int], span: Span | None) -> Array:
-    batch = torch.from_numpy(np.ascontiguousarray(pixels)[None].transpose(0, 3, 1, 2))
+    # The reshape gives the batch the strides by which torch knows to keep channels last.
+    batch = torch.from_numpy(
+        np.ascontiguousarray(pixels).reshape(1, *pixels.shape).transpose(0, 3, 1, 2)
+    )
     if span is None:
         batch = interpolate(batch, size, mode="bilinear", antialias=True)
     else:  # the nudge keeps the output's size from rounding down

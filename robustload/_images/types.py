@@ -1,7 +1,7 @@
 """What passes between the header parsers, the decoders and their callers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ class Data(Protocol):
     def __getitem__(self, span: slice, /) -> bytes: ...
 
 
-@dataclass(slots=True)
+@dataclass
 class Header:
     """What a file says about its first image, as stored: before any rotation or expansion."""
 
@@ -33,23 +33,23 @@ class Header:
     """Samples per pixel, with alpha and any further bands. A palette index is one."""
     alpha: bool = False
     """The last sample is opacity."""
-    orientation: int = 1
+    orientation: int = field(default=1, init=False)
     """EXIF's, from 1 to 8."""
-    kind: str = "u"
+    kind: str = field(default="u", init=False)
     """The samples' numpy kind: `u`, `i` or `f`."""
-    maxval: int = 0
+    maxval: int = field(default=0, init=False)
     """The value of white, where the file states one."""
-    palette: Array | None = None
+    palette: Array | None = field(default=None, init=False)
     """N×3 uint8, or N×4 where entries are transparent."""
-    key: tuple[int, ...] | None = None
+    key: tuple[int, ...] | None = field(default=None, init=False)
     """The grey level or colour that stands for transparent."""
-    traits: tuple[str, ...] = ()
+    traits: tuple[str, ...] = field(default=(), init=False)
     """Features of the encoding that decide which decoders suit it."""
-    spans: Sequence[tuple[int, int]] = ()
+    spans: Sequence[tuple[int, int]] = field(default=(), init=False)
     """Where the pixel data starts and ends, in one piece or several."""
-    extent: int = 0
+    extent: int = field(default=0, init=False)
     """The bytes that the file needs to hold all its pixels, where the header tells."""
-    tile: int = 0
+    tile: int = field(default=0, init=False)
     """Pixels in a buffer that a decoder allocates whatever the image's size."""
 
     @property

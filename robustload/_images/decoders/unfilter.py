@@ -52,7 +52,8 @@ def _wrapped(filtered: bytes, rows: int, columns: int, size: int) -> bytearray:
         part = view[at : at + _BLOCK]
         parts += _block(len(part), at + _BLOCK >= total), part
     file = bytearray().join([*parts, deflate_adler32(filtered).to_bytes(4), _END])
-    file[-16:-12] = deflate_crc32(memoryview(file)[37:-16]).to_bytes(4)
+    checksum = deflate_crc32(memoryview(file)[37:-16])  # type: ignore[arg-type]
+    file[-16:-12] = checksum.to_bytes(4)
     return file
 
 

@@ -3,7 +3,7 @@
 import imagecodecs
 
 from robustload._images.decoders.unfilter import unfilter
-from robustload._images.formats import jpeg, jpeg2000, png, webp
+from robustload._images.formats import bmp, gif, jpeg, jpeg2000, png, webp
 from robustload._images.types import Array, Header, Unsupported
 
 
@@ -34,11 +34,11 @@ def decode_webp(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
 
 def decode_gif(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
     _whole_only(partial)
-    return imagecodecs.gif_decode(data, 0, asrgb=False)
+    return imagecodecs.gif_decode(gif.tidy(data, header), 0, asrgb=False)
 
 
 def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
-    return imagecodecs.bmp_decode(data.ljust(header.extent + 3, b"\0"))
+    return imagecodecs.bmp_decode(bmp.tidy(data, header, partial))
 
 
 def decode_jpeg2000(data: bytes, header: Header, shrink: int, partial: bool) -> Array:

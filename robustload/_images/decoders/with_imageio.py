@@ -1,16 +1,20 @@
 """imageio's OpenCV plugin, where OpenCV is installed. Its default plugin is only Pillow again."""
 
+from typing import Any
+
 import cv2
 import imageio.v3
 
-from robustload._images.formats import webp
+from robustload._images.formats import bmp, webp
 from robustload._images.types import Array, Header
 
 
 def _read(data: bytes, header: Header) -> Array:
-    with imageio.v3.imopen(data, "r", plugin="opencv") as file:
+    file: Any = imageio.v3.imopen(data, "r", plugin="opencv")
+    with file:
         flags = cv2.IMREAD_UNCHANGED if header.alpha else cv2.IMREAD_COLOR
-        return file.read(index=0, flags=flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        pixels: Array = file.read(index=0, flags=flags | cv2.IMREAD_IGNORE_ORIENTATION)
+    return pixels
 
 
 def decode_webp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
@@ -18,4 +22,4 @@ def decode_webp(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
 
 
 def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
-    return _read(data.ljust(header.extent + 3, b"\0"), header)
+    return _read(bmp.tidy(data, header, partial), header)

@@ -9,11 +9,11 @@ from robustload._images.types import Array, Damaged, Header, Truncated
 
 def _raster(data: bytes, header: Header, dtype: str, partial: bool) -> Array:
     start, end = header.spans[0]
-    stored = np.dtype(dtype)
-    count = (end - start) // stored.itemsize
-    if end > len(data) and not partial:
+    if end <= len(data):
+        return np.frombuffer(memoryview(data)[start:end], dtype).astype(dtype[1:])
+    if not partial or start >= len(data):
         raise Truncated(len(data) / end)
-    return np.frombuffer(data.ljust(end, b"\0"), stored, count, start).astype(dtype[1:])
+    return np.frombuffer(data[start:].ljust(end - start, b"\0"), dtype).astype(dtype[1:])
 
 
 def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robustload._images.formats import jpeg, jpeg2000, png, webp
+from robustload._images.formats import bmp, jpeg, jpeg2000, png, webp
 from robustload._images.types import Array, Header, Truncated, Unsupported
 
 _BYTE_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -44,7 +44,7 @@ def _load_tiles(image: Any, partial: bool) -> Array:
 
 
 def _array(image: Any) -> Array:
-    pixels = np.asarray(image._new(image.im))
+    pixels: Array = np.asarray(image._new(image.im))
     return (pixels.view(np.uint8) != 0).view(np.uint8) if pixels.dtype == bool else pixels.copy()
 
 
@@ -64,7 +64,8 @@ def _unfilter(filtered: bytes, filters: bytes, columns: int, samples: int, depth
         return image.view(">u2").astype(np.uint16) if depth == 16 else image
     # Pillow keeps one byte of each 16-bit colour sample, so ask for each byte in turn.
     mode = _BYTE_MODES[samples]
-    return run(mode, f"{mode};16B").astype(np.uint16) << 8 | run(mode, f"{mode};16L")
+    pixels: Array = run(mode, f"{mode};16B").astype(np.uint16) << 8 | run(mode, f"{mode};16L")
+    return pixels
 
 
 def decode_jpeg(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
@@ -112,7 +113,7 @@ def decode_gif(data: bytes, header: Header, shrink: int, partial: bool) -> Array
 
 
 def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
-    image = _open("Bmp", data.ljust(header.extent + 3, b"\0"))
+    image = _open("Bmp", bmp.tidy(data, header, partial))
     return _load_tiles(image, partial)
 
 

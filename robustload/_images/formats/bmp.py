@@ -21,6 +21,8 @@ def parse(data: Data) -> Header:
         if compression > 13 or bits > 64:
             raise Damaged("damaged: its header is not valid")
         raise Unsupported(f"{bits} bits per pixel with compression {compression}")
+    if start >= len(data):
+        raise Damaged("truncated or damaged: it ends before its pixel data begins")
     header = Header("BMP", width, abs(height), 8, "rgb", 3)
     if compression in (_NONE, _BIT_FIELDS):
         padded, row = (width * bits + 31) // 32 * 4, (width * bits + 7) // 8
@@ -42,3 +44,8 @@ def parse(data: Data) -> Header:
     elif bits == 24 and compression == _NONE:
         header.traits = ("plain",)
     return header
+
+
+def tidy(data: bytes, header: Header, partial: bool) -> bytes:
+    """The file with the padding of its last row, and under `partial` with all that it lacks."""
+    return data.ljust(header.extent + 3, b"\0") if partial or header.extent <= len(data) else data

@@ -22,10 +22,7 @@ def parse(data: Data) -> Header:
         label, flags, index = struct.unpack("<xBxB2xB", data[at : at + 7])
         if label == _CONTROL:
             transparent = index if flags & 1 else None
-        at += 2
-        while length := data[at : at + 1][0]:
-            at += length + 1
-        at += 1
+        at = _skip_blocks(data, at + 2) + 1
     left, top, across, down, flags = struct.unpack("<4HB", data[at + 1 : at + 10])
     colors = data[at + 10 : at + 10 + _table_size(flags)] or colors
     if not colors:
@@ -35,10 +32,24 @@ def parse(data: Data) -> Header:
         opacity = np.where(np.arange(256) == transparent, 0, 255).astype(np.uint8)
         palette = np.column_stack([palette, opacity])
     size = max(width, left + across), max(height, top + down)
-    header = Header("GIF", *size, 8, "palette", 1, palette=palette)
+    header = Header("GIF", *size, 8, "palette", 1)
+    header.palette = palette
+    header.extent = _skip_blocks(data, at + 11 + _table_size(flags))
     if (across, down) == size:
         header.traits = ("plain",)
     return header
+
+
+def tidy(data: bytes, header: Header) -> bytes:
+    """The first frame alone, so that later ones can neither fail it nor enlarge it."""
+    return data[: header.extent] + b"\0;"
+
+
+def _skip_blocks(data: Data, at: int) -> int:
+    """Where a run of blocks has its terminator."""
+    while (length := data[at : at + 1]) not in (b"", b"\0"):
+        at += length[0] + 1
+    return at
 
 
 def _table_size(flags: int) -> int:

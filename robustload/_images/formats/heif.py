@@ -43,7 +43,8 @@ def _set_color(header: Header, gray: bool) -> None:
 
 def _parse(data: Data, name: str) -> tuple[Header, dict[bytes, bytes], dict[bytes, bytes]]:
     """The header so far, the primary image's properties, and the first of each in the file."""
-    meta, extent = {}, 0
+    meta: dict[bytes, bytes] = {}
+    extent = 0
     for box, start, end in boxes.walk(data):
         if box == b"meta" and not meta:
             meta = boxes.children(data[start:end], 4)
@@ -56,7 +57,8 @@ def _parse(data: Data, name: str) -> tuple[Header, dict[bytes, bytes], dict[byte
     listed = [(box, tables[b"ipco"][start:end]) for box, start, end in boxes.walk(tables[b"ipco"])]
     own = dict(listed[index - 1] for index in _associated(tables[b"ipma"], primary) if index)
     width, height = struct.unpack_from(">4xII", own[b"ispe"])
-    header = Header(name, width, height, 8, "rgb", 3, extent=extent, tile=width * height)
+    header = Header(name, width, height, 8, "rgb", 3)
+    header.extent, header.tile = extent, width * height
     header.alpha = any(
         box == b"auxC" and body.rstrip(b"\0").endswith(_ALPHA) for box, body in listed
     )

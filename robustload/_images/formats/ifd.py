@@ -6,37 +6,48 @@ from collections.abc import Container
 from robustload._images.types import Data
 
 ORIENTATION = 274
-_INTEGERS = {
-    1: ("B", 1),
-    3: ("H", 2),
-    4: ("I", 4),
-    16: ("Q", 8),
-    6: ("B", 1),
-    8: ("H", 2),
-    9: ("I", 4),
-    17: ("Q", 8),
+_INTEGERS = {1: "B", 3: "H", 4: "I", 6: "B", 8: "H", 9: "I", 16: "Q", 17: "Q"}
+_Layout = tuple[struct.Struct, struct.Struct, struct.Struct, dict[int, struct.Struct]]
+"""How an offset, the number of entries, an entry and each kind of integer are stored."""
+
+
+def _layout(order: str, counter: str, word: str) -> _Layout:
+    size = struct.calcsize(order + word)
+    return (
+        struct.Struct(order + word),
+        struct.Struct(order + counter),
+        struct.Struct(f"{order}HH{word}{size}s"),
+        {kind: struct.Struct(order + code) for kind, code in _INTEGERS.items()},
+    )
+
+
+_LAYOUTS = {
+    b"II*\0": _layout("<", "H", "I"),
+    b"MM\0*": _layout(">", "H", "I"),
+    b"II+\0": _layout("<", "Q", "Q"),
+    b"MM\0+": _layout(">", "Q", "Q"),
 }
 
 
 def read_tags(data: Data, wanted: Container[int]) -> dict[int, tuple[int, ...]]:
-    """The values of the wanted integer tags. Raises `struct.error` where the data ends early."""
-    order = "<" if data[:2] == b"II" else ">"
-    if b"+" in data[2:4]:
-        word, counter, size = order + "Q", order + "Q", 8
-    else:
-        word, counter, size = order + "I", order + "H", 4
-    (at,) = struct.unpack(word, data[size : 2 * size])
-    first = at + struct.calcsize(counter)
-    (entries,) = struct.unpack(counter, data[at:first])
-    table = data[first : first + min(entries, 4096) * (4 + 2 * size)]
+    """The values of the wanted integer tags. Bad data raises `struct.error` or `KeyError`."""
+    offset, counter, entry, integers = _LAYOUTS[data[:4]]
+    size = offset.size
+    (at,) = offset.unpack(data[size : 2 * size])
+    first = at + counter.size
+    (entries,) = counter.unpack(data[at:first])
+    table = data[first : first + min(entries, 4096) * entry.size]
     tags = {}
-    for tag, kind, count, value in struct.iter_unpack(f"{order}HH{word[1]}{size}s", table):
-        if tag in wanted and kind in _INTEGERS and count and tag not in tags:
-            code, width = _INTEGERS[kind]
-            if count * width > size:
-                (at,) = struct.unpack(word, value)
-                value = data[at : at + count * width]
-            tags[tag] = struct.unpack_from(f"{order}{count}{code}", value)
+    for tag, kind, count, value in entry.iter_unpack(table):
+        if tag in wanted and tag not in tags and (integer := integers.get(kind)):
+            if count * integer.size > size:
+                (at,) = offset.unpack(value)
+                value = data[at : at + count * integer.size]
+            if count == 1:
+                tags[tag] = integer.unpack_from(value)
+            elif count:
+                order, code = integer.format[0], integer.format[1]
+                tags[tag] = struct.unpack_from(f"{order}{count}{code}", value)
     return tags
 
 
@@ -50,5 +61,5 @@ def exif_orientation(exif: bytes) -> int:
     """The orientation in an EXIF block; upright if the block is broken."""
     try:
         return orientation(read_tags(exif.removeprefix(b"Exif\0\0"), (ORIENTATION,)))
-    except struct.error:
+    except (struct.error, KeyError):
         return 1

@@ -5,7 +5,7 @@ libjpeg fills what is missing with grey and at most warns, so its output alone p
 
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from robustload._images.formats.ifd import exif_orientation
 from robustload._images.types import Array, Color, Damaged, Data, Header, Truncated, Unsupported
@@ -23,29 +23,33 @@ _FRAMES = {
 _NEEDED = {*_FRAMES, 0xC4, 0xCC, 0xDB, 0xDD, 0xE0, 0xEE}
 """Frames, tables, the restart interval, and the JFIF and Adobe segments that fix the colours."""
 _COLORS: dict[int, Color] = {1: "gray", 3: "rgb", 4: "cmyk"}
-_SEGMENT = struct.Struct(">BBH")
+_SEGMENT = struct.Struct(">HH")
+_CODES = frozenset((*range(0xFFC0, 0xFFD0), *range(0xFFD9, 0xFFFF)))
+_NOT_HEADER = frozenset((0xFFC4, 0xFFDB, 0xFFE0, *range(0xFFE2, 0xFFF0)))
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _NOISE = b"\x5a\x96\xc3\x69" * 16
 _PROBE = _NOISE + b"".join(bytes([0xFF, 0xD0 + restart]) + _NOISE for restart in range(8))
 """More scan data. It changes the pixels only if the decoder was still waiting for some."""
 
 
-def _segments(data: Data) -> Iterator[tuple[int, int, int]]:
+def _segments(data: Data, skip: Container[int] = ()) -> Iterator[tuple[int, int, int]]:
     """Marker, start and end of each segment, passing over scan data and junk between them."""
-    at, size = 2, len(data)
-    while at + 4 <= size:
-        lead, marker, length = _SEGMENT.unpack(data[at : at + 4])
-        if lead != 0xFF or not 0xC0 <= marker < 0xFF or 0xD0 <= marker <= 0xD8:
+    at, last, unpack = 2, len(data) - 4, _SEGMENT.unpack
+    while at <= last:
+        code, length = unpack(data[at : at + 4])
+        if code in skip:
+            at += 2 + length
+        elif code in _CODES:
+            yield code & 0xFF, at, at + 2 + length
+            at += 2 + length
+        else:
             found = _MARKER.search(data[at + 1 : at + 16386])
             at += 1 + found.start() if found else 16384
-            continue
-        yield marker, at, at + 2 + length
-        at += 2 + length
 
 
 def parse(data: Data) -> Header:
     header, orientation = None, 0
-    for marker, start, end in _segments(data):
+    for marker, start, end in _segments(data, _NOT_HEADER):
         if marker in _FRAMES:
             depth, height, width, count = struct.unpack(">BHHB", data[start + 4 : start + 10])
             if count not in _COLORS or not 2 <= depth <= 16:

@@ -44,7 +44,8 @@ def parse(data: Data) -> Header:
     if name != b"IHDR" or depth not in depths or interlaced > 1:
         raise Damaged("damaged: its header is not valid")
     spans: list[tuple[int, int]] = []
-    header = Header("PNG", width, height, depth, color, samples, color_type > 3, spans=spans)
+    header = Header("PNG", width, height, depth, color, samples, color_type > 3)
+    header.spans = spans
     if interlaced:
         header.traits = ("interlaced",)
     at, last = 33, len(data) - 8
@@ -166,7 +167,7 @@ def _samples(filtered: bytes, rows: int, columns: int, header: Header, unfilter:
         return unfilter(filtered, filters, columns, header.samples, depth)
     packed = unfilter(filtered, filters, stride - 1, 1, 8)
     if depth == 1:
-        levels = np.unpackbits(packed, axis=2)
+        levels: Array = np.unpackbits(packed, axis=2)
     else:
         levels = (packed >> np.arange(8 - depth, -1, -depth, dtype=np.uint8)) & header.peak
     return np.ascontiguousarray(levels.reshape(rows, -1, 1)[:, :columns])

@@ -41,22 +41,25 @@ def parse(data: Data) -> Header:
         raise Unsupported("a camera's raw data")
     if photometric not in _COLORS:
         raise Unsupported(f"colours of photometric interpretation {photometric}")
-    if kind is None or len(set(tags.get(_BITS, ()))) > 1 or first.get(_VOLUME, 1) > 1:
+    if kind is None or len(set(tags.get(_BITS, ())[:samples])) > 1 or first.get(_VOLUME, 1) > 1:
         raise Unsupported("complex samples, channels of unequal depth or a volume in one page")
     color, needed = _COLORS[photometric]
     if photometric == 6 and samples == 1:
         color, needed, photometric = "gray", 1, 1
     if samples < needed or not 1 <= depth <= 64:
         raise Damaged("damaged: its samples do not fit its colours")
-    header = Header("TIFF", first[_WIDTH], first[_HEIGHT], depth, color, samples, kind=kind)
+    header = Header("TIFF", first[_WIDTH], first[_HEIGHT], depth, color, samples)
+    header.kind = kind
     header.orientation = ifd.orientation(tags)
     header.tile = first.get(_TILE_WIDTH, 0) * first.get(_TILE_HEIGHT, 0)
     # Writers often leave the alpha of RGBA undeclared; a declared extra band is data.
     extra = tags.get(_EXTRA, (2 if color == "rgb" else 0,))[-1]
     header.alpha = samples == needed + 1 and extra in (1, 2)
     if color == "palette":
+        if kind != "u" or depth > 16 or (samples > 1 and not (header.alpha and depth == 8)):
+            raise Unsupported("a palette with further bands, or signed or wide indices")
         table = np.array(tags[_COLOR_MAP][: len(tags[_COLOR_MAP]) // 3 * 3], np.uint64)
-        table = table >> 8 if table.max(initial=0) > 255 else table
+        table >>= 8 if table.max(initial=0) > 255 else 0
         header.palette = np.ascontiguousarray(table.reshape(3, -1).T, np.uint8)
     _lay_out(header, tags, first, photometric)
     if header.alpha and extra == 1:

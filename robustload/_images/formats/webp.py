@@ -44,5 +44,5 @@ def _read_frame(header: Header, name: bytes, head: bytes) -> None:
 
 def tidy(data: bytes, header: Header) -> bytes:
     """The file up to the end of its first frame, so that what follows cannot fail it."""
-    end = header.extent + header.extent % 2
-    return b"RIFF" + struct.pack("<I", end - 8) + data[8:end].ljust(end - 8, b"\0")
+    body = data[8 : header.extent] + bytes(header.extent % 2)
+    return b"RIFF" + struct.pack("<I", len(body)) + body
