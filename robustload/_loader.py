@@ -5,19 +5,22 @@ is stored unchanged under its own name, and starts nothing.
 """
 
 import copy
+import dataclasses
+import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch.utils.data import Dataset, Sampler
 
-from robustload import _device
+from robustload import _device, _stripped
 from robustload._epoch import settings, state
 from robustload._epoch.iterator import EpochIterator, History
 from robustload._faults.ledger import Ledger
 from robustload._faults.types import Fault
+from robustload._fetch.sources import length_of
 from robustload._labels.checker import LabelChecker
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -45,6 +48,9 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         device: Deliver batches on this device.
         on_fault: Called in the main process with each `Fault`.
     """
+
+    timeout: Any = _stripped.WatchedTimeout()
+    _state_one_back: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -116,6 +122,13 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         self.device = device
         self.on_fault = on_fault
         self._history = History(Ledger(quarantine_dir))
+        if (original := _stripped.rebuilt_from(self)) is not None:
+            self._report_to(original)
+
+    def _report_to(self, original: "DataLoader[Any]") -> None:
+        """Keep the faults where the user looks for them: in the loader that this one replaces."""
+        own, other = self._history.ledger, original._history.ledger
+        own.faults, own.counts = other.faults, other.counts
 
     @property
     def faults(self) -> list[Fault]:
@@ -132,18 +145,38 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         history = self._history
         if history.to_resume is not None:
             return copy.deepcopy(history.to_resume)
-        return state.capture(self, history.position, history.epochs, history.steady.fields)
+        position, trainer = history.position, _stripped.lightning_trainer()
+        if trainer is not None and position is not None and position.delivered:
+            if trainer.is_last_batch:  # Lightning ends an epoch without exhausting the iterator
+                position = dataclasses.replace(position, finished=True)
+            elif trainer.num_training_batches == math.inf and self._state_one_back is not None:
+                return self._state_one_back
+        return state.capture(self, position, history.epochs, history.steady.fields)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Have the next iterator go on from a saved state. It also restores the random state."""
         state.check(self, state_dict)
         self._history.to_resume = copy.deepcopy(state_dict)
         self._history.steady.fields.update(state_dict["dtypes"])
+        if _stripped.lightning_trainer() is not None:  # it calls set_epoch only after iter()
+            state.advance_sampler(self, state_dict)
 
     def __iter__(self) -> EpochIterator:
         if self._history.to_resume is not None:
             self._iterator = None
-        return super().__iter__()  # type: ignore[return-value]
+        iterator = super().__iter__()
+        if _stripped.lightning_trainer() is not None and length_of(self) is None:
+            return self._keeping_state(iterator)  # type: ignore[return-value]
+        return iterator  # type: ignore[return-value]
+
+    def _keeping_state(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        """Lightning reads a loader without a length one batch ahead of what it has trained on."""
+        history = self._history
+        before = history.to_resume or self.state_dict()
+        for batch in iterator:
+            self._state_one_back = before
+            before = state.capture(self, history.position, history.epochs, history.steady.fields)
+            yield batch
 
     def _get_iterator(self) -> EpochIterator:
         self.check_worker_number_rationality()
