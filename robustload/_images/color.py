@@ -81,7 +81,10 @@ def blend(pixels: Array, background: tuple[float, ...], white: float) -> Array:
 
 
 def widen(pixels: Array, channels: int, white: float) -> Array:
-    """Grey repeated as RGB and opaque alpha added, as far as `channels` asks for them."""
+    """Grey repeated as RGB, and alpha added or dropped, as `channels` asks.
+
+    It copies plane by plane, which numpy does several times faster than pixel by pixel.
+    """
     height, width, have = pixels.shape
     wide = np.empty((height, width, channels), pixels.dtype)
     for at in range(3 if channels > 2 else 1):

@@ -158,7 +158,7 @@ def _read(
     if alpha and behind:
         pixels, alpha = color.blend(pixels, behind, white), False
     elif alpha and channels % 2:
-        pixels, alpha = pixels[..., :-1], False
+        pixels, alpha = color.widen(pixels, pixels.shape[2] - 1, white), False
     if 0 < channels < 3 <= pixels.shape[2]:
         pixels = color.luma(pixels)
     if target:
