@@ -5,11 +5,9 @@ is stored unchanged under its own name, and starts nothing.
 """
 
 import copy
-import dataclasses
-import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -20,7 +18,6 @@ from robustload._epoch import settings, state
 from robustload._epoch.iterator import EpochIterator, History
 from robustload._faults.ledger import Ledger
 from robustload._faults.types import Fault
-from robustload._fetch.sources import length_of
 from robustload._labels.checker import LabelChecker
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -145,38 +142,26 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         history = self._history
         if history.to_resume is not None:
             return copy.deepcopy(history.to_resume)
-        position, trainer = history.position, _stripped.lightning_trainer()
-        if trainer is not None and position is not None and position.delivered:
-            if trainer.is_last_batch:  # Lightning ends an epoch without exhausting the iterator
-                position = dataclasses.replace(position, finished=True)
-            elif trainer.num_training_batches == math.inf and self._state_one_back is not None:
-                return self._state_one_back
-        return state.capture(self, position, history.epochs, history.steady.fields)
+        if (fit := _stripped.lightning_fit(self)) is not None:
+            return fit.state()
+        return state.capture(self, history.position, history.epochs, history.steady.fields)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Have the next iterator go on from a saved state. It also restores the random state."""
+        if (fit := _stripped.lightning_fit(self)) is not None and not fit.accepts(state_dict):
+            return
         state.check(self, state_dict)
         self._history.to_resume = copy.deepcopy(state_dict)
         self._history.steady.fields.update(state_dict["dtypes"])
-        if _stripped.lightning_trainer() is not None:  # it calls set_epoch only after iter()
-            state.advance_sampler(self, state_dict)
 
     def __iter__(self) -> EpochIterator:
+        fit = _stripped.lightning_fit(self)
+        return self._start() if fit is None else fit.iterate(self._start)  # type: ignore[return-value]
+
+    def _start(self) -> EpochIterator:
         if self._history.to_resume is not None:
             self._iterator = None
-        iterator = super().__iter__()
-        if _stripped.lightning_trainer() is not None and length_of(self) is None:
-            return self._keeping_state(iterator)  # type: ignore[return-value]
-        return iterator  # type: ignore[return-value]
-
-    def _keeping_state(self, iterator: Iterator[Any]) -> Iterator[Any]:
-        """Lightning reads a loader without a length one batch ahead of what it has trained on."""
-        history = self._history
-        before = history.to_resume or self.state_dict()
-        for batch in iterator:
-            self._state_one_back = before
-            before = state.capture(self, history.position, history.epochs, history.steady.fields)
-            yield batch
+        return super().__iter__()  # type: ignore[return-value]
 
     def _get_iterator(self) -> EpochIterator:
         self.check_worker_number_rationality()

@@ -114,14 +114,6 @@ def check(loader: Any, state: Any) -> None:
             )
 
 
-def advance_sampler(loader: Any, state: dict[str, Any]) -> None:
-    """Where the saved epoch was finished, set the sampler to the one after it."""
-    sampler, saved = settings.sampler_of(loader), state["position"]
-    finished = saved is not None and saved["finished"] and saved["sampler_epoch"] is not None
-    if finished and hasattr(sampler, "set_epoch"):
-        sampler.set_epoch(saved["sampler_epoch"] + 1)
-
-
 class Resume:
     """Puts a saved state back, in step with the making of an iterator.
 

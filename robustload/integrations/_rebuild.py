@@ -36,7 +36,7 @@ def _sampling(plain: Any) -> dict[str, Any]:
 
 
 def rebuild(plain: Any, source: Any, kind: type[DataLoader[Any]] = DataLoader) -> DataLoader[Any]:
-    """Ours in the place of `plain`. If `source` is ours, it gives its options and hears of faults."""
+    """Ours in the place of `plain`. A `source` of ours gives its options and gets the faults."""
     arguments = {name: getattr(plain, name) for name in _COPIED} | _sampling(plain)
     if not isinstance(source, DataLoader):
         return kind(**arguments)
