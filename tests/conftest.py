@@ -13,6 +13,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long-soak", action="store_true", help="a million samples, 1000 faults")
+    parser.addoption("--soak-seed", type=int, default=0)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real images and annotations that lies beside the checkout."""

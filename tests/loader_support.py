@@ -6,6 +6,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -251,15 +252,30 @@ def footprint():
     return len(workers_alive()), psutil.Process().num_fds(), maps.count("memfd:robustload")
 
 
-def start_script(folder, source, *before, **options):
-    script = folder / "script.py"
-    script.write_text(textwrap.dedent(source))
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
+def with_small_disk(folder, size):
+    """A command's prefix that gives it alone a small file system at `folder`, where allowed."""
+    mount = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder)]
+    if (
+        shutil.which("unshare")
+        and not subprocess.run([*prefix, "true"], capture_output=True).returncode
+    ):
+        return prefix
+    return []
+
+
+def start_python(*arguments, before=(), **options):
     return subprocess.Popen(
-        [*before, sys.executable, script],
-        env=environment,
+        [*before, sys.executable, *map(str, arguments)],
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parent)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         **options,
     )
+
+
+def start_script(folder, source, **options):
+    script = folder / "script.py"
+    script.write_text(textwrap.dedent(source))
+    return start_python(script, **options)

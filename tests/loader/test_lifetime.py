@@ -2,9 +2,7 @@
 
 import gc
 import os
-import shutil
 import signal
-import subprocess
 import threading
 import time
 
@@ -118,14 +116,8 @@ def test_batches_arrive_when_shared_memory_runs_out(monkeypatch):
 
 
 def test_600_kept_batches_fit_128_descriptors_and_80_mb_fit_a_small_dev_shm(tmp_path):
-    shrink = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
-    shrink += ['mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"', "sh"]
-    can_shrink = (
-        shutil.which("unshare")
-        and not subprocess.run([*shrink, "true"], capture_output=True).returncode
-    )
     script = """
-        import resource, shutil, torch
+        import resource, torch
         from torch.utils.data import default_collate
         from robustload import DataLoader
 
@@ -141,7 +133,9 @@ def test_600_kept_batches_fit_128_descriptors_and_80_mb_fit_a_small_dev_shm(tmp_
                 assert "/dev/shm" not in open("/proc/self/maps").read()
         print("done")
     """
-    out, err = start_script(tmp_path, script, *(shrink if can_shrink else ())).communicate()
+    out, err = start_script(
+        tmp_path, script, before=support.with_small_disk("/dev/shm", "64m")
+    ).communicate()
     assert out == "done\n", err
 
 
