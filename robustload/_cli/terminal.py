@@ -22,3 +22,8 @@ def _escape(letter: str) -> str:
 
 def complain(message: str) -> None:
     print(printable(message), file=sys.stderr)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))

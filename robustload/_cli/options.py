@@ -1,0 +1,39 @@
+"""Arguments that several commands share."""
+
+import argparse
+import os
+
+from robustload._cli.terminal import UsageError
+from robustload._faults.quarantine import Quarantine
+
+VARIABLE = "ROBUSTLOAD_QUARANTINE_DIR"
+
+
+def seconds(text: str) -> float:
+    if not 0 < (value := float(text)) < 1e6:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return value
+
+
+def existing_quarantine(directory: str | None) -> Quarantine:
+    """An empty folder counts. One that holds only other things is most likely a slip."""
+    if not (directory := directory or os.environ.get(VARIABLE)):
+        raise UsageError(f"name the quarantine directory, or set {VARIABLE}.")
+    quarantine = Quarantine(directory)
+    try:
+        names = set(os.listdir(quarantine.directory))
+        for name in (ours := names & {"entries", "crashes", "scans"}):
+            os.listdir(quarantine.directory / name)
+    except FileNotFoundError:
+        raise UsageError(
+            f"{quarantine.directory} does not exist. A loader makes it at its first fault, so "
+            "either the name is wrong or nothing has gone wrong."
+        ) from None
+    except OSError as error:
+        raise UsageError(f"cannot list {error.filename}: {error.strerror}.") from None
+    if names and not ours:
+        raise UsageError(
+            f"{quarantine.directory} is no quarantine directory: it has neither entries/ nor "
+            "crashes/. Name the loader's quarantine_dir; to check data, use `robustload scan`."
+        )
+    return quarantine

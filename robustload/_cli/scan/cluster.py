@@ -1,0 +1,50 @@
+"""Spread a scan over Ray. Each task supervises a worker of its own, so a crash ends no task."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+from robustload._cli.terminal import UsageError
+from robustload._faults.types import LoadError
+
+_Part = TypeVar("_Part")
+_LARGEST_SHARE = 512
+
+
+def spread(work: Callable[[Any, int], Iterator[_Part]], items: Sequence[Any]) -> Iterator[_Part]:
+    """What `work(share, 1)` yields for each share of the items, in any order."""
+    try:
+        import ray
+    except ImportError:
+        raise UsageError("--ray needs Ray: pip install ray") from None
+    ours = not ray.is_initialized()
+    if ours:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            ray.init(include_dashboard=False, log_to_driver=False, logging_level="ERROR")
+        except ConnectionError as error:
+            raise UsageError(f"cannot reach the Ray cluster: {error}") from None
+    running: list[Any] = []
+    try:
+        cores = max(int(ray.cluster_resources().get("CPU", 1)), 1)
+        size = min(len(items) // (2 * cores) + 1, _LARGEST_SHARE)
+        shares = (items[start : start + size] for start in range(0, len(items), size))
+        task = ray.remote(_do)
+        while True:
+            running += [task.remote(work, s) for s in islice(shares, 4 * cores - len(running))]
+            if not running:
+                break
+            done, running = ray.wait(running)
+            yield from ray.get(done[0])
+    except ray.exceptions.RayError as error:
+        raise LoadError(f"a task on the Ray cluster failed: {error}") from None
+    finally:
+        for reference in running:
+            ray.cancel(reference, force=True)
+        if ours:
+            ray.shutdown()
+
+
+def _do(work: Callable[[Any, int], Iterator[_Part]], share: Any) -> list[_Part]:
+    return list(work(share, 1))

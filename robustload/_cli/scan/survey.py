@@ -1,0 +1,202 @@
+"""Run a scan's files past the workers, and add up what they show.
+
+A sound file leaves only its digest and its size here, so memory stays small however many there are.
+"""
+
+import argparse
+import math
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from robustload._cli.causes import CAUSES
+from robustload._cli.outcome import Outcome, count_of
+from robustload._cli.scan.records import Records
+from robustload._cli.scan.seen import Item, Seen
+from robustload._cli.terminal import UsageError
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+_Part = TypeVar("_Part")
+_LOW_BITS = 4095
+
+
+class Frame(NamedTuple):
+    """The height and width of an image that can be read."""
+
+    upright: tuple[int, int]
+    stored: tuple[int, int]
+
+
+class Survey:
+    def __init__(self, outcome: Outcome, args: argparse.Namespace) -> None:
+        self.outcome, self.args = outcome, args
+        self.frames: dict[str, Frame] = {}
+        self.on_mask: Callable[[Seen], None] | None = None
+        self._frames: dict[Frame, Frame] = {}
+        self._labels: Callable[[str], str | None] = lambda path: None
+        self._totals = Counter[str]()
+        self._firsts: dict[int, str] = {}
+        self._copies: dict[int, list[str]] = {}
+        self._deep: list[tuple[str, float]] = []
+        """The 16-bit images that use only their low bits, with their largest values."""
+        self._low, self._high, self._ranged = math.inf, -math.inf, 0
+        outcome.counts = dict.fromkeys(("files", "read", "unchanged"), 0)
+
+    def protect(self, folders: Iterable[str]) -> None:
+        """Refuse to write inside the data."""
+        outputs = {"--quarantine-dir": self.args.quarantine_dir, "--html": self.args.html}
+        places = {flag: os.path.realpath(path) for flag, path in outputs.items() if path}
+        for folder in map(os.path.realpath, folders if places else ()):
+            for flag, place in places.items():
+                if os.path.commonpath([folder, place]) == folder:
+                    raise UsageError(
+                        f"{flag} {outputs[flag]} lies inside the data in {folder}, and a scan "
+                        "never writes there. Name a place outside it."
+                    )
+
+    def files(
+        self,
+        items: Iterable[Item],
+        label_of: Callable[[str], str | None] = lambda path: None,
+        classes: Counter[str] | None = None,
+    ) -> None:
+        """Look at each file, unless an earlier scan has and it is unchanged."""
+        wanted = dict.fromkeys(items)
+        self._labels, self.outcome.counts["files"] = label_of, len(wanted)
+        self._totals = classes or Counter(filter(None, (label_of(item.path) for item in wanted)))
+        if self._totals:
+            self.outcome.tallies["classes"] = self._totals
+        try:
+            self._gather(wanted)
+        finally:
+            self._compare()
+
+    def _gather(self, wanted: dict[Item, None]) -> None:
+        args = self.args
+        if args.quarantine_dir is None:
+            for seen in self._look_at(list(wanted)):
+                self._add(seen, "read")
+            return
+        with closing(Records(args.quarantine_dir, self.outcome, args.thorough, args.fresh)) as kept:
+            for seen in kept.recall(wanted):
+                self._add(seen, "unchanged", kept)
+            rest = list(wanted)
+            wanted.clear()
+            for seen in self._look_at(rest):
+                kept.remember(seen)
+                self._add(seen, "read", kept)
+
+    def spread(
+        self, work: Callable[[Any, int], Iterator[_Part]], items: Sequence[Any]
+    ) -> Iterator[_Part]:
+        """What `work(items, workers)` yields, here or on a Ray cluster."""
+        if not self.args.ray:
+            return work(items, self.args.workers)
+        from robustload._cli.scan import cluster
+
+        return cluster.spread(work, items)
+
+    def _look_at(self, items: list[Item]) -> Iterator[Seen]:
+        if items:  # else nothing needs torch, which takes longer to import than a rescan to run
+            from robustload._cli.scan.probe import look_at
+
+            work = partial(look_at, timeout=self.args.timeout, thorough=self.args.thorough)
+            with progress("file", len(items)) as bar:
+                for seen in self.spread(work, items):
+                    yield seen
+                    bar.update()
+
+    def _add(self, seen: Seen, how: str, records: Records | None = None) -> None:
+        outcome, path = self.outcome, sys.intern(seen.path)
+        label = self._labels(path)
+        for cause, message in seen.notes:
+            outcome.add(cause, path, sys.intern(message), label)
+        if seen.crashed_in:
+            outcome.deadly[path] = set(seen.crashed_in)
+        if records is not None:
+            records.enter(seen, label, self._totals.get(label or ""))
+        outcome.counts[how] += 1
+        if seen.loss is not None:
+            return
+        frame = Frame(seen.upright_size(), (seen.height, seen.width))
+        self.frames[path] = self._frames.setdefault(frame, frame)
+        if seen.mask:
+            if self.on_mask is not None:
+                self.on_mask(seen)
+            return
+        tallies = outcome.tallies
+        tallies["formats"][seen.format] += 1
+        tallies["depths"][seen.depth] += 1
+        tallies["channels"][seen.channels] += 1
+        tallies["sizes"][f"{seen.width}×{seen.height}"] += 1
+        digest = int(seen.digest, 16)
+        if (first := self._firsts.setdefault(digest, path)) is not path:
+            self._copies.setdefault(digest, [first]).append(path)
+        if seen.low is not None and seen.high is not None:
+            self._add_range(seen, seen.low, seen.high, label)
+
+    def _add_range(self, seen: Seen, low: float, high: float, label: str | None) -> None:
+        if seen.depth == "16-bit" and high <= _LOW_BITS:
+            self._deep.append((sys.intern(seen.path), high))
+        elif seen.depth.endswith(("float", "signed")):
+            self._low, self._high = min(self._low, low), max(self._high, high)
+            self._ranged += 1
+            if not 0 <= low <= high <= 1:
+                message = f"it is {seen.depth}, with values from {low:g} to {high:g}"
+                self.outcome.add("no-range", seen.path, message, label)
+
+    def _compare(self) -> None:
+        """Add what only the files together show. It also holds for a scan that was cut short."""
+        outcome = self.outcome
+        for paths in self._copies.values():
+            first, *others = sorted(paths)
+            for path in others:
+                label = self._labels(path)
+                crossed = "" if label == self._labels(first) else ", which has another label"
+                outcome.add("duplicate", path, f"it has the same bytes as {first}{crossed}", label)
+        depths = outcome.tallies.get("depths", Counter())
+        all_low = len(self._deep) == depths["16-bit"] and any(high for _, high in self._deep)
+        for path, high in self._deep:
+            message = sys.intern(f"its largest value is {high} of 65535")
+            outcome.add("low-bits" if all_low else "dark", path, message, self._labels(path))
+        # One range serves the dataset only if all its images are of that kind.
+        if all_low and len(self._deep) == depths.total():
+            outcome.value_range = (0, _LOW_BITS)
+        elif self._ranged == depths.total() > 0 and not 0 <= self._low <= self._high <= 1:
+            outcome.value_range = (self._low, max(self._high, self._low + 1))
+
+    def conclude(self) -> None:
+        outcome, counts = self.outcome, self.outcome.counts
+        errors = {f.path or f.message: f for f in outcome.findings if f.cause.severity == "error"}
+        lost = Counter(filter(None, (finding.label for finding in errors.values())))
+        outcome.count_losses(lost, outcome.tallies.get("classes", {}))
+        found = Counter(finding.cause.severity for finding in outcome.findings)
+        counts.update({f"{name}s": found[name] for name in ("error", "warning", "note")})
+        done = counts["read"] + counts["unchanged"]
+        parts = [
+            ("" if done == counts["files"] else f"{done:,} of ")
+            + count_of(counts["files"], "file")
+            + (
+                f" ({counts['unchanged']:,} unchanged since the last scan)"
+                * bool(counts["unchanged"])
+            ),
+            *([count_of(counts["samples"], "sample")] if "samples" in counts else []),
+            *(count_of(found[name], name) for name in ("error", "warning", "note")),
+        ]
+        outcome.summary = ", ".join(parts)
+
+    def has(self, cause: str) -> bool:
+        return any(finding.cause is CAUSES[cause] for finding in self.outcome.findings)
+
+
+def progress(unit: str, total: int | None) -> "tqdm[Any]":
+    """A bar that shows on a terminal only."""
+    from robustload._infer import _Bar
+
+    return _Bar(total=total, desc=f"Checking {unit}s", unit=unit, leave=False, disable=None)

@@ -1,0 +1,100 @@
+"""Try files with one decoder or stock reader, in a child process that may well die."""
+
+import faulthandler
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import Any, Literal, NamedTuple
+
+from robustload._cli.crashes import no_core_dumps
+
+_IMPORT_SECONDS = 120
+
+
+class Verdict(NamedTuple):
+    result: Literal["reads", "refuses", "crashes", "hangs", "absent"]
+    detail: str
+    means: list[float] | None = None
+    """Of each channel, as a share of white."""
+
+
+def try_all(jobs: dict[str, list[str]], timeout: float) -> dict[str, list[Verdict]]:
+    """For each decoder, the verdict on each of its files."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        return dict(zip(jobs, pool.map(lambda n: _try(n, jobs[n], timeout), jobs), strict=True))
+
+
+def _try(name: str, paths: list[str], timeout: float) -> list[Verdict]:
+    verdicts: list[Verdict] = []
+    while rest := paths[len(verdicts) :]:
+        command = [sys.executable, "-P", "-m", __spec__.name, name, str(timeout), *rest]
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
+        answers = [Verdict(*json.loads(line)) for line in done.stdout.splitlines()]
+        verdicts += answers
+        if len(answers) < len(rest):
+            verdicts.append(_death(done.returncode, timeout))
+    return verdicts
+
+
+def _death(status: int, timeout: float) -> Verdict:
+    if status == -signal.SIGALRM:
+        return Verdict("hangs", f"no answer in {timeout:g} s")
+    names = {number.value: number.name for number in signal.Signals}
+    return Verdict("crashes", names.get(-status, f"exit status {status}"))
+
+
+def _load(name: str) -> Callable[[str], Verdict]:
+    """Imports come first, so that they do not count against a file's time."""
+    from robustload._cli.stock import READERS
+    from robustload._faults.types import DecodeError
+    from robustload._images import chain, decoders
+
+    def with_reader(path: str) -> Verdict:
+        pixels = readers[name].read(path)
+        return Verdict("refuses", pixels) if isinstance(pixels, str) else _read(pixels, 255)
+
+    def with_decoder(path: str) -> Verdict:
+        try:
+            decoded = chain.decode(path, decoder=name)
+        except DecodeError as error:
+            said = str(error).partition(f"\n  {name}: ")[2] or str(error)
+            return Verdict("absent" if said.startswith("not available") else "refuses", said)
+        return _read(decoded.pixels, decoded.peak)
+
+    if name in (readers := {reader.name: reader for reader in READERS}):
+        import_module(readers[name].module)
+        return with_reader
+    decoders.load(name, next(format for format, order in decoders.ORDER.items() if name in order))
+    return with_decoder
+
+
+def _read(pixels: Any, white: int) -> Verdict:
+    height, width, channels = pixels.shape
+    means = pixels[:: height // 64 + 1, :: width // 64 + 1].mean(axis=(0, 1)) / white
+    return Verdict("reads", f"{width}×{height}, {channels} × {pixels.dtype}", means.tolist())
+
+
+def _serve(name: str, timeout: float, paths: Sequence[str]) -> None:
+    no_core_dumps()
+    faulthandler.enable()
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # what a decoder prints is no answer
+    signal.alarm(_IMPORT_SECONDS)
+    try:
+        read = _load(name)
+    except Exception as error:
+        answers.write(f"{json.dumps(Verdict('absent', str(error)))}\n" * len(paths))
+        return
+    for path in paths:
+        signal.setitimer(signal.ITIMER_REAL, timeout)
+        answers.write(f"{json.dumps(read(path))}\n")
+    signal.alarm(0)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1], float(sys.argv[2]), sys.argv[3:])
