@@ -1,0 +1,37 @@
+"""The chart of the comparison: each loader's speed as a multiple of torch's."""
+
+from pathlib import Path
+
+import matplotlib
+
+matplotlib.use("Agg")
+from matplotlib import pyplot
+
+_COLOURS = {"robustload": "#1f6fd0", "robustload, its datasets": "#0b3d80", "torch": "#d9822b"}
+
+
+def draw(rates: dict[str, dict[str, float]], file: Path) -> None:
+    """`rates` has samples a second, by workload and then by loader."""
+    columns = min(3, len(rates))
+    rows = -(-len(rates) // columns)
+    figure, grid = pyplot.subplots(
+        rows, columns, figsize=(4.4 * columns, 2.6 * rows), squeeze=False
+    )
+    for axes in grid.flat:
+        axes.set_visible(False)
+    for axes, (workload, by_loader) in zip(grid.flat, rates.items(), strict=False):
+        ratios = {name: rate / by_loader["torch"] for name, rate in by_loader.items()}
+        bars = axes.barh(
+            list(ratios),
+            list(ratios.values()),
+            color=[_COLOURS.get(name, "#b4b9c0") for name in ratios],
+        )
+        axes.bar_label(bars, fmt="%.1f×", padding=3, fontsize=9)
+        axes.set(visible=True, xticks=[], xlim=(0, 1.2 * max(ratios.values())))
+        axes.set_title(workload, loc="left", fontweight="bold", fontsize=11)
+        axes.invert_yaxis()
+        axes.tick_params(length=0, labelsize=9)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle("Samples a second, as a multiple of torch's DataLoader with 2 workers")
+    figure.tight_layout()
+    figure.savefig(file, dpi=100)

@@ -1,0 +1,68 @@
+"""What a crash costs, and whether memory stays flat as an epoch grows."""
+
+import ctypes
+import logging
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import _peers
+from _measure import apart, pss, touch
+from _timing import alternate, table
+from _workloads import Tensors
+
+
+class Crashing(Tensors):
+    def __init__(self, times: int, folder: str) -> None:
+        super().__init__((1, 28, 28), 100, 2000, bad=False)
+        self.times, self.tally = times, Path(folder, "tries")
+
+    def __getitem__(self, index: int) -> Any:
+        if index == 1000:
+            with self.tally.open("ab") as tally:
+                tally.write(b".")
+            if self.tally.stat().st_size <= self.times:
+                ctypes.string_at(0)
+        return super().__getitem__(index)
+
+
+def epoch_with_crashes(times: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        list(_peers.ours(Crashing(times, folder), 32, quarantine_dir=folder))
+
+
+def peak_memory(make: _peers.Make, dataset: Tensors, size: int) -> int:
+    peak, every = 0, len(dataset) // size // 10
+    for step, batch in enumerate(make(dataset, size)):
+        touch(batch)
+        if step % every == every // 2:
+            peak = max(peak, pss())
+    return peak
+
+
+def main() -> None:
+    logging.getLogger("robustload").addHandler(logging.NullHandler())
+    rows = []
+    for name, shape, size, batches in (
+        ("tiny", (1, 28, 28), 32, 300),
+        ("large", (3, 224, 224), 64, 30),
+    ):
+        for loader, make in (("robustload", _peers.ours), ("torch", _peers.stock)):
+            datasets = (Tensors(shape, 128, size * batches * times, bad=False) for times in (1, 10))
+            peaks = [apart(partial(peak_memory, make, dataset, size)) for dataset in datasets]
+            rows.append([f"{name}, {batches} batches", loader, *(peak >> 20 for peak in peaks)])
+    print(table(["epoch", "loader", "peak PSS, MB", "at ten times the length"], rows), "\n")
+
+    cases = {"none": 0, "once": 1, "every time": 1000}
+    seconds = alternate(
+        {name: partial(epoch_with_crashes, times) for name, times in cases.items()}, 7
+    )
+    medians = {name: statistics.median(runs) for name, runs in seconds.items()}
+    rows = [[name, f"{medians[name] - medians['none']:.2f}"] for name in ("once", "every time")]
+    print(table(["a sample segfaults", "seconds added to the epoch"], rows))
+
+
+if __name__ == "__main__":
+    main()
