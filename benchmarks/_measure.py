@@ -1,4 +1,4 @@
-"""One timed run of one loader, in a process of its own so that no run leaves threads to the next."""
+"""One timed run of one loader, in a process of its own so that it leaves no thread behind."""
 
 import logging
 import multiprocessing

@@ -91,7 +91,8 @@ def median(runs: list[Run], figure: Callable[[Run], float]) -> float:
 
 
 def spread(rates: list[float]) -> str:
-    return f"{statistics.median(rates):,.0f} ±{(max(rates) - min(rates)) / 2 / statistics.median(rates):.0%}"
+    middle = statistics.median(rates)
+    return f"{middle:,.0f} ±{(max(rates) - min(rates)) / 2 / middle:.0%}"
 
 
 def speed_table(results: dict[str, Any], floors: list[float]) -> str:

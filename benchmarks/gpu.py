@@ -1,4 +1,4 @@
-"""Batches to the GPU: `device=` against torch's loader with `pin_memory=True` and `non_blocking`."""
+"""Batches to the GPU: `device=` against torch with `pin_memory=True` and `non_blocking`."""
 
 import argparse
 import statistics

@@ -5,6 +5,7 @@ the random state that the epoch began with. No sample is loaded to get there.
 """
 
 import copy
+import pickle
 from collections import deque
 from typing import Any
 
@@ -56,7 +57,20 @@ def _plain(indices: Any) -> Any:
             return leaf.tolist()
         return list(leaf) if isinstance(leaf, range) else leaf
 
+    if type(indices) is dict:
+        return {number: _plain(batch) for number, batch in indices.items()}
+    if type(indices) is list and set(map(type, indices)) <= {int, type(None)}:
+        return indices
     return _tree.map_leaves(convert, indices)
+
+
+def copied(state: dict[str, Any]) -> dict[str, Any]:
+    """Some trainers take a state at every step, and pickle is far quicker than deepcopy."""
+    try:
+        clone: dict[str, Any] = pickle.loads(pickle.dumps(state))
+    except Exception:  # a dataset's own state may hold anything
+        return copy.deepcopy(state)
+    return clone
 
 
 def capture(loader: Any, position: Position | None, epochs: int, dtypes: Any) -> dict[str, Any]:
@@ -93,7 +107,7 @@ def capture(loader: Any, position: Position | None, epochs: int, dtypes: Any) ->
             "ahead": _plain(list(order.ahead)),
             "last_clean": _plain(order.last_clean),
         }
-    return copy.deepcopy(state)
+    return copied(state)
 
 
 def check(loader: Any, state: Any) -> None:
@@ -122,7 +136,7 @@ class Resume:
     """
 
     def __init__(self, loader: Any, state: dict[str, Any]) -> None:
-        self._loader, self._state = loader, copy.deepcopy(state)
+        self._loader, self._state = loader, copied(state)
         self._saved: dict[str, Any] = self._state["position"] or {"finished": True}
         self._own = state["rank"] == _rank(loader)
         alike = self._own or state["initial_seed"] == torch.initial_seed()

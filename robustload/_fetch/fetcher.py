@@ -281,6 +281,10 @@ class Fetcher:
 
 
 def is_stateful(thing: Any) -> bool:
+    """A Hugging Face stream does not count, and is replayed instead: its state leaves out its
+    shuffle buffer and, once loaded, makes every later epoch start from that place."""
+    if any(kind.__module__ == "datasets.iterable_dataset" for kind in type(thing).__mro__):
+        return False
     return callable(getattr(thing, "state_dict", None)) and callable(
         getattr(thing, "load_state_dict", None)
     )
