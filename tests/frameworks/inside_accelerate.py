@@ -1,0 +1,130 @@
+"""Accelerate, with as many processes as there are ranks."""
+
+import accelerate
+import pytest
+import torch
+from frameworks_support import (
+    BOTH_LOST,
+    CORRUPT,
+    COUNT,
+    GOOD,
+    RANKS,
+    Pictures,
+    Stream,
+    flat,
+    from_all_ranks,
+    lost_on_any_rank,
+    numbers,
+    one_process,
+    tiny_model,
+    train,
+    with_noise,
+)
+from loader_support import records
+from torch.utils.data import BatchSampler, SequentialSampler
+
+from robustload import DataLoader
+from robustload.integrations.accelerate import Accelerator
+
+
+def accelerator(kind=Accelerator, **options):
+    return kind(cpu=True, dataloader_config=accelerate.DataLoaderConfiguration(**options))
+
+
+def test_every_process_takes_every_step_and_the_users_loader_has_the_faults(
+    faulty, folder, stripped
+):
+    heard, quarantine = [], folder / "quarantine"
+    loader = DataLoader(
+        faulty, 3, True, num_workers=2, quarantine_dir=quarantine, on_fault=heard.append
+    )
+    model, prepared = accelerator().prepare(tiny_model(), loader)
+    for _ in range(2):
+        seen = train(prepared, model)
+        assert from_all_ranks(len(seen)) == [len(prepared)] * RANKS
+        assert set(flat(flat(from_all_ranks(seen)))) == GOOD
+    assert lost_on_any_rank(loader.faults) == BOTH_LOST
+    assert heard == loader.faults == prepared.faults
+    assert len(records(quarantine, "entries")) == 2
+    assert stripped() == []
+
+
+@pytest.mark.parametrize("options", [{}, {"split_batches": True}, {"use_seedable_sampler": True}])
+def test_clean_data_gives_the_batches_that_accelerate_gives(clean, options):
+    def two_epochs(kind, loader_kind):
+        torch.manual_seed(0)
+        loader = accelerator(kind, **options).prepare(loader_kind(clean, 6, True, num_workers=1))
+        return [with_noise(batch) for _ in range(2) for batch in loader]
+
+    stock = two_epochs(accelerate.Accelerator, torch.utils.data.DataLoader)
+    assert two_epochs(Accelerator, DataLoader) == stock
+
+
+def test_skipping_the_first_batches_keeps_the_protection(faulty, stripped):
+    ours = accelerator()
+    loader = DataLoader(faulty, 2, isolate=True)
+    prepared = ours.prepare(loader)
+    seen = [numbers(batch) for batch in ours.skip_first_batches(prepared, 1)]
+    assert len(seen) == len(prepared) - 1
+    assert lost_on_any_rank(loader.faults) == BOTH_LOST
+    assert stripped() == []
+
+
+def test_a_stream_is_read_by_one_process_and_dealt_out_in_equal_steps(paths):
+    loader = DataLoader(Stream(Pictures(paths, segfault=None)), 4, num_workers=1)
+    model, prepared = accelerator(split_batches=True).prepare(tiny_model(), loader)
+    seen = from_all_ranks(train(prepared, model))
+    assert [len(steps) for steps in seen] == [COUNT // 4] * RANKS
+    assert set(flat(flat(seen))) == set(range(COUNT)) - {CORRUPT}
+    assert list(lost_on_any_rank(loader.faults)) == [CORRUPT]
+
+
+def test_a_stateful_loader_resumes_from_accelerates_checkpoint(clean, folder):
+    pytest.importorskip("torchdata")
+
+    def start():
+        torch.manual_seed(0)
+        ours = accelerator(use_stateful_dataloader=True)
+        return ours, ours.prepare(DataLoader(clean, 4, shuffle=True, num_workers=1))
+
+    (ours, loader), seen = start(), []
+    for batch in loader:
+        seen.append(with_noise(batch))
+        if len(seen) == 2:
+            ours.save_state(folder / "saved")
+            ours.wait_for_everyone()
+    ours, loader = start()
+    ours.load_state(folder / "saved")
+    assert [with_noise(batch) for batch in loader] == seen[2:]
+
+
+@one_process
+def test_an_evaluation_counts_no_sample_twice(faulty):
+    ours = accelerator()
+    loader = ours.prepare(DataLoader(faulty, 5, num_workers=1))
+    assert flat(numbers(ours.gather_for_metrics(batch)) for batch in loader) == sorted(GOOD)
+
+
+@one_process
+def test_torchs_own_loader_is_protected_too(faulty):
+    batches = BatchSampler(SequentialSampler(faulty), 4, drop_last=False)
+    plain = torch.utils.data.DataLoader(faulty, batch_sampler=batches, num_workers=1)
+    loader = accelerator().prepare(plain)
+    assert flat(map(numbers, loader)) == sorted(GOOD)
+    assert lost_on_any_rank(loader.faults) == BOTH_LOST
+
+
+@one_process
+def test_a_stripped_loader_gives_one_warning_with_the_line_that_keeps_it(clean, stripped):
+    accelerator(accelerate.Accelerator).prepare(DataLoader(clean), DataLoader(clean))
+    (message,) = stripped()
+    assert "from robustload.integrations.accelerate import Accelerator" in message
+
+
+@one_process
+def test_accelerates_own_function_for_skipping_gives_the_warning(clean, stripped):
+    prepared = accelerator().prepare(DataLoader(clean, timeout=0))
+    assert (prepared.timeout, stripped()) == (0, [])
+    accelerate.skip_first_batches(prepared, 1)
+    (message,) = stripped()
+    assert "skip_first_batches" in message

@@ -1,0 +1,27 @@
+"""`RobustDataset` under fastai's own loader."""
+
+import pytest
+from fastai.data.core import DataLoaders
+from fastai.learner import Learner
+from fastai.losses import CrossEntropyLossFlat
+from frameworks_support import BAD, COUNT, GOOD, Pictures, flat, numbers, tiny_model
+from loader_support import records
+
+from robustload import RobustDataset
+
+
+class Pairs(Pictures):
+    def __getitem__(self, index):
+        return tuple(super().__getitem__(index).values())
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_learner_fits_over_a_segfault_and_a_corrupt_file(paths, folder, workers):
+    data = RobustDataset(Pairs(paths), isolate=True, quarantine_dir=folder / "quarantine")
+    loaders = DataLoaders.from_dsets(data, data, bs=4, num_workers=workers)
+    learner = Learner(loaders, tiny_model(), loss_func=CrossEntropyLossFlat())
+    learner.fit(1)
+    assert len(learner.recorder.losses) == COUNT // 4
+    seen = flat(numbers({"pixel_values": images}) for images, _ in loaders.train)
+    assert (len(seen), set(seen)) == (COUNT, GOOD)
+    assert {entry["index"] for entry in records(folder / "quarantine", "entries")} == BAD

@@ -1,0 +1,173 @@
+"""Lightning, with as many processes as there are ranks."""
+
+import lightning
+import pytest
+import torch
+from frameworks_support import (
+    BOTH_LOST,
+    GOOD,
+    RANKS,
+    Stream,
+    flat,
+    from_all_ranks,
+    loss_of,
+    lost_on_any_rank,
+    numbers,
+    one_process,
+    tiny_model,
+    with_noise,
+)
+from lightning.pytorch.callbacks import ModelCheckpoint
+from loader_support import records
+
+from robustload import DataLoader
+
+BATCH, STEPS, EPOCHS = 8 // RANKS, 4, 3
+WORKERS = [{"num_workers": 1}, {}, {"num_workers": 2, "persistent_workers": True}]
+
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net, self.seen = tiny_model(), []
+
+    def training_step(self, batch):
+        self.seen.append((self.current_epoch, *with_noise(batch)))
+        return loss_of(self.net, batch)
+
+    def validation_step(self, batch):
+        pass
+
+    def predict_step(self, batch):
+        return numbers(batch)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
+def trainer(checkpoints=None, **options):
+    return lightning.Trainer(
+        accelerator="cpu",
+        devices=RANKS,
+        max_epochs=EPOCHS,
+        logger=False,
+        callbacks=checkpoints,
+        enable_checkpointing=checkpoints is not None,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **options,
+    )
+
+
+def fit(loader, validation=None, resume=None, **options):
+    model = Model()
+    trainer(**options).fit(model, loader, validation, ckpt_path=resume)
+    return model.seen
+
+
+def assert_resumes(folder, make_loader, saving, validation=None, **options):
+    """From every checkpoint but the last, a new fit sees what the unbroken one saw."""
+    checkpoints = ModelCheckpoint(folder / "saved", "{step}", save_top_k=-1, **saving)
+    unbroken = fit(make_loader(), validation, checkpoints=checkpoints, **options)
+    steps = {int(file.stem.partition("=")[2]) for file in (folder / "saved").glob("*.ckpt")}
+    steps = sorted(from_all_ranks(steps)[0] - {len(unbroken)})
+    assert len(steps) >= 2
+    for step in steps:
+        resumed = fit(make_loader(), validation, folder / f"saved/step={step}.ckpt", **options)
+        assert resumed == unbroken[step:], f"from step {step}"
+
+
+def test_a_fit_survives_and_the_users_loader_has_the_faults(faulty, folder):
+    heard, quarantine = [], folder / "quarantine"
+    loader = DataLoader(
+        faulty, BATCH, True, num_workers=2, quarantine_dir=quarantine, on_fault=heard.append
+    )
+    seen = fit(loader)
+    assert [len(ids) for _, ids, _ in seen] == [BATCH] * STEPS * EPOCHS
+    first_epoch = flat(ids for _, ids, _ in seen[:STEPS])
+    assert set(flat(from_all_ranks(first_epoch))) == GOOD
+    assert lost_on_any_rank(loader.faults) == BOTH_LOST
+    assert heard == loader.faults
+    assert len(records(quarantine, "entries")) == 2
+
+
+def test_a_loader_from_a_hook_is_protected(faulty):
+    class Data(lightning.LightningDataModule):
+        def train_dataloader(self):
+            self.loader = DataLoader(faulty, BATCH, shuffle=True, isolate=True)
+            return self.loader
+
+    data = Data()
+    assert len(fit(data)) == STEPS * EPOCHS
+    assert lost_on_any_rank(data.loader.faults) == BOTH_LOST
+
+
+def test_clean_data_gives_torchs_batches(clean):
+    ours, torchs = (
+        fit(kind(clean, BATCH, shuffle=True, num_workers=1))
+        for kind in (DataLoader, torch.utils.data.DataLoader)
+    )
+    assert ours == torchs
+
+
+@one_process
+def test_prediction_names_no_sample_twice(faulty):
+    loader = DataLoader(faulty, BATCH, num_workers=1)
+    assert flat(trainer().predict(Model(), loader)) == sorted(GOOD)
+    assert lost_on_any_rank(loader.faults) == BOTH_LOST
+
+
+@pytest.mark.parametrize("workers", WORKERS if RANKS == 1 else WORKERS[:1])
+@pytest.mark.parametrize("saving", [{"every_n_train_steps": 2}, {"every_n_epochs": 1}])
+def test_a_checkpoint_resumes_as_an_unbroken_run(clean, folder, workers, saving):
+    assert_resumes(folder, lambda: DataLoader(clean, BATCH, shuffle=True, **workers), saving)
+
+
+@one_process
+def test_a_checkpoint_resumes_past_bad_samples(faulty, folder):
+    def make_loader():
+        return DataLoader(faulty, BATCH, True, num_workers=1, quarantine_dir=folder / "quarantine")
+
+    assert_resumes(folder, make_loader, {"every_n_train_steps": 3})
+
+
+def seeded(data):
+    """A validation loader draws from torch's global generator, and resuming skips validation."""
+    return lambda: DataLoader(
+        data, BATCH, shuffle=True, num_workers=1, generator=torch.Generator().manual_seed(1)
+    )
+
+
+@pytest.mark.parametrize("saving", [{"every_n_train_steps": 4}, {"save_on_train_epoch_end": False}])
+def test_a_checkpoint_resumes_around_validation(clean, folder, saving):
+    assert_resumes(folder, seeded(clean), saving, DataLoader(clean, 16))
+
+
+@one_process
+def test_an_epoch_that_lightning_cuts_short_is_followed_by_a_whole_one(clean, folder):
+    def make_loader():
+        return DataLoader(clean, BATCH, shuffle=True, num_workers=1)
+
+    assert_resumes(folder, make_loader, {}, limit_train_batches=3)
+
+
+@one_process
+@pytest.mark.parametrize(("workers", "every"), [(0, 1), (1, 3)])
+def test_a_stream_resumes_with_the_batch_that_was_read_ahead(clean, folder, workers, every):
+    def make_loader():
+        return DataLoader(Stream(clean), BATCH, num_workers=workers)
+
+    assert_resumes(folder, make_loader, {"every_n_train_steps": every})
+
+
+@one_process
+def test_a_run_that_counts_steps_resumes_from_the_end_of_an_epoch(clean, folder):
+    assert_resumes(folder, seeded(clean), {}, DataLoader(clean, 16), max_steps=10)
+
+
+@one_process
+def test_a_checkpoint_from_another_batch_size_loads_with_a_warning(clean, folder, caplog):
+    fit(DataLoader(clean, 8), checkpoints=ModelCheckpoint(folder, "{step}", save_top_k=-1))
+    seen = fit(DataLoader(clean, 16), resume=folder / "step=8.ckpt")
+    assert flat(ids for _, ids, _ in seen) == list(range(len(clean)))
+    assert "saved with batch_size 8, and this loader has batch_size 16" in caplog.text

@@ -1,0 +1,91 @@
+"""Two ranks with gloo. Unshuffled, rank 0 has the corrupt file and rank 1 the segfault."""
+
+import socket
+
+import pytest
+import torch
+from frameworks_support import (
+    BAD,
+    BOTH_LOST,
+    CORRUPT,
+    RANK,
+    RANKS,
+    SEGFAULT,
+    flat,
+    from_all_ranks,
+    lost_on_any_rank,
+    tiny_model,
+    train,
+    with_noise,
+)
+from loader_support import records
+from torch.utils.data import DistributedSampler
+
+from robustload import DataLoader
+
+pytestmark = pytest.mark.skipif(RANKS == 1, reason="needs torchrun")
+
+
+@pytest.fixture
+def model(process_group):
+    return torch.nn.parallel.DistributedDataParallel(tiny_model())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 4, "num_workers": 1},
+        {"batch_size": 4, "num_workers": 2, "persistent_workers": True},
+        {"batch_size": 1, "isolate": True, "on_error": "skip"},
+    ],
+)
+def test_every_rank_takes_every_step_within_its_own_shard(faulty, model, options):
+    sampler = DistributedSampler(faulty)
+    loader = DataLoader(faulty, sampler=sampler, **options)
+    for epoch in range(2):
+        sampler.set_epoch(epoch)
+        seen = train(loader, model)
+        assert from_all_ranks(len(seen)) == [len(loader)] * RANKS
+        assert len(flat(seen)) == len(sampler)
+        assert set(flat(seen)) == set(sampler) - BAD
+    assert lost_on_any_rank(loader.faults) == BOTH_LOST
+
+
+def test_ranks_share_a_quarantine_whose_records_name_host_and_rank(faulty, model, folder):
+    quarantine, host = folder / "quarantine", socket.gethostname()
+
+    def run_with(sampler):
+        loader = DataLoader(faulty, 4, sampler=sampler, num_workers=1, quarantine_dir=quarantine)
+        train(loader, model)
+        assert all(fault.rank == RANK for fault in loader.faults)
+        assert lost_on_any_rank(loader.faults) == BOTH_LOST
+        return records(quarantine, "crashes")
+
+    crashes = run_with(DistributedSampler(faulty, shuffle=False))
+    entries = records(quarantine, "entries")
+    where = {(entry["index"], entry["host"], entry["rank"]) for entry in entries}
+    assert where == {(index, host, index % RANKS) for index in (SEGFAULT, CORRUPT)}
+    where = {(one["index"], one["signal"], one["host"], one["rank"]) for one in crashes}
+    assert where == {(SEGFAULT, "SIGSEGV", host, SEGFAULT % RANKS)}
+
+    torch.distributed.barrier()
+    neighbours_shard = DistributedSampler(faulty, RANKS, (RANK + 1) % RANKS, shuffle=False)
+    assert run_with(neighbours_shard) == crashes
+
+
+@pytest.mark.parametrize("saved_by", ["each rank", "rank 0"])
+def test_every_rank_resumes_its_own_shard(clean, saved_by):
+    def start():
+        torch.manual_seed(0)
+        return DataLoader(clean, 2, sampler=DistributedSampler(clean), num_workers=1)
+
+    unbroken, rest = start(), []
+    unbroken.sampler.set_epoch(3)
+    for step, batch in enumerate(unbroken):
+        rest.append(with_noise(batch))
+        if step == 1:
+            state, rest = unbroken.state_dict(), []
+    resumed = start()
+    resumed.load_state_dict(from_all_ranks(state)[RANK if saved_by == "each rank" else 0])
+    again = [with_noise(batch) for batch in resumed]
+    assert again == rest

@@ -1,0 +1,181 @@
+"""Real image files with real faults, and a way to run tests in a process of their own.
+
+Frameworks patch torch, start threads and keep global state. So their tests, `inside_*.py`, run in
+a second pytest, which torchrun may start once for each rank.
+"""
+
+import ctypes
+import os
+import site
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import Dataset, IterableDataset
+
+RANKS = int(os.environ.get("WORLD_SIZE", "1"))
+RANK = int(os.environ.get("RANK", "0"))
+COUNT, SEGFAULT, CORRUPT = 32, 5, 18
+BAD = {SEGFAULT, CORRUPT}
+GOOD = set(range(COUNT)) - BAD
+BOTH_LOST = {SEGFAULT: ("crash", "005.png"), CORRUPT: ("error", "018.png")}
+
+one_process = pytest.mark.skipif(RANKS > 1, reason="covered with one process")
+
+
+def write_pictures(folder, count=COUNT, corrupt=(CORRUPT,)):
+    """Each picture's first pixel holds its number. The corrupt ones end in their pixel data."""
+    folder.mkdir(parents=True)
+    paths = [folder / f"{number:03}.png" for number in range(count)]
+    for number, path in enumerate(paths):
+        pixels = np.random.default_rng(number).integers(0, 256, (16, 16, 3), np.uint8)
+        pixels[0, 0] = number
+        Image.fromarray(pixels).save(path)
+        if number in corrupt:
+            path.write_bytes(path.read_bytes()[:300])
+    return [str(path) for path in paths]
+
+
+def to_sample(image, segfault=SEGFAULT):
+    pixels = torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+    number = int(pixels[0, 0, 0])
+    if number == segfault:
+        ctypes.string_at(0)
+    return {"pixel_values": pixels / 255, "labels": number % 2}
+
+
+class Pictures(Dataset):
+    """A user's dataset, which augments and does not say where its files are."""
+
+    def __init__(self, paths, segfault=SEGFAULT):
+        self.paths, self.segfault = paths, segfault
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        with Image.open(self.paths[index]) as image:
+            sample = to_sample(image, self.segfault)
+        sample["pixel_values"][0, 1, 0] = torch.rand(())
+        return sample
+
+
+class Stream(IterableDataset):
+    """Its iterator is no generator, so it can go on after an exception."""
+
+    def __init__(self, pictures):
+        self.pictures = pictures
+
+    def __iter__(self):
+        return map(self.pictures.__getitem__, range(len(self.pictures)))
+
+
+class Mapped(IterableDataset):
+    """The wrapper that docs/frameworks.md gives for a stream with bad samples."""
+
+    def __init__(self, stream, load):
+        self.stream, self.load = stream, load
+
+    def __iter__(self):
+        return map(self.load, self.stream)
+
+
+def numbers(batch):
+    return (batch["pixel_values"][:, 0, 0, 0] * 255).round().int().tolist()
+
+
+def with_noise(batch):
+    """What tells one batch from another: its pictures and their augmentations."""
+    return numbers(batch), batch["pixel_values"][:, 0, 1, 0].tolist()
+
+
+def flat(lists):
+    return [item for one in lists for item in one]
+
+
+def from_all_ranks(value):
+    if RANKS == 1:
+        return [value]
+    values = [None] * RANKS
+    torch.distributed.all_gather_object(values, value)
+    return values
+
+
+def lost(faults):
+    """The kind of fault and the file, by index, for the samples that were lost."""
+    gone = [fault for fault in faults if fault.action in ("replaced", "skipped")]
+    return {fault.index: (fault.kind, fault.path and Path(fault.path).name) for fault in gone}
+
+
+def lost_on_any_rank(faults):
+    return lost(flat(from_all_ranks(faults)))
+
+
+def train(loader, model):
+    """The numbers in each batch. Under DistributedDataParallel each step waits for all ranks."""
+    seen = []
+    for batch in loader:
+        loss_of(model, batch).backward()
+        seen.append(numbers(batch))
+    return seen
+
+
+def tiny_model():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 2))
+
+
+def loss_of(model, batch):
+    return torch.nn.functional.cross_entropy(model(batch["pixel_values"]), batch["labels"])
+
+
+def offline(folder):
+    """An environment in which no framework reaches past the loopback interface."""
+    home = folder / "home"
+    home.mkdir(exist_ok=True)
+    # Without this file Ray asks the clouds' metadata services, even with usage statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return os.environ | {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "HF_HOME": str(home / "huggingface"),
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "RAY_ADDRESS": "local",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on 127.0.0.1
+    }
+
+
+def run(folder, *arguments, ranks=1):
+    """Run Python in `folder`, under torchrun for several ranks. Returns its status and output."""
+    torchrun = [
+        *("-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"),
+        *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"),
+    ]
+    environment = offline(folder) | {
+        "PYTHONPATH": str(Path(__file__).parent),
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": "1",
+    }
+    command = [sys.executable, *(torchrun if ranks > 1 else ()), *map(str, arguments)]
+    log = folder / "output.log"
+    with log.open("w") as output:
+        process = psutil.Popen(
+            command, cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT
+        )
+    try:
+        status = process.wait(280)
+    except psutil.TimeoutExpired:
+        status = "hung"
+        for one in [*process.children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                one.kill()
+    return status, log.read_text(errors="replace")
