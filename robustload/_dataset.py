@@ -161,7 +161,7 @@ class RobustDataset(Dataset[_T_co]):
             stream=stream,
             drop_last=False,
             mode="replace",
-            keep_batches=True,
+            keep_batches=settings.ranks()[0] > 1,
             retries=retries,
             rescue=rescue,
             checker=None if labels is None else LabelChecker(labels, dataset),

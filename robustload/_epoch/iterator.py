@@ -120,6 +120,10 @@ class EpochIterator(_torch.BaseIterator):
         self._history.catch_up()
         self._begin(loader, marks, {}, None)
 
+    def _shutdown_workers(self) -> None:
+        """Private in torch, but widely called to free persistent workers."""
+        self._running.pause()
+
     def _begin(
         self, loader: Any, marks: list[Mark], at_iter: dict[str, Any], resume: Resume | None
     ) -> None:
@@ -309,8 +313,9 @@ class EpochIterator(_torch.BaseIterator):
         if (count := self._position.delivered) > reported:
             warnings.warn(
                 f"Length of IterableDataset {self._dataset} was reported to be {reported}"
-                f"(when accessing len(dataloader)), but {count} samples have been fetched. With "
-                "workers, each must yield only its own share: see get_worker_info().",
+                f"(when accessing len(dataloader)), but {count} samples have been fetched. For "
+                "multiprocessing data-loading, this means that each worker yields more than its "
+                "own share: see get_worker_info().",
                 stacklevel=5,
             )
 
@@ -326,7 +331,8 @@ class EpochIterator(_torch.BaseIterator):
         position, first_time = self._position, not self._position.finished
         position.finished = True
         self._wind_up()
-        if first_time and self._account.lost and not position.delivered:
+        all_lost = self._account.lost and not position.delivered
+        if first_time and all_lost and self._job.mode != "raise":
             example = next(iter(self._account.lost.values()))
             raise LoadError(
                 f"robustload: no sample could be loaded; {example.sample}: {example.message}"

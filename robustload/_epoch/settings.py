@@ -64,7 +64,10 @@ def is_sequential(sampler: Any) -> bool:
 def samples_per_epoch(loader: Any) -> int | None:
     """The distinct samples that this rank can meet."""
     sampler, in_dataset = sampler_of(loader), length_of(loader.dataset)
-    sampled = None if sampler is loader.batch_sampler else length_of(sampler)
+    sampled = length_of(sampler)
+    if sampled is not None and sampler is loader.batch_sampler:
+        size = getattr(sampler, "batch_size", None)
+        sampled = sampled * size if isinstance(size, int) else None
     return min((count for count in (sampled, in_dataset) if count is not None), default=None)
 
 

@@ -181,9 +181,13 @@ def error_for(incident: Incident) -> BaseException:
         return incident.caught.rebuild(
             f"robustload: in {incident.sample}. {incident.detail}".rstrip()
         )
-    report = f"\nCrash report: {incident.report}" if incident.report else ""
-    fix = policy.advice(incident.kind, incident.message)
-    return LoadError(f"robustload: {incident.sample}: {incident.message}{report}\n{fix}")
+    lines = [
+        f"robustload: {incident.sample}: {incident.message}",
+        incident.detail not in incident.message and incident.detail,
+        incident.report and f"Crash report: {incident.report}",
+        policy.advice(incident.kind, incident.message),
+    ]
+    return LoadError("\n".join(line for line in lines if isinstance(line, str)))
 
 
 def _light(incident: Incident) -> Incident:

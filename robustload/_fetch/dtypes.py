@@ -10,6 +10,9 @@ from robustload._faults.incident import Incident
 from robustload._fetch.collate import dtype_name
 from robustload._fetch.sources import paths_of
 
+_FIELDS = 4096
+"""A batch keyed by file name has no end of fields."""
+
 _Seen = tuple[Any, str]
 """A sample's index, and the dtype of one of its fields."""
 
@@ -38,7 +41,10 @@ def _warning(dataset: Any, field: _tree.Field, one: _Seen, other: _Seen) -> Inci
 
 
 def _topic(field: _tree.Field) -> str:
-    return f"dtype of {_tree.name(field)}"
+    """A position deeper in a batch is most often a sample's, in a list of targets."""
+    return (
+        f"dtype of {[key for depth, key in enumerate(field) if not (depth and type(key) is int)]}"
+    )
 
 
 def _named(dataset: Any, index: Any, outcome: Any, message: str, field: _tree.Field) -> Incident:
@@ -107,7 +113,8 @@ class Steady:
         incidents: list[Incident] = []
 
         def compare(field: _tree.Field, leaf: Any) -> Any:
-            if not isinstance(leaf, torch.Tensor):
+            crowded = field not in self.fields and len(self.fields) >= _FIELDS
+            if crowded or not isinstance(leaf, torch.Tensor):
                 return leaf
             now = (indices[0] if len(indices) else None, dtype_name(leaf) or "")
             earlier = self.fields.setdefault(field, now)

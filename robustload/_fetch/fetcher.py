@@ -1,6 +1,8 @@
 """What the fetchers of map-style datasets and of streams share: samples in, one batch out."""
 
 import copy
+import itertools
+import traceback
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -27,6 +29,19 @@ class Abort(Exception):
 
     def __init__(self, cause: Caught | None = None) -> None:
         self.cause = cause
+
+
+def let_shutdown_pass(error: BaseException) -> None:
+    """Raise a SystemExit that came from a signal handler: it only happened to land in a sample.
+
+    A handler's frame is the one that was given the frame before it as an argument.
+    """
+    if isinstance(error, SystemExit):
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        for interrupted, frame in itertools.pairwise(frames):
+            for value in frame.f_locals.values():
+                if any(one is interrupted for one in (value if type(value) is tuple else (value,))):
+                    raise error
 
 
 class Rows:
@@ -101,6 +116,7 @@ class Fetcher:
         except Abort as abort:
             status, error, changes = ERROR, abort.cause, {}
         except FAILURES as failure:
+            let_shutdown_pass(failure)
             status, error, changes = ERROR, self._catch(failure), {}
         finally:
             current.listener = outer

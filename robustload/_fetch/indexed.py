@@ -6,7 +6,7 @@ from typing import Any
 from robustload._faults import policy, trace
 from robustload._faults.incident import Incident, key_of
 from robustload._fetch import crumb, rng, shapes, sources
-from robustload._fetch.fetcher import FAILURES, Abort, Rows
+from robustload._fetch.fetcher import FAILURES, Abort, Rows, let_shutdown_pass
 from robustload._fetch.job import BATCH, EMPTY
 from robustload._fetch.sample import Opaque, ReturnedNone, SampleFetcher, Try
 from robustload._fetch.witness import Quarantined
@@ -87,6 +87,7 @@ class IndexedFetcher(SampleFetcher):
                         continue
                     error = ReturnedNone()
                 except _FAILURES as failure:
+                    let_shutdown_pass(failure)
                     error = failure
                 if self._retry_would_shift_augmentations(error):
                     return self._one_by_one(indices, _NONE_GIVEN, {position: error})
@@ -141,6 +142,7 @@ class IndexedFetcher(SampleFetcher):
             if samples is None or (type(samples) is list and any(s is None for s in samples)):
                 raise ReturnedNone("__getitems__ returned None")
         except _FAILURES as error:
+            let_shutdown_pass(error)
             if policy.is_bug(error):
                 raise
             message = f"{policy.describe(error)} (in __getitems__; each sample then loaded alone)"

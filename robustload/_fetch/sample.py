@@ -13,7 +13,7 @@ from robustload._faults import policy
 from robustload._faults.incident import Incident, KnownFile, key_of, stamp_of
 from robustload._faults.types import DecodeError
 from robustload._fetch import rng, sources
-from robustload._fetch.fetcher import FAILURES, Fetcher
+from robustload._fetch.fetcher import FAILURES, Fetcher, let_shutdown_pass
 from robustload._fetch.witness import Quarantined
 
 _PROBES = 64
@@ -64,6 +64,7 @@ class SampleFetcher(Fetcher):
             with self._attention(fallback):
                 sample = self._get(index)
         except (*FAILURES, Quarantined) as error:
+            let_shutdown_pass(error)
             witness.discard_since(count)
             return Try(None, error, witness.opened, witness.decoding)
         return Try(sample, None, witness.opened, None)

@@ -6,6 +6,7 @@ A generator that raised is dead. So the stream goes back to the start of the bat
 
 import copy
 import inspect
+import itertools
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -16,7 +17,7 @@ from robustload._faults.caught import Caught
 from robustload._faults.incident import Incident
 from robustload._faults.types import LoadError
 from robustload._fetch import crumb, rng
-from robustload._fetch.fetcher import FAILURES, Abort, Fetcher, Rows, is_stateful
+from robustload._fetch.fetcher import FAILURES, Abort, Fetcher, Rows, is_stateful, let_shutdown_pass
 from robustload._fetch.fingerprint import fingerprint
 from robustload._fetch.job import END, Mark
 from robustload._fetch.sources import length_of
@@ -52,6 +53,8 @@ class StreamFetcher(Fetcher):
         self._errors: dict[int, list[Incident]] = {}
         self._broken: Caught | None = None
         self._size = 0
+        self._spare: list[tuple[int, Any]] = []
+        self._last_loss: Incident | None = None
 
     def begin(self, mark: Mark, lazily: bool = False) -> None:
         """A stream that starts afresh is opened at once, as by torch, unless `lazily`."""
@@ -102,6 +105,7 @@ class StreamFetcher(Fetcher):
             try:
                 sample = next(self._iterator)
             except _FAILURES as error:
+                let_shutdown_pass(error)
                 if position in failed and not isinstance(error, StopIteration):
                     continue
                 raise _Diverged(_diverged(position, policy.describe(error))) from error
@@ -153,6 +157,8 @@ class StreamFetcher(Fetcher):
         if not rows.samples or (short and self.job.drop_last):
             return END, None
         status, batch = self._assemble(rows)
+        if self.job.keep_batches and rows.samples:
+            self._spare = [(rows.indices[-1], rows.samples[-1])]
         if self.job.drop_last and len(rows.samples) < self._size:
             return END, None
         return status, batch
@@ -171,6 +177,7 @@ class StreamFetcher(Fetcher):
                 self._end(position)
                 break
             except _FAILURES as error:
+                let_shutdown_pass(error)
                 self._fail(rows, error)
                 continue
             self._count = position + 1
@@ -202,7 +209,9 @@ class StreamFetcher(Fetcher):
         # An iterator that has never gone on after a fault may be a wrapper round a dead generator.
         unproven = self._failed and self._failed[0] + len(self._failed) == position
         if unproven and length_of(self.job.dataset) != position:
-            lost = self.witness.incidents.pop()
+            lost = self._last_loss or Incident(position - 1, "error", "raised", "the sample failed")
+            if lost in self.witness.incidents:
+                self.witness.incidents.remove(lost)
             why = "The stream ended straight after this fault, so the rest of it may be missing."
             raise self._abort(LoadError(why), lost, why)
         self._ended = True
@@ -244,6 +253,11 @@ class StreamFetcher(Fetcher):
         if position not in self._failed:
             self._failed.append(position)
         self.witness.incidents.append(incident)
+        self._last_loss = incident
+        if self.job.keep_batches:
+            rows.holes[len(rows.samples)] = incident
+            rows.samples.append(None)
+            rows.indices.append(position)
         self._refuse_endless_losses()
 
     def _refuse_endless_losses(self) -> None:
@@ -255,6 +269,8 @@ class StreamFetcher(Fetcher):
     def _fill(self, rows: Rows) -> None:
         while rows.holes:
             self._refuse_endless_losses()
+            if self.job.keep_batches and self._repeat(rows):
+                return
             rows.close_up()
             first = len(rows.samples)
             self._take(rows)
@@ -265,6 +281,19 @@ class StreamFetcher(Fetcher):
                     )
                     if incident is not None:
                         self._lose(rows, row, incident)
+
+    def _repeat(self, rows: Rows) -> bool:
+        """Among several ranks, taking the next sample instead could leave this one a batch short."""
+        pairs = enumerate(zip(rows.indices, rows.samples, strict=True))
+        good = [pair for row, pair in pairs if row not in rows.holes] or self._spare
+        if not good:
+            return False
+        rows.samples = list(rows.samples)
+        for (row, incident), (position, sample) in zip(rows.holes.items(), itertools.cycle(good)):
+            rows.indices[row], rows.samples[row] = position, sample
+            incident.outcome, incident.substitute = "replaced", position
+        rows.holes = {}
+        return True
 
     def _progress(self) -> Mark:
         mark, changes = self._mark, super()._progress()

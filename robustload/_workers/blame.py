@@ -24,7 +24,7 @@ _OUTSIDE_DEATHS = 8
 _OWN_DEATHS = 3
 """The same for crashes that no one sample can be tried for."""
 _KILLS_TO_CONVICT = 3
-_CANARIES = {"crash": 12, "hang": 2}
+_CANARIES = {"crash": 8, "hang": 2}
 
 
 def kind_of(death: Death) -> Kind:
@@ -152,6 +152,8 @@ class Inquest:
 
     def _convict(self, death: Death) -> None:
         kind = kind_of(death)
+        if self._job.mode == "raise" and not self._good:
+            raise self._stop(str(death))  # the run ends either way, so spare it the canaries
         if not self._others_load(kind):
             verb = "hangs" if kind == "hang" else "ends its worker"
             raise self._stop(f"every sample that was tried {verb}, so no file is to blame: {death}")
@@ -220,7 +222,12 @@ class Inquest:
         message = str(death)
         if report is None and death.traceback:
             message += f"\n{_current_stack(death.traceback)}"
-        return Incident(self._index, kind_of(death), action, message, path, report=report)
+        incident = Incident(self._index, kind_of(death), action, message, path, report=report)
+        if death.signal is not None and death.hung_for is None:  # the words that people search for
+            incident.detail = (
+                f"DataLoader worker (pid {death.pid}) is killed by signal: {death.signal}."
+            )
+        return incident
 
     def _acquit(self, action: Action) -> None:
         """The replay says how the sample fares; this is added to what it says."""

@@ -1,6 +1,8 @@
+import io
 import logging
 import os
 import signal
+import sys
 import time
 
 import loader_support as support
@@ -8,7 +10,9 @@ import numpy as np
 import pytest
 import torch
 from loader_support import Clean, Faulty, FaultyBatched, ids, records
+from PIL import Image
 from torch.utils import data
+from torchvision.io import decode_image
 
 from robustload import DataLoader, LoadError
 from robustload._faults import policy
@@ -427,3 +431,30 @@ def test_a_generator_that_all_workers_copy_is_pointed_out(init, warnings, caplog
 def test_a_bad_argument_is_refused_by_name(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         DataLoader(Clean(1), **bad)
+
+
+@pytest.mark.parametrize("kind", [Faulty, FaultyBatched, support.FaultyStream])
+def test_a_signal_handlers_exit_is_not_taken_for_a_bad_sample(kind, monkeypatch):
+    monkeypatch.setitem(support.FAULTS, "signal", lambda: signal.raise_signal(signal.SIGUSR1))
+    before = signal.signal(signal.SIGUSR1, lambda *_: sys.exit(3))
+    try:
+        with pytest.raises(SystemExit, match="3"):
+            list(DataLoader(kind(12, "signal", (5,)), 4))
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_reader_that_crashes_on_bytes_from_no_file_is_rescued():
+    file = io.BytesIO()
+    Image.fromarray(np.full((4, 4), 9, np.uint8)).save(file, "PNG")
+    good = bytearray(file.getvalue())
+    bad = good.copy()
+    bad[-13] ^= 1  # the checksum of the pixel data
+
+    class Blobs(list):
+        def __getitem__(self, index):
+            return decode_image(torch.frombuffer(super().__getitem__(index), dtype=torch.uint8))
+
+    loader = DataLoader(Blobs([good, bad, good, good]), 4, num_workers=1)
+    assert torch.equal(next(iter(loader)), torch.full((4, 1, 4, 4), 9, dtype=torch.uint8))
+    assert [(fault.index, fault.action) for fault in loader.faults] == [(1, "rescued")]

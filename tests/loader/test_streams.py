@@ -125,3 +125,15 @@ def test_an_endless_stream_of_bad_samples_stops():
 
     with pytest.raises(LoadError):
         list(DataLoader(Endless(), 4, max_bad=None))
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize(("kind", "fault"), [(Mapped, "exception"), (FaultyStream, "none")])
+def test_among_several_ranks_a_loss_leaves_the_number_of_steps(kind, fault, size, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    loader = DataLoader(kind(32, fault, (3, 8, 9, 10, 11, 31)), size, drop_last=True)
+    delivered = ids(loader)
+    assert len(delivered) == 32
+    assert set(delivered) == set(range(31)) - {3, 8, 9, 10, 11}
+    assert {(fault.action, fault.rank) for fault in loader.faults} == {("replaced", 1)}
