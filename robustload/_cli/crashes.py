@@ -4,6 +4,7 @@ import linecache
 import os
 import re
 import resource
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def read_crash(file: Path) -> dict[str, Any]:
     return record
 
 
-def user_line(stack: str | None, record: Path) -> str | None:
+def user_line(stack: str | None, record: Path | None = None) -> str | None:
     """The innermost frame of the user's own code, in a traceback or in faulthandler's dump.
 
     Its source is quoted only if the file has not changed since `record` was written.
@@ -46,11 +47,12 @@ def user_line(stack: str | None, record: Path) -> str | None:
     return None
 
 
-def _source(file: str, line: int, record: Path) -> str:
-    if not (file.endswith(".py") and os.path.isfile(file) and record.is_file()):
-        return ""
-    unchanged = os.path.getmtime(file) <= record.stat().st_mtime
-    return linecache.getline(file, line).strip() if unchanged else ""
+def _source(file: str, line: int, record: Path | None) -> str:
+    with suppress(OSError):
+        unchanged = record is None or os.path.getmtime(file) <= record.stat().st_mtime
+        if unchanged and file.endswith(".py") and os.path.isfile(file):
+            return linecache.getline(file, line).strip()
+    return ""
 
 
 def no_core_dumps(_: object = None) -> None:

@@ -43,7 +43,7 @@ def examine() -> dict[str, Any]:
         verdicts = trial.try_all(jobs, _TIMEOUT)
 
     def results(name: str) -> dict[str, list[str]]:
-        found = defaultdict(list)
+        found = defaultdict[str, list[str]](list)
         for format, verdict in zip(formats[name], verdicts.get(name, ()), strict=True):
             wrong = verdict.means is not None and not _is_right(format, verdict.means)
             found["misreads" if wrong else verdict.result].append(format)

@@ -22,7 +22,7 @@ class Overlay(NamedTuple):
 
     path: str
     mask: str | None = None
-    boxes: tuple[tuple[str, list[float]], ...] = ()
+    boxes: tuple[tuple[str, tuple[float, ...]], ...] = ()
     upright: bool = True
 
 

@@ -34,19 +34,25 @@ def check(args: argparse.Namespace) -> None:
 
 
 def deliver(outcome: Outcome, args: argparse.Namespace) -> None:
-    if args.json:
-        sys.stdout.writelines(_json(outcome))
-    else:
-        say(*_text(outcome, args.all))
-    sys.stdout.flush()
-    if args.html is not None:
-        from robustload._cli import page
+    try:
+        if args.json:
+            sys.stdout.writelines(_json(outcome))
+        else:
+            say(*_text(outcome, args.all))
+        sys.stdout.flush()
+    finally:  # the page is wanted even if `head` has stopped reading
+        if args.html is not None:
+            _write_page(outcome, args.html)
 
-        try:
-            page.write(outcome, args.html)
-        except OSError as error:
-            raise UsageError(f"cannot write {args.html}: {error.strerror or error}") from None
-        complain(f"Wrote {args.html}")
+
+def _write_page(outcome: Outcome, file: str) -> None:
+    from robustload._cli import page
+
+    try:
+        page.write(outcome, file)
+    except OSError as error:
+        raise UsageError(f"cannot write {file}: {error.strerror or error}") from None
+    complain(f"Wrote {file}")
 
 
 def _json(outcome: Outcome) -> Iterator[str]:

@@ -16,7 +16,7 @@ from robustload._cli.causes import Cause
 from robustload._cli.outcome import Finding, Outcome
 from robustload._cli.terminal import printable
 
-_PICTURES_PER_CAUSE = 4
+_PICTURES_PER_CAUSE = 3
 _OVERLAYS = 12
 _BARS = 12
 _NO_PICTURE = ("missing", "inaccessible", "not-an-image", "hang", "left-out", "passed-over")
@@ -50,7 +50,7 @@ def write(outcome: Outcome, file: str) -> None:
         groups=groups,
         examples=examples,
         overlays=overlays,
-        charts={name: _bars(tally) for name, tally in outcome.tallies.items() if tally},
+        charts={name: _bars(tally) for name, tally in outcome.tallies.items()},
         rows=rows,
         style=style,
         script=script,

@@ -115,6 +115,8 @@ def misreading(reader: Reader, theirs: Array, ours: Decoded) -> str | None:
     if not views:
         return "gives an image of another size"
     if header.depth > 8 and np.abs(views[0].clip(0, 255) / 255 - found).mean() <= _TOLERANCE:
+        if header.kind == "f":
+            return "cuts floats to whole numbers from 0 to 255"
         return f"clips {header.depth}-bit values to the range 0 to 255"
     return "gives other values than the file holds"
 

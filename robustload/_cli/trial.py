@@ -56,7 +56,9 @@ def _load(name: str) -> Callable[[str], Verdict]:
 
     def with_reader(path: str) -> Verdict:
         pixels = readers[name].read(path)
-        return Verdict("refuses", pixels) if isinstance(pixels, str) else _read(pixels, 255)
+        if isinstance(pixels, str):
+            return Verdict("refuses", pixels)
+        return _read(pixels, 2 ** (8 * min(pixels.itemsize, 2)) - 1)
 
     def with_decoder(path: str) -> Verdict:
         try:

@@ -124,10 +124,11 @@ def _check(survey: Survey, dataset: DetectionDataset, canvas: _Canvas, index: in
     for path, message in repairs:
         outcome.add("repaired", path, message)
     names = [str(dataset.classes[label]) for label in target["labels"].tolist()]
-    outcome.tallies["boxes_per_class"].update(names)
+    for name in names:
+        outcome.tallies["boxes_per_class"][name] += 1
     outcome.tallies["boxes_per_image"][str(len(names))] += 1
     if names and len(outcome.overlays) < _KEPT_OVERLAYS:
-        boxes = tuple(zip(names, target["boxes"].tolist(), strict=True))
+        boxes = tuple(zip(names, map(tuple, target["boxes"].tolist()), strict=True))
         outcome.overlays.append(Overlay(own[0], boxes=boxes, upright=not errors))
 
 

@@ -1,5 +1,6 @@
 """Spread a scan over Ray. Each task supervises a worker of its own, so a crash ends no task."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -22,7 +23,7 @@ def spread(work: Callable[[Any, int], Iterator[_Part]], items: Sequence[Any]) ->
     if ours:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
-            ray.init(include_dashboard=False, log_to_driver=False, logging_level="ERROR")
+            ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
         except ConnectionError as error:
             raise UsageError(f"cannot reach the Ray cluster: {error}") from None
     running: list[Any] = []
@@ -30,7 +31,7 @@ def spread(work: Callable[[Any, int], Iterator[_Part]], items: Sequence[Any]) ->
         cores = max(int(ray.cluster_resources().get("CPU", 1)), 1)
         size = min(len(items) // (2 * cores) + 1, _LARGEST_SHARE)
         shares = (items[start : start + size] for start in range(0, len(items), size))
-        task = ray.remote(_do)
+        task: Any = ray.remote(_do)
         while True:
             running += [task.remote(work, s) for s in islice(shares, 4 * cores - len(running))]
             if not running:

@@ -1,13 +1,14 @@
 """Scan images with their masks, as `SegmentationFolder` pairs and reads them."""
 
 import os
+from collections import Counter
 
 from robustload._cli.outcome import Outcome, Overlay
 from robustload._cli.scan import snippet, summaries
 from robustload._cli.scan.listing import list_folder
 from robustload._cli.scan.opening import attempted
 from robustload._cli.scan.seen import Item, Seen
-from robustload._cli.scan.survey import Survey
+from robustload._cli.scan.survey import MOST_VALUES, Survey
 from robustload._datasets.pairing import Pairing, pair_masks
 from robustload._datasets.pictures import is_scaled, is_turned, mismatch
 from robustload._faults.types import LabelError
@@ -25,19 +26,21 @@ def scan(survey: Survey, images: str, masks: str) -> None:
         return
     pairs = [(os.path.join(images, a), os.path.join(masks, b)) for a, b in pairing.pairs]
     lone = _report_unpaired(pairing, outcome)
-    summary = Summary()
+    summary, presence = Summary(), Counter[object]()
 
     def add_mask(seen: Seen) -> None:
         assert seen.values is not None
         part = summaries.decode(seen.values)
         summary.merge(part)
-        if len(outcome.tallies["masks_per_value"]) < 4096:
-            outcome.tallies["masks_per_value"].update(map(str, part.values))
+        if len(presence) < MOST_VALUES:
+            presence.update(part.values.keys())
 
     survey.on_mask, outcome.counts["samples"] = add_mask, len(pairs)
     paired = (item for image, mask in pairs for item in (Item(image), Item(mask, mask=True)))
     survey.files([*paired, *map(Item, lone)])
-    for value, pixels in summary.values.most_common(4096):
+    for value, pixels in summary.values.most_common(MOST_VALUES):
+        if value in presence:
+            outcome.tallies["masks_per_value"][str(value)] = presence[value]
         outcome.tallies["pixels_per_value"][str(value)] = pixels
     for image, mask in pairs:
         if image in survey.frames and mask in survey.frames:

@@ -3,25 +3,28 @@
 import os
 import traceback
 from collections import Counter, defaultdict
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch.utils.data import IterableDataset
 
 from robustload._cli import causes
+from robustload._cli.crashes import read_crash, user_line
 from robustload._cli.outcome import Finding
 from robustload._cli.scan import samples, snippet
 from robustload._cli.scan.opening import opened
 from robustload._cli.scan.seen import Item
-from robustload._cli.scan.survey import Survey, progress
+from robustload._cli.scan.survey import MOST_VALUES, Survey, progress
 from robustload._cli.terminal import UsageError
 from robustload._datasets.files import is_image
 from robustload._faults import policy
+from robustload._faults.store import UnreadableRecord
 from robustload._faults.types import Fault, LabelError
 from robustload._fetch import generators, sources
 from robustload._labels.inference import Summary, fitting_spec
 
-_MOST_VALUES = 4096
 _MILD = {"retried": "passing", "repaired": "repaired"}
 
 
@@ -57,6 +60,8 @@ def scan(survey: Survey, target: str) -> None:
             done = part.count + sum(fault.action == "skipped" for fault in part.faults)
             outcome.counts["samples"] += done
             bar.update(done)
+    if not outcome.counts["samples"] and not stops:
+        outcome.add("stopped", None, "the dataset has no samples")
     _judge_shapes(survey, shapes, labels)
     _judge_labels(survey, labels)
     outcome.code = _program(survey, factory, dataset, labels)
@@ -97,6 +102,12 @@ def _finding(fault: Fault, label: str | None) -> Finding:
     cause, message = causes.of_fault(fault.kind, fault.message, lost=fault.action == "skipped")
     if fault.action in _MILD:
         cause = causes.CAUSES[_MILD[fault.action]]
+    if fault.kind in ("crash", "hang"):
+        message, _, stack = message.partition("\n")
+        with suppress(UnreadableRecord):
+            stack = read_crash(Path(fault.report))["traceback"] if fault.report else stack
+        if line := user_line(stack):
+            message += f"\nat {line}"
     sample = "" if fault.index is None else f"sample {fault.index}: "
     return Finding(cause, _absolute(fault), sample + message, label)
 
@@ -117,7 +128,7 @@ def _judge_labels(survey: Survey, labels: Summary) -> None:
     outcome = survey.outcome
     if not labels.values:
         return
-    if "classes" not in outcome.tallies and len(labels.values) <= _MOST_VALUES:
+    if "classes" not in outcome.tallies and len(labels.values) <= MOST_VALUES:
         outcome.tallies["label_values"].update({str(v): n for v, n in labels.values.items()})
     if labels.missing:
         outcome.add("label", None, f"{labels.missing:,} label(s) hold NaN, infinity or a blank")

@@ -23,7 +23,7 @@ from robustload._images import chain, color, decoders, resize, sniff, source
 from robustload._images.masks import read_mask
 from robustload._images.types import Decoded, Header
 
-_SETTLED = 8
+_SETTLED = 5
 """Equal verdicts after which files that are stored alike are taken to share them."""
 _PILLOW_LIMIT = 89_478_485
 """Pixels above which Pillow's answer depends on the size."""

@@ -29,7 +29,8 @@ def float_reader(survey: Survey) -> str | None:
 
 def size(survey: Survey) -> str | None:
     """Images of several sizes do not batch as they are."""
-    return "(224, 224)" if len({frame.upright for frame in survey.frames.values()}) > 1 else None
+    varied = len(survey.outcome.tallies.get("sizes", ())) > 1 or survey.has("rotated")
+    return "(224, 224)" if varied else None
 
 
 def call(function: str, *values: object, **options: str | None) -> str:

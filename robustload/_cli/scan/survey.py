@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _Part = TypeVar("_Part")
 _LOW_BITS = 4095
+MOST_VALUES = 4096
+"""Distinct label values that a tally lists."""
 
 
 class Frame(NamedTuple):
