@@ -19,7 +19,7 @@ from robustload._fetch.sources import length_of
 
 _LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
 _STRIPPING = {"prepare_data_loader", "skip_first_batches"}
-_REMEDIES = {  # a framework comes before the one that it is built on
+_REMEDIES = {
     "transformers": "from robustload.integrations.transformers import Trainer",
     "accelerate": "from robustload.integrations.accelerate import Accelerator",
     "ray": "from robustload.integrations.ray import prepare_data_loader",

@@ -22,7 +22,7 @@ class _WithoutState(DataLoader[Any]):
     """Accelerate copies the state at every batch from a loader that has one, wanted or not."""
 
     @property
-    def state_dict(self) -> NoReturn:  # type: ignore[override]
+    def state_dict(self) -> NoReturn:
         raise AttributeError(
             "state_dict needs DataLoaderConfiguration(use_stateful_dataloader=True)"
         )

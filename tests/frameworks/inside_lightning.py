@@ -45,11 +45,11 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
-def trainer(checkpoints=None, **options):
+def trainer(checkpoints=None, max_epochs=EPOCHS, **options):
     return lightning.Trainer(
         accelerator="cpu",
         devices=RANKS,
-        max_epochs=EPOCHS,
+        max_epochs=max_epochs,
         logger=False,
         callbacks=checkpoints,
         enable_checkpointing=checkpoints is not None,
@@ -162,7 +162,7 @@ def test_a_stream_resumes_with_the_batch_that_was_read_ahead(clean, folder, work
 
 @one_process
 def test_a_run_that_counts_steps_resumes_from_the_end_of_an_epoch(clean, folder):
-    assert_resumes(folder, seeded(clean), {}, DataLoader(clean, 16), max_steps=10)
+    assert_resumes(folder, seeded(clean), {}, DataLoader(clean, 16), max_steps=10, max_epochs=-1)
 
 
 @one_process

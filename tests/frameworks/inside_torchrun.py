@@ -11,6 +11,8 @@ from frameworks_support import (
     RANK,
     RANKS,
     SEGFAULT,
+    Pictures,
+    Stream,
     flat,
     from_all_ranks,
     lost_on_any_rank,
@@ -49,6 +51,14 @@ def test_every_rank_takes_every_step_within_its_own_shard(faulty, model, options
         assert len(flat(seen)) == len(sampler)
         assert set(flat(seen)) == set(sampler) - BAD
     assert lost_on_any_rank(loader.faults) == BOTH_LOST
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_rank_whose_stream_loses_a_sample_takes_every_step(paths, model, batch_size):
+    shard = paths[RANK::RANKS]
+    loader = DataLoader(Stream(Pictures(shard, segfault=None)), batch_size, drop_last=True)
+    assert from_all_ranks(len(train(loader, model))) == [len(shard) // batch_size] * RANKS
+    assert from_all_ranks(loader.fault_counts) == [{"replaced": 1}, {}]
 
 
 def test_ranks_share_a_quarantine_whose_records_name_host_and_rank(faulty, model, folder):

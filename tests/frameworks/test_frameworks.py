@@ -1,6 +1,6 @@
 """Runs the `inside_*.py` files in processes of their own. `pytest FILE` runs one directly."""
 
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -22,9 +22,10 @@ NEEDS = {"torchrun": [], "transformers": ["transformers", "accelerate"], "docs":
 @pytest.mark.parametrize("job", JOBS)
 def test_the_promises_hold_under_the_real_frameworks(job, tmp_path):
     ranks, names = JOBS[job]
-    found = {name: all(map(find_spec, NEEDS.get(name, [name]))) for name in names}
+    installed = {one.name for one in distributions()}
+    found = {name: installed.issuperset(NEEDS.get(name, [name])) for name in names}
     if files := [HERE / f"inside_{name}.py" for name in found if found[name]]:
-        options = ["-x", "-q", "-p", "no:cacheprovider", "--disable-warnings", "--tb=short"]
+        options = ["-x", "-q", "-p", "no:cacheprovider", "--disable-warnings", "--show-capture=no"]
         status, output = run(tmp_path, "-m", "pytest", *options, *files, ranks=ranks)
         assert status == 0, output
     if absent := [name for name in found if not found[name]]:
