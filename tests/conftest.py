@@ -1,3 +1,4 @@
+import multiprocessing
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+# Many tests define their dataset inside a function, which only a forked worker can have.
+multiprocessing.set_start_method("fork", force=True)
 
 
 def pytest_addoption(parser):

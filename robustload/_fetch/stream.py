@@ -283,7 +283,7 @@ class StreamFetcher(Fetcher):
                         self._lose(rows, row, incident)
 
     def _repeat(self, rows: Rows) -> bool:
-        """Among several ranks, taking the next sample instead could leave this one a batch short."""
+        """Among several ranks, taking the next sample could leave this one a batch short."""
         pairs = enumerate(zip(rows.indices, rows.samples, strict=True))
         good = [pair for row, pair in pairs if row not in rows.holes] or self._spare
         if not good:
