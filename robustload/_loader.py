@@ -13,11 +13,12 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils.data import Dataset, Sampler
 
-from robustload import _device, _stripped
+from robustload import _device
 from robustload._epoch import settings, state
 from robustload._epoch.iterator import EpochIterator, History
 from robustload._faults.ledger import Ledger
 from robustload._faults.types import Fault
+from robustload._frameworks import lightning, stripping
 from robustload._labels.checker import LabelChecker
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -46,7 +47,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         on_fault: Called in the main process with each `Fault`.
     """
 
-    timeout: Any = _stripped.WatchedTimeout()
+    timeout: Any = stripping.WatchedTimeout()
     _state_one_back: dict[str, Any] | None = None
 
     def __init__(
@@ -119,7 +120,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         self.device = device
         self.on_fault = on_fault
         self._history = History(Ledger(quarantine_dir))
-        if (original := _stripped.rebuilt_from(self)) is not None:
+        if (original := lightning.rebuilt_from(self)) is not None:
             self._report_to(original)
 
     def _report_to(self, original: "DataLoader[Any]") -> None:
@@ -142,20 +143,20 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         history = self._history
         if history.to_resume is not None:
             return copy.deepcopy(history.to_resume)
-        if (fit := _stripped.lightning_fit(self)) is not None:
+        if (fit := lightning.lightning_fit(self)) is not None:
             return fit.state()
         return state.capture(self, history.position, history.epochs, history.steady.fields)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Have the next iterator go on from a saved state. It also restores the random state."""
-        if (fit := _stripped.lightning_fit(self)) is not None and not fit.accepts(state_dict):
+        if (fit := lightning.lightning_fit(self)) is not None and not fit.accepts(state_dict):
             return
         state.check(self, state_dict)
         self._history.to_resume = copy.deepcopy(state_dict)
         self._history.steady.fields.update(state_dict["dtypes"])
 
     def __iter__(self) -> EpochIterator:
-        fit = _stripped.lightning_fit(self)
+        fit = lightning.lightning_fit(self)
         return self._start() if fit is None else fit.iterate(self._start)  # type: ignore[return-value]
 
     def _start(self) -> EpochIterator:

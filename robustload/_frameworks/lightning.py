@@ -1,78 +1,23 @@
-"""Tell from the stack which framework is handling a loader, since none of them says so.
-
-Accelerate and Ray put a plain torch loader in its place, and the user must hear of that. Lightning
-keeps the class, but has its own idea of where an epoch ends. No framework is imported here, and one
-that is not recognised is treated like the user's own code.
-"""
+"""Lightning keeps our class, but rebuilds the loader and has its own idea of an epoch's end."""
 
 import dataclasses
 import math
-import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 from robustload._epoch import settings, state
-from robustload._faults import trace
 from robustload._fetch.fetcher import is_stateful
 from robustload._fetch.sources import length_of
+from robustload._frameworks.stack import callers, package_of
 
 _LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
-_STRIPPING = {"prepare_data_loader", "skip_first_batches"}
-_REMEDIES = {
-    "transformers": "from robustload.integrations.transformers import Trainer",
-    "accelerate": "from robustload.integrations.accelerate import Accelerator",
-    "ray": "from robustload.integrations.ray import prepare_data_loader",
-}
-
-
-def _callers() -> Iterator[tuple[str, FrameType]]:
-    """Each frame's module and the frame, innermost first."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        yield str(frame.f_globals.get("__name__")), frame
-        frame = frame.f_back
-
-
-def _package(module: str) -> str:
-    return module.partition(".")[0]
-
-
-class WatchedTimeout:
-    """A loader's `timeout`, which Accelerate and Ray read only to build another loader."""
-
-    def __get__(self, loader: Any, kind: type | None = None) -> Any:
-        if loader is None:
-            return self
-        _warn_if_stripping()
-        return vars(loader)["timeout"]
-
-    def __set__(self, loader: Any, seconds: float) -> None:
-        vars(loader)["timeout"] = seconds
-
-
-def _warn_if_stripping() -> None:
-    calls = [(module, frame.f_code.co_name) for module, frame in _callers()]
-    if any(module.startswith("robustload.integrations.") for module, _ in calls):
-        return
-    stripping = [(_package(module), name) for module, name in calls if name in _STRIPPING]
-    for package, function in stripping:
-        if package in _REMEDIES:
-            under_trainer = any(module == "transformers.trainer" for module, _ in calls)
-            line = _REMEDIES["transformers" if under_trainer else package]
-            trace.warn_once(
-                f"stripped by {package}",
-                f"robustload: {package}'s {function} puts a plain torch DataLoader in the place of "
-                "this one, so a bad sample or a crash will stop the run. To stay protected, go "
-                f"through this instead:\n    {line}",
-            )
-            return
 
 
 def rebuilt_from(loader: Any) -> Any:
     """The loader that Lightning is making this one from, or None."""
-    for module, frame in _callers():
-        for other in list(frame.f_locals.values()) if _package(module) in _LIGHTNING else ():
+    for module, frame in callers():
+        for other in list(frame.f_locals.values()) if package_of(module) in _LIGHTNING else ():
             alike = type(other) is type(loader) and other is not loader
             if alike and vars(other).get("dataset") is loader.dataset:
                 return other
@@ -82,8 +27,8 @@ def rebuilt_from(loader: Any) -> Any:
 def lightning_fit(loader: Any) -> "LightningFit | None":
     """The fit that is now iterating, saving or restoring this loader, if there is one."""
     in_loader = False
-    for module, frame in _callers():
-        if _package(module) in _LIGHTNING:
+    for module, frame in callers():
+        if package_of(module) in _LIGHTNING:
             in_loader = in_loader or module.endswith(".combined_loader")
             if in_loader and module.endswith(".fit_loop") and "self" in frame.f_locals:
                 return LightningFit(loader, frame)
