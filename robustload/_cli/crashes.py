@@ -10,9 +10,9 @@ from typing import Any
 
 from robustload._faults import report, store
 
-_FRAME = re.compile(r'^\s*File "(.+)", line (\d+),? in (.+)$', re.M)
+_DUMPED = re.compile(r'^\s*File "(.+)", line (\d+) in (.+)$', re.M)
+_RAISED = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.M)
 _LIBRARY = re.compile(r"/lib(64)?/python3|-packages/|^<|/robustload/(_|integrations)")
-_LOADER = re.compile(r"/robustload/_(fetch|workers)/")
 _TEXT_FIELDS = ("path", "signal", "traceback", "message", "kind", "decoder", "action")
 
 
@@ -34,12 +34,9 @@ def user_line(stack: str | None, record: Path | None = None) -> str | None:
     Its source is quoted only if the file has not changed since `record` was written.
     """
     stack = stack or ""
-    if "most recent call first" in stack:
-        frames = _FRAME.findall(stack[max(stack.find("Current thread"), 0) :].split("\n\n")[0])
-    else:
-        frames = _FRAME.findall(stack)[::-1]
-    for file, line, function in frames:
-        if _LOADER.search(file) and function in ("fetch", "alone"):
+    dump = stack[max(stack.find("Current thread"), 0) :].split("\n\n")[0]
+    for file, line, function in _DUMPED.findall(dump) or _RAISED.findall(stack)[::-1]:
+        if "/robustload/_workers/" in file:
             break  # what lies further out started the worker, and did not crash it
         if not _LIBRARY.search(file):
             source = _source(file, int(line), record)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from robustload._cli.options import cores
 from robustload._cli.outcome import FORMAT
 from robustload._cli.terminal import say
 from robustload._faults import policy, report
@@ -52,9 +53,7 @@ def _limits() -> dict[str, Any]:
     )
     method = multiprocessing.get_start_method(allow_none=True)
     return {
-        "cores": len(os.sched_getaffinity(0))
-        if hasattr(os, "sched_getaffinity")
-        else os.cpu_count(),
+        "cores": cores(),
         "cgroup_cores": _cpu_quota(),
         "memory": memory.total,
         "memory_available": memory.available,

@@ -6,6 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -85,7 +86,7 @@ def each(
             sample_timeout=timeout,
             on_fault=faults.append,
         )
-        for batch in loader:
+        for batch in chain(loader, [[]]):  # batches that are lost whole may come last
             for file in store.record_files(Path(scratch, "crashes")) if faults else ():
                 record = read_crash(file)
                 deaths[record["index"]].append(record)

@@ -9,6 +9,11 @@ from robustload._faults.quarantine import Quarantine
 VARIABLE = "ROBUSTLOAD_QUARANTINE_DIR"
 
 
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return count or 1
+
+
 def seconds(text: str) -> float:
     if not 0 < (value := float(text)) < 1e6:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")

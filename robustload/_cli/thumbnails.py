@@ -12,6 +12,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from robustload._cli import isolation, stock
+from robustload._cli.options import cores
 from robustload._cli.outcome import Overlay
 from robustload._faults import trace
 from robustload._faults.types import DecodeError, Fault
@@ -47,7 +48,7 @@ def make(requests: list[Request]) -> dict[Request, list[Panel]]:
     """The panels of each request for which there is anything to show."""
     import_module(stock.TORCHVISION.module)  # once, and not in each worker
     present = [request for request in requests if os.path.isfile(request.path)]
-    answers = isolation.each(_draw, present, min(os.cpu_count() or 1, 4), _TIMEOUT)
+    answers = isolation.each(_draw, present, min(cores(), 4), _TIMEOUT)
     return {item: panels for item, panels, _ in answers if not isinstance(panels, Fault) and panels}
 
 

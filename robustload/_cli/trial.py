@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from robustload._cli.crashes import no_core_dumps
+from robustload._cli.options import cores
 
 _IMPORT_SECONDS = 120
 
@@ -25,7 +26,7 @@ class Verdict(NamedTuple):
 
 def try_all(jobs: dict[str, list[str]], timeout: float) -> dict[str, list[Verdict]]:
     """For each decoder, the verdict on each of its files."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+    with ThreadPoolExecutor(min(cores(), 4)) as pool:
         return dict(zip(jobs, pool.map(lambda n: _try(n, jobs[n], timeout), jobs), strict=True))
 
 

@@ -102,6 +102,24 @@ def test_a_scan_agrees_with_the_manifest_of_the_real_images(shared_data):
     assert run("scan", root, "--json", "--thorough").json["findings"] == document["findings"]
 
 
+def test_a_scan_loses_the_very_jpegs_that_read_image_refuses(tmp_path):
+    random, files = np.random.default_rng(0), {}
+    for number in range(120):
+        data = encoded(pixels(number, (96, 128, 3), top=60), "JPEG", progressive=number % 2)
+        at = random.integers(700, len(data) - 2)
+        middle = [b"", bytes(600), random.bytes(3), b"\xff\xd9"][number // 2 % 4]
+        files[f"{number}.jpg"] = data[:at] + middle + data[at + random.integers(1, 40) :]
+    root, refused = write(tmp_path / "data", files), set()
+    for file in root.iterdir():
+        try:
+            robustload.read_image(file)
+        except robustload.DecodeError:
+            refused.add(str(file))
+    findings = run("scan", root, "--json").json["findings"]
+    assert {f["path"] for f in findings if f["severity"] == "error"} == refused
+    assert 0 < len(refused) < len(files)
+
+
 def test_a_verdict_reaches_all_alike_files_and_never_hides_an_irregular_one(tmp_path):
     files = {f"{n:02}.png": pixels(n, (24, 32), np.uint16) for n in range(30)}
     files |= {f"s{n:02}.png": pixels(n) for n in range(30)}
@@ -180,13 +198,14 @@ def test_a_crash_or_a_hang_costs_one_file_and_training_need_not_meet_it(data, un
     assert (counts["kept_out"], counts["rescued"]) == (1, 2)
 
 
-def test_a_folder_in_which_every_file_ends_its_worker_is_gone_through(tmp_path, monkeypatch):
-    root = clean_tree(tmp_path / "data", 3)
+@pytest.mark.parametrize("count", [1, 2, 3, 8])
+def test_a_folder_in_which_every_file_ends_its_worker_is_gone_through(tmp_path, monkeypatch, count):
+    root = clean_tree(tmp_path / "data", count)
     monkeypatch.setattr(png, "_read_colors", lambda *arguments: segfault())
     for file in root.rglob("*.png"):
         Image.open(file).quantize(4).save(file)
-    ran = run("scan", root, "--json")
-    assert set(ran.found(root)["crash"]) == {"a/0.png", "b/1.png", "a/2.png"}
+    ran = run("scan", root, "--json", "--workers", 2)
+    assert len(ran.found(root)["crash"]) == ran.json["counts"]["read"] == count
     assert ran.json["complete"] and ran.status == 1
 
 

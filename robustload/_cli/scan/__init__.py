@@ -43,7 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--fresh", action="store_true", help="read unchanged files again")
     add("--thorough", action="store_true", help="try Pillow and torchvision on every file")
-    add("--workers", metavar="N", type=_count, default=_cores(), help="default: one a core")
+    add(
+        "--workers",
+        metavar="N",
+        type=_count,
+        default=min(options.cores(), 32),
+        help="default: one a core",
+    )
     add("--ray", action="store_true", help="spread the work over a Ray cluster")
     add(
         "--timeout",
@@ -65,11 +71,6 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) <= 1024:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 1024")
     return int(text)
-
-
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 32)
 
 
 def run(args: argparse.Namespace) -> int:

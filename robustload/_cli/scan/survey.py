@@ -13,7 +13,7 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from robustload._cli.causes import CAUSES
+from robustload._cli.causes import CAUSES, SEVERITIES
 from robustload._cli.outcome import Outcome, count_of
 from robustload._cli.scan.records import Records
 from robustload._cli.scan.seen import Item, Seen
@@ -179,18 +179,16 @@ class Survey:
         lost = Counter(filter(None, (finding.label for finding in errors.values())))
         outcome.count_losses(lost, outcome.tallies.get("classes", {}))
         found = Counter(finding.cause.severity for finding in outcome.findings)
-        counts.update({f"{name}s": found[name] for name in ("error", "warning", "note")})
-        done = counts["read"] + counts["unchanged"]
-        parts = [
-            ("" if done == counts["files"] else f"{done:,} of ")
-            + count_of(counts["files"], "file")
-            + (
-                f" ({counts['unchanged']:,} unchanged since the last scan)"
-                * bool(counts["unchanged"])
-            ),
-            *([count_of(counts["samples"], "sample")] if "samples" in counts else []),
-            *(count_of(found[name], name) for name in ("error", "warning", "note")),
-        ]
+        counts.update({f"{name}s": found[name] for name in SEVERITIES})
+        files, done = count_of(counts["files"], "file"), counts["read"] + counts["unchanged"]
+        if done < counts["files"]:
+            files = f"{done:,} of {files}"
+        if counts["unchanged"]:
+            files += f" ({counts['unchanged']:,} unchanged since the last scan)"
+        parts = [files] if counts["files"] else []
+        if "samples" in counts:
+            parts.append(count_of(counts["samples"], "sample"))
+        parts += [count_of(found[name], name) for name in SEVERITIES]
         outcome.summary = ", ".join(parts)
 
     def has(self, cause: str) -> bool:
