@@ -60,8 +60,8 @@ def fill(root, originals, count, link=False):
 
 
 def speed(photos, scratch, files, rounds):
-    sets = {"JPEG photos": (photos, files), "8-bit PNG": ([], files // 4)}
-    sets["16-bit grey PNG"] = ([], files // 4)
+    sets = {"JPEG photos": (photos, files), "8-bit PNG": ([], files // 2)}
+    sets["16-bit grey PNG"] = ([], files // 2)
     for number, photo in enumerate(photos[:12]):
         image = Image.open(photo).convert("RGB")
         grain = np.random.default_rng(number).integers(0, 256, image.size[::-1], np.uint16)

@@ -55,6 +55,7 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
         "Failed once, and then loaded",
         "No sample is lost. If it recurs, check the storage and the memory: `robustload doctor`.",
     ),
+    ("kept-out", "warning", "Kept out of training", "See `robustload report` and `release`."),
     ("passed-over", "warning", "Unreadable record, passed over", "Upgrade, or delete the record."),
     (
         "rotated",

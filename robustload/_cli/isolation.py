@@ -72,7 +72,7 @@ def each(
     with tempfile.TemporaryDirectory(prefix="robustload-") as scratch, captured_log():
         loader = DataLoader(
             _Calls(function, items),
-            batch_size=min(len(items) // (4 * workers) + 1, _LARGEST_BATCH),
+            batch_size=min(len(items) // (16 * workers) + 1, _LARGEST_BATCH),
             sampler=range(len(items) + 1),
             num_workers=workers,
             collate_fn=list,

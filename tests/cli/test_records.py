@@ -51,6 +51,11 @@ def test_a_report_gives_causes_crashes_and_losses_per_class(trained):
     assert snapshot(trained) == before
 
 
+def test_a_scan_names_a_sound_file_that_training_has_kept_out(trained, quarantine):
+    ran = run("scan", trained / "data", "--json", "--quarantine-dir", quarantine)
+    assert list(ran.found(trained)["kept-out"]) == ["data/a/deadly.png"]
+
+
 def test_a_mended_file_is_no_loss(data):
     write(data, {"a/bad.png": "text"})
     run("scan", data, "--quarantine-dir", "q")

@@ -37,6 +37,8 @@ class Records:
     def enter(self, seen: Seen, label: str | None, label_total: int | None) -> None:
         """Write the entry that a loader would come to, so that it need not find out again."""
         kept_out, crashed_in = self._entries.get(seen.path, (False, []))
+        if kept_out and seen.loss is None:
+            self._outcome.add("kept-out", seen.path, "it decodes, but is in quarantine", label)
         if kept_out >= seen.keep_out and set(crashed_in) >= set(seen.crashed_in):
             return
         died = seen.loss is None or any(cause in ("crash", "hang") for cause, _ in seen.notes)
