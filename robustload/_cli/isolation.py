@@ -86,7 +86,7 @@ def each(
             sample_timeout=timeout,
             on_fault=faults.append,
         )
-        for batch in chain(loader, [[]]):  # batches that are lost whole may come last
+        for batch in chain[Any](loader, [[]]):  # batches that are lost whole may come last
             for file in store.record_files(Path(scratch, "crashes")) if faults else ():
                 record = read_crash(file)
                 deaths[record["index"]].append(record)
