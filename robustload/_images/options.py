@@ -31,15 +31,17 @@ def channels(mode: str | Enum) -> int:
 
 def size(value: int | Sequence[int]) -> int | tuple[int, int]:
     """The shorter side, or height and width."""
-    sides = value if isinstance(value, (tuple, list)) else (value,)
+    given = value.tolist() if hasattr(value, "tolist") else value
+    sides = given if isinstance(given, (tuple, list)) else (given,)
     if len(sides) in (1, 2):
         first, last = sides[0], sides[-1]
-        if _is_count(first) and _is_count(last):
+        if is_count(first) and is_count(last):
             return (int(first), int(last)) if len(sides) == 2 else int(first)
     raise ValueError(f"size must be a whole number above 0 or (height, width), not {value!r}")
 
 
-def _is_count(value: object) -> bool:
+def is_count(value: object) -> bool:
+    """Whether this is a whole number above 0."""
     whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
     return whole and value > 0  # type: ignore[operator]
 
@@ -59,12 +61,9 @@ def background(value: Background, wanted: int) -> tuple[float, ...]:
     """One grey level or three colour values, from 0 to 255."""
     if wanted in (2, 4):
         raise ValueError("background= replaces alpha, so it needs a mode without alpha")
-    if isinstance(value, str):
-        from PIL import ImageColor
-
-        value = ImageColor.getrgb(value)
     try:
-        color = tuple(map(float, value if isinstance(value, Iterable) else (value,)))
+        levels = _named(value) if isinstance(value, str) else value
+        color = tuple(map(float, levels if isinstance(levels, Iterable) else (levels,)))
     except (TypeError, ValueError):
         color = ()
     if len(color) not in (1, 3) or not all(0 <= level <= 255 for level in color):
@@ -72,3 +71,9 @@ def background(value: Background, wanted: int) -> tuple[float, ...]:
             f"background must be a grey level or (R, G, B) from 0 to 255, or a name, not {value!r}"
         )
     return color[:1] if len(set(color)) == 1 else color
+
+
+def _named(color: str) -> Sequence[float]:
+    from PIL import ImageColor
+
+    return ImageColor.getrgb(color)

@@ -162,7 +162,9 @@ def _read(
     if 0 < channels < 3 <= pixels.shape[2]:
         pixels = color.luma(pixels)
     if target:
-        pixels = resize.resize(pixels, target, alpha, resize.span(header, pixels, shrink))
+        unit = dtype is not None and pixels.dtype.kind == "f"
+        span = resize.span(header, pixels, shrink)
+        pixels = (resize.resize_unit if unit else resize.resize)(pixels, target, alpha, span)
     if rotate:
         pixels = color.upright(pixels, header.orientation)
     if channels > pixels.shape[2]:

@@ -1,5 +1,7 @@
 """Resizing as torchvision's `Resize` does it: bilinear, antialiased, the same output size."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch.nn.functional import interpolate
@@ -10,6 +12,10 @@ from robustload._images.types import Array, Header
 Size = int | tuple[int, int]
 Span = tuple[float, float]
 """The rows and columns that the picture fills, where a decoder rounded its scaled size up."""
+
+_LONGEST_SIDE = 256
+_MOST_PRODUCTS = 1 << 18
+"""Up to these, two matrix products beat the set-up of torch's filter, and BLAS starts no thread."""
 
 
 def output_size(header: Header, size: Size, rotate: bool) -> tuple[int, int]:
@@ -51,6 +57,25 @@ def resize(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None)
         colors, opacity = values[..., :-1], values[..., -1:]
         np.divide(colors, opacity, out=colors, where=opacity > 0)
     return cast(values, pixels.dtype)
+
+
+def resize_unit(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None) -> Array:
+    """`resize` for floats from 0 to 1, which rounding must not take past 1: BCE refuses that."""
+    height, width, channels = pixels.shape
+    small = size[0] * width * max(height, size[1]) <= _MOST_PRODUCTS
+    if small and channels == 1 and span is None and max(height, width, *size) <= _LONGEST_SIDE:
+        rows = _weights(height, size[0], pixels.dtype).T.dot(pixels[..., 0])
+        resized = rows.dot(_weights(width, size[1], pixels.dtype))[..., None]
+    else:
+        resized = resize(pixels, size, alpha, span)
+    limited: Array = np.minimum(resized, 1, out=resized)
+    return limited
+
+
+@lru_cache(512)
+def _weights(old: int, new: int, dtype: np.dtype[np.generic]) -> Array:
+    """The filter along one side, as an old×new matrix."""
+    return _interpolate(np.eye(old, dtype=dtype)[..., None], (old, new), None)[..., 0].copy()
 
 
 def _interpolate(pixels: Array, size: tuple[int, int], span: Span | None) -> Array:

@@ -197,9 +197,33 @@ def test_colours_under_transparent_pixels_do_not_bleed_into_a_resize():
         {"value_range": 255},
         {"value_range": (0, 1), "dtype": None},
         {"background": (0, 0, 256)},
+        {"background": "wite"},
         {"background": 0, "mode": "RGBA"},
     ],
 )
 def test_a_bad_argument_is_named_before_the_file_is_opened(arguments):
     with pytest.raises(ValueError, match=next(iter(arguments))):
         read_image("absent.png", **arguments)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_resized_white_does_not_pass_one(channels, dtype):
+    data = tiff(np.full((50, 80, channels), 65535, "u2"))
+    for size in range(5, 60, 3):
+        image = read_image(data, dtype=dtype, size=size)
+        assert 1 - 1e-6 < image.min() <= image.max() <= 1
+
+
+@pytest.mark.parametrize("size", [(28, 28), (1, 1), (50, 7), (50, 80), (120, 33), (300, 300)])
+def test_deep_grey_is_resized_as_torchvision_does_it_at_every_size(size):
+    data = tiff(np.random.default_rng(0).integers(65536, size=(50, 80, 1), dtype="u2"))
+    expected = Resize(size)(read_image(data, dtype=torch.float32))
+    image = read_image(data, dtype=torch.float32, size=np.array(size))
+    torch.testing.assert_close(image, expected, atol=1e-6, rtol=0)
+
+
+def test_one_nan_spoils_only_its_neighbours_in_a_resize():
+    pixels = np.full((40, 40, 1), 7, "f4")
+    pixels[0, 0] = np.nan
+    assert read_image(tiff(pixels), dtype=None, size=10)[0, 2:].allclose(torch.tensor(7.0))
