@@ -57,6 +57,10 @@ def all_ids(samples: list[Any], key: Any, ids: SeenIds, tensors: bool) -> list[A
 
 
 def _as_ints(samples: list[Any], key: Any, ids: SeenIds) -> list[Any]:
+    if type(samples[0][key]) is Tensor:
+        if _are_pairs(samples, key):
+            return [(inputs, ids[raw.tolist()]) for inputs, raw in samples]
+        return _with(samples, key, [ids[sample[key].tolist()] for sample in samples])
     if ids.table.mapping is None:
         for sample in samples:
             if type(raw := sample[key]) is not int:

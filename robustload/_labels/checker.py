@@ -20,13 +20,17 @@ _OWN_SPEC = "(The dataset applies {!r} itself, so its labels are only checked he
 
 
 class LabelChecker:
-    """The specs of one loader. `labels=None` checks nothing, but still gives verdicts."""
+    """The specs of one loader. `labels=None` checks nothing, but still gives verdicts.
 
-    def __init__(self, labels: Any, dataset: Any) -> None:
+    `stacked` says that the default collation follows. It makes the same batch of ints as of 0-d
+    tensors, in less time, so single ids are then delivered as ints.
+    """
+
+    def __init__(self, labels: Any, dataset: Any, *, stacked: bool = False) -> None:
         if isinstance(labels, Mapping) and not labels:
             raise ValueError("labels={} names no label: pass a spec, or None")
         specs = labels if isinstance(labels, Mapping) else {} if labels is None else {None: labels}
-        self._fields = [_Field(key, spec, dataset) for key, spec in specs.items()]
+        self._fields = [_Field(key, spec, dataset, stacked) for key, spec in specs.items()]
         classes = any(isinstance(field.spec, Classes) for field in self._fields)
         self._targets = origin.summary_of_targets(dataset) if classes else None
 
@@ -58,7 +62,7 @@ class LabelChecker:
 class _Field:
     """One spec, and what this process has seen of the labels that it applies to."""
 
-    def __init__(self, key: Hashable, spec: Any, dataset: Any) -> None:
+    def __init__(self, key: Hashable, spec: Any, dataset: Any, stacked: bool) -> None:
         if not isinstance(spec, Spec):
             hint = f"; call it, as in {spec.__name__}(...)" if isinstance(spec, type) else ""
             raise TypeError(
@@ -79,7 +83,7 @@ class _Field:
         self._small = not isinstance(spec, Mask | Boxes)
         self._seen = batch.SeenIds(self.spec._table) if isinstance(self.spec, Classes) else None
         self._passed = self._refused = 0
-        self._tensors: bool | None = None
+        self._tensors: bool | None = False if stacked else None
         """Whether single ids are tensors or ints. The first decides: collation cannot mix them."""
         self._form: type | None = None
         self._place: Any = None

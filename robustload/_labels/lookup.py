@@ -31,7 +31,7 @@ class Lookup:
     def __call__(self, values: Array) -> tuple[Array, int]:
         """The int64 ids, and how many were snapped. Colours come with their channels first."""
         if self.table.colours:
-            ids, snapped = self._by_runs(np.ascontiguousarray(values).reshape(3, -1))
+            ids, snapped = self._by_runs(values.reshape(3, -1))
             return ids.reshape(values.shape[1:]), snapped
         if not values.size:
             return np.zeros(values.shape, np.int64), 0
@@ -120,11 +120,16 @@ class Lookup:
 
 def runs(rows: Array) -> tuple[Array, Array]:
     """The runs in `C×N` values: their values and their lengths. Masks have few."""
-    changed = rows[0, 1:] != rows[0, :-1]
-    for row in rows[1:]:
-        changed |= row[1:] != row[:-1]
+    if len(rows) == 3 and rows.T.flags.c_contiguous:  # Channels last: a transpose would cost more.
+        flat = rows.T.ravel()
+        differs = flat[3:] != flat[:-3]
+        changed = (differs[:-2] | differs[1:-1] | differs[2:])[::3].copy()
+    else:
+        changed = rows[0, 1:] != rows[0, :-1]
+        for row in rows[1:]:
+            changed |= row[1:] != row[:-1]
     starts = np.concatenate([[0], np.flatnonzero(changed) + 1])
-    return rows[:, starts], np.diff(starts, append=rows.shape[1])
+    return np.stack([row[starts] for row in rows]), np.diff(starts, append=rows.shape[1])
 
 
 def distinct(rows: Array) -> tuple[list[Any], Array]:
@@ -133,8 +138,13 @@ def distinct(rows: Array) -> tuple[list[Any], Array]:
         found, which = np.unique(rows[0], return_inverse=True)
         return list(plain(found)), which
     keys = np.zeros(rows.shape[1], np.int64)
-    for row in rows:
-        levels, ranks = (range(256), row) if row.dtype == np.uint8 else distinct(row[None])
+    small = rows.dtype.kind in "ui" and np.array_equal(rows, rows.astype(np.uint8))
+    for row in rows.astype(np.uint8) if small else rows:
+        levels, ranks = (range(256), row) if small else distinct(row[None])
         keys = keys * len(levels) + ranks
-    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
-    return list(plain(rows[:, firsts].T)), which
+    ordered = np.sort(keys)  # Several times faster than the stable argsort in `np.unique`.
+    found = ordered[np.diff(ordered, prepend=-1) > 0]
+    which = found.searchsorted(keys)
+    examples = np.empty(len(found), np.intp)
+    examples[which] = np.arange(len(keys))
+    return list(plain(rows[:, examples].T)), which

@@ -241,3 +241,14 @@ def test_a_spent_budget_always_gets_a_verdict():
     assert run(Classes(3), Listed([0, 1, 2, 7]), final=True)[0]._unknown == (7,)
     verdict = LabelChecker(None, None).verdict([LabelError("a.txt, line 3")], final=True)
     assert "a.txt, line 3" in str(verdict)
+
+
+@pytest.mark.parametrize("container", ["tuple", "dict"])
+def test_tensors_become_ints_where_the_default_collation_stacks_them(container):
+    checker = LabelChecker(SWAP, None, stacked=True)
+    samples = [CONTAINERS[container](torch.tensor(id_)) for id_ in (0, 1, 1)]
+    key = "target" if container == "dict" else 1
+    checked = [*checker.check_all(samples), checker.check(samples[0])]
+    assert [repr(sample[key]) for sample in checked] == ["1", "0", "0", "1"]
+    for odd in (torch.tensor(2), torch.tensor(0.5), torch.tensor([1, 0]), None):
+        assert checker.check_all([*samples, CONTAINERS[container](odd)]) is None

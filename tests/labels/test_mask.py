@@ -196,3 +196,13 @@ def test_voc_palette_masks_give_their_indices_and_keep_the_void(shared_data):
 )
 def test_what_is_no_mask_is_refused(mask, words):
     assert words in str(refusal(Mask(3), mask))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
+@pytest.mark.parametrize("channels_last", [True, False])
+def test_colours_that_differ_in_one_channel_stay_apart_in_any_layout(dtype, channels_last):
+    top = 1 if dtype is np.uint8 else 256
+    colours = np.array([(r, g, b) for r in (0, top) for g in (0, top) for b in (0, top)], dtype)
+    ids = np.random.default_rng(0).integers(8, size=(20, 30))
+    pixels = colours[ids] if channels_last else colours[ids].transpose(2, 0, 1).copy()
+    assert Mask(colours)(pixels).tolist() == ids.tolist()
