@@ -10,6 +10,9 @@ from robustload._faults.types import LabelError
 from robustload._tables import number
 from robustload._tables.table import HEAD
 
+BLANK = re.compile(r"|nan|null|n/a|<na>|#(n/a|div/0!|value!|ref!|name\?|num!|null!)", re.I)
+NA = "NA"
+"""R writes this for a missing value. Among numbers it is one; among names it may be a name."""
 _NEITHER = re.compile(
     r"|unnamed\d+|id|index|idx|row|split|set|subset|usage|k?fold|isvalid|width|height|date|time"
     r"|timestamp|source|url|license|author|notes?|comments?|remarks?"
@@ -52,9 +55,14 @@ def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> l
 
 def _is_flag(cells: list[str]) -> bool:
     """Mostly 0 and 1, where blanks and -1 stand for the unknown."""
-    filled = list(filter(None, cells))
+    filled = [cell for cell in cells if not is_missing(cell)]
     flags = [cell for cell in filled if flag(cell) in (0, 1, -1)]
     return 4 * len(flags) >= 3 * len(filled)
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell in a column of numbers says that there is none."""
+    return cell == NA or BLANK.fullmatch(cell) is not None
 
 
 def flag(cell: str) -> float | None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence, Sized
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from robustload._datasets.files import PathArray, absolute
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
 from robustload._images import options
-from robustload._images.read import read_image
 from robustload._labels.table import ClassesArgument
 from robustload._tables import read_table
 
@@ -34,7 +32,8 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         mode: As for `read_image`.
         size: The shorter side, or `(height, width)`.
         transform: Applied to the image.
-        reader: Called with a path in place of `read_image`; `mode` is then its business.
+        reader: Called with a path in place of `read_image`. A `mode` other than RGB is
+            passed on to robustload's own readers; any other reader chooses its channels itself.
         missing: With several columns of 0 and 1, the target that a blank or -1 stands for.
     """
 
@@ -54,13 +53,10 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
     ) -> None:
         options.channels(mode)
         sides = None if size is None else options.size(size)
-        self._read: Callable[[str], Any] = (
-            partial(pictures.read_with, reader, size=sides)
-            if reader
-            else partial(read_image, mode=mode, size=sides)
-        )
+        self._read = pictures.sized_reader(reader, mode, sides)
         self.transform = transform
         self._csv = absolute(csv)
+        image_column, label_column, classes = map(_builtin, (image_column, label_column, classes))
         table = read_table(Path(self._csv).read_bytes(), self._csv)
         layout = find_layout(table, None if root is None else absolute(root), image_column)
         self._finder = layout.finder
@@ -98,6 +94,11 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
 
     def _problem(self, index: int) -> str:
         return f"{self._where(index)}: {self._problems[index]}."
+
+
+def _builtin(argument: Any) -> Any:
+    """numpy's and pandas' numbers and arrays, such as `frame.columns[1:]`, as Python's."""
+    return argument.tolist() if hasattr(argument, "tolist") else argument
 
 
 def _read_labels(

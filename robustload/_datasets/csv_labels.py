@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustload._datasets import class_names
-from robustload._datasets.csv_columns import flag
-from robustload._datasets.notices import some
+from robustload._datasets.csv_columns import BLANK, NA, flag, is_missing
+from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
 from robustload._labels.binary import Binary
 from robustload._labels.classes import Classes
@@ -26,7 +26,6 @@ from robustload._labels.table import ClassesArgument
 from robustload._labels.values import Values
 from robustload._tables import number
 
-_BLANK = re.compile(r"|nan|null|n/a|#(n/a|div/0!|value!|ref!|name\?|num!|null!)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MOST_IDS = 2**22
 _RECURRING = 3
@@ -45,11 +44,13 @@ class Labels:
 def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labels:
     """Ids, names or, where they have fractions, values."""
     counts = Counter(cells)
-    filled = {cell: count for cell, count in counts.items() if not _BLANK.fullmatch(cell)}
+    filled = {cell: count for cell, count in counts.items() if not BLANK.fullmatch(cell)}
     if not filled:
         raise LabelError(f"{source}: the label column is empty.")
     numbers = {cell: value for cell in filled if (value := _finite(cell)) is not None}
-    numeric = 2 * sum(map(filled.__getitem__, numbers)) > sum(filled.values())
+    numeric = 2 * sum(map(filled.__getitem__, numbers)) > sum(filled.values()) - counts[NA]
+    if numeric:
+        filled.pop(NA, None)
     whole = {
         cell: int(cell if cell.isdecimal() else value)  # a float is too short for a long id
         for cell, value in numbers.items()
@@ -65,6 +66,11 @@ def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labe
     if classes is None:
         spellings = class_names.spellings(filled, source)
         classes = sorted(set(spellings.values()))
+        if NA in classes:
+            notice(
+                f"{source}: {NA!r}, the label of {counts[NA]} row(s), counts as a class. If it "
+                "means that the label is missing, empty those cells or remove the rows."
+            )
 
     spec = Classes(classes)
     known = list(classes) if isinstance(classes, Mapping) else spec._raw_classes()
@@ -154,7 +160,7 @@ def _numbers(
     wrong = {
         cell: f"{what} holds {cell[:80]!r}, not a number"
         for cell in distinct
-        if cell not in values and not (blanks and _BLANK.fullmatch(cell))
+        if cell not in values and not (blanks and is_missing(cell))
     }
     numbers = dict.fromkeys(distinct, math.nan) | values
     return _spread(cells, numbers, np.float32), _problems(cells, wrong)

@@ -18,6 +18,7 @@ from robustload._datasets.files import absolute
 from robustload._datasets.pictures import Pictures, Shape, is_scaled, is_turned, mismatch
 from robustload._faults import trace
 from robustload._faults.types import LabelError
+from robustload._images import options
 from robustload._labels.boxes import Boxes
 from robustload._labels.table import ClassesArgument
 
@@ -54,10 +55,10 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         transforms: Callable[[Any, Target], Any] | None = None,
         reader: Callable[[str], Any] | None = None,
     ) -> None:
-        if size_multiple is not None and not (isinstance(size_multiple, int) and size_multiple > 0):
+        if size_multiple is not None and not options.is_count(size_multiple):
             raise ValueError(f"size_multiple must be a whole number above 0, not {size_multiple!r}")
         self._pictures = Pictures(reader, size)
-        self._multiple = size_multiple or 1
+        self._multiple = int(size_multiple or 1)
         self.transforms = transforms
         found = read_annotations(absolute(images), absolute(annotations), format)
         self._found = replace(found, pairing=None)  # which has an object for each file

@@ -99,9 +99,9 @@ class PathArray(Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
-        index = range(len(self))[index]
-        start, end = self._ends[index : index + 2].tolist()
-        return self._data[start:end].decode("utf-8", "surrogatepass")
+        ends = self._ends
+        index = range(len(ends) - 1)[index]
+        return self._data[ends.item(index) : ends.item(index + 1)].decode("utf-8", "surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
         return map(self.__getitem__, range(len(self)))

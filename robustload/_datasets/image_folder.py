@@ -11,6 +11,7 @@ import torchvision
 
 from robustload._datasets.files import PathArray, is_litter, walk
 from robustload._faults.types import LabelError
+from robustload._images import options
 from robustload._images.read import open_image
 from robustload._images.sniff import EXTENSIONS
 from robustload._labels.classes import Classes
@@ -47,7 +48,7 @@ class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
                 "Use robustload.open_image as the loader, or resize in the transform."
             )
         self.loader = loader
-        self._size = size
+        self._size = None if size is None else options.size(size)
         self.extensions = tuple(sorted(EXTENSIONS)) if is_valid_file is None else None
 
         directory = os.path.expanduser(root)

@@ -1,6 +1,7 @@
 """Images for the datasets whose targets lie on the image, and must stay aligned with it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from PIL import Image
 
 from robustload._images import options
-from robustload._images.read import read_image
+from robustload._images.read import open_image, read_image
 from robustload._images.sniff import read_header
 
 Shape = tuple[int, int]
@@ -44,7 +45,24 @@ class Pictures:
         return image, header.upright_size if upright else (header.height, header.width)
 
 
-def read_with(reader: Callable[[str], Any], path: str, size: Size) -> Any:
+def sized_reader(
+    reader: Callable[[str], Any] | None, mode: str, size: Size
+) -> Callable[[str], Any]:
+    """The call that gives a path's image at `size`. Our own readers resize while they decode."""
+    if reader is None:
+        return partial(read_image, mode=mode, size=size)
+    function, given = (reader.func, reader.keywords) if type(reader) is partial else (reader, {})
+    if function not in (read_image, open_image):
+        return partial(_read_with, reader, size=size)
+    # RGB is the default, which cannot be told from a choice.
+    asked: dict[str, Any] = {} if mode == "RGB" or "mode" in given else {"mode": mode}
+    if given.get("size") is not None:
+        return partial(_read_with, partial(reader, **asked), size=size)
+    asked["size"] = size
+    return partial(reader, **asked)
+
+
+def _read_with(reader: Callable[[str], Any], path: str, size: Size) -> Any:
     """What the user's reader gives, at `size`."""
     image = reader(path)
     if size is None or isinstance(image, Image.Image):

@@ -246,3 +246,33 @@ def test_the_image_is_read_as_asked(table, tmp_path):
     deep, _ = table(text, reader=partial(read_image, dtype=None), size=2)[0]
     assert (deep.dtype, deep.tolist()) == (torch.uint16, [[[4095] * 4] * 2])
     assert table(CLEAN, reader=open_image, size=(2, 5))[0][0].size == (5, 2)
+
+
+def test_mode_and_size_reach_our_own_readers(table, tmp_path):
+    save(tmp_path / "red.png", np.full((8, 16, 3), (255, 0, 0), np.uint8))
+
+    def shape(reader, **options):
+        return table("image,label\nred.png,0\n", reader=reader, **options)[0][0].shape
+
+    assert shape(partial(read_image, dtype=torch.float32), mode="GRAY", size=4) == (1, 4, 8)
+    assert shape(partial(read_image, mode="RGBA"), mode="GRAY") == (4, 8, 16)
+    assert shape(partial(read_image, size=(2, 2)), mode="GRAY", size=4) == (1, 4, 4)
+    assert shape(partial(read_image, size=2)) == (3, 2, 4)
+    assert shape(lambda path: read_image(path), size=4) == (3, 4, 8)
+
+
+def test_columns_and_classes_may_come_from_numpy(table):
+    text = labelled("1,0", "0,1", header="image,p,q")
+    single = table(text, image_column=np.int64(0), label_column=np.int64(2))
+    assert single.targets.tolist() == [0, 1]
+    several = table(text, label_column=np.array(["p", "q"]), classes=np.array(["q", "p"]))
+    assert several.targets.tolist() == [[0, 1], [1, 0]]
+
+
+def test_na_is_a_blank_among_numbers_and_a_named_class_among_names(table, caplog):
+    assert table(labelled(0, 1, 1, 0, "NA", "NA", "NA")).targets.tolist()[3:] == [0, -1, -1, -1]
+    flags = table(labelled("1,NA", "0,1", header="image,p,q"), missing=0)
+    assert flags[0][1].tolist() == [1, 0]
+    assert "counts as a class" not in caplog.text
+    assert table(labelled("EU", "NA", "EU")).classes == ["EU", "NA"]
+    assert "'NA', the label of 1 row(s), counts as a class" in caplog.text

@@ -135,3 +135,8 @@ def test_the_loader_checks_the_labels_and_names_a_bad_file(tmp_path):
     targets = torch.cat([targets for _, targets in loader]).tolist()
     assert targets == [target for path, target in folder.samples if not path.endswith("z.jpg")]
     assert [fault.path for fault in loader.faults] == [str(tmp_path / "b" / "z.jpg")]
+
+
+def test_a_bad_size_is_refused_when_the_dataset_is_made(tmp_path):
+    with pytest.raises(ValueError, match="size must be"):
+        ImageFolder(_tree(tmp_path, ["a/1.png"]), size=0)
