@@ -19,10 +19,11 @@ from robustload._faults.types import Fault
 from robustload._fetch import sources
 from robustload._fetch.job import BATCH, Job
 from robustload._labels.checker import LabelChecker
+from robustload._workers.leases import Kept
 from robustload._workers.local import Local
 from robustload._workers.pool import Pool, make_pool
 from robustload._workers.seat import TICK
-from robustload._workers.task import Task
+from robustload._workers.task import Task, detached
 
 _T_co = TypeVar("_T_co", covariant=True)
 _RECENT = 1024
@@ -76,14 +77,14 @@ class _Session:
             tally=guard.tally,
         )
         self.runner: Local | Pool = (
-            make_pool(job, ledger.known, guard.timeout)
+            make_pool(job, ledger.known, guard.timeout, Kept())
             if guard.isolate
             else Local(job, ledger.known)
         )
         self.runner.begin(self._account, self._substitute, [{}], None)
 
     def run(self, indices: Any) -> Task:
-        task = Task(0, 0, indices)
+        task = Task(0, 0, indices if indices is None else detached(indices))
         try:
             self.runner.submit(task)
             while task.status is None:
@@ -198,12 +199,17 @@ class RobustDataset(Dataset[_T_co]):
         length = self._guard.length
         if isinstance(index, int) and length is not None and not -length <= index < length:
             raise IndexError(f"index {index} is outside a dataset of {length} samples")
-        samples = self.__getitems__([index])
+        samples = self._load([index])
         sample: _T_co = samples[0] if type(samples) is list else self.dataset[index]
         return sample
 
     def __getitems__(self, indices: list[Any]) -> Any:
         """Without this, torch would find the wrapped dataset's, and go round the wrapper."""
+        if type(self).__getitem__ is not RobustDataset.__getitem__:
+            return [self[index] for index in indices]
+        return self._load(indices)
+
+    def _load(self, indices: list[Any]) -> Any:
         key = os.getpid(), threading.get_ident()
         if (session := self._sessions.get(key)) is None:
             session = self._sessions[key] = _Session(self._guard)

@@ -4,6 +4,7 @@ Pinning goes through torch's caching host allocator, which does not reuse a bloc
 that read it are done. With workers it runs in a thread, one batch ahead of the user.
 """
 
+import functools
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -28,6 +29,12 @@ def check(device: str | int | torch.device) -> torch.device:
     return target
 
 
+@functools.cache
+def _side_stream(device: torch.device) -> Any:
+    """One for all epochs and loaders, since torch's allocator keeps freed memory per stream."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 class Stager:
     def __init__(
         self, device: torch.device | None, pin: bool, pin_device: str | None, threaded: bool
@@ -38,7 +45,7 @@ class Stager:
         self._stream: Any = None
         self._index: int | None = None
         if device is not None and device.type == "cuda":
-            self._stream, self._index = torch.cuda.Stream(device), device.index  # type: ignore[no-untyped-call]
+            self._stream, self._index = _side_stream(device), device.index
         elif pin:
             self._index = torch.accelerator.current_device_index()
 
@@ -68,6 +75,7 @@ class Stager:
             self._thread = None
 
     def _enter_thread(self) -> None:
+        torch.set_num_threads(1)  # as torch's pinning thread does, to leave the workers the cores
         if self._index is not None:  # or pinning would start a context on device 0
             torch.accelerator.set_device_index(self._index)
 
@@ -79,9 +87,16 @@ class Stager:
             return batch, self._stream.record_event()
 
     def _copy(self, _: _tree.Field, leaf: Any) -> Any:
-        if isinstance(leaf, torch.Tensor) and leaf.is_cpu and leaf.layout is torch.strided:
-            return leaf.pin_memory().to(self._device, non_blocking=True)
-        return leaf
+        dense = isinstance(leaf, torch.Tensor) and leaf.is_cpu and leaf.layout is torch.strided
+        if not dense or leaf.requires_grad or leaf.is_nested or leaf.is_quantized:
+            return leaf
+        # Always a block of our own: the user's pinned tensor could change during the copy.
+        bare = leaf.as_subclass(torch.Tensor)
+        pinned = torch.empty_like(bare, pin_memory=True).copy_(bare)
+        moved = pinned.to(self._device, non_blocking=True)
+        moved = moved if type(leaf) is torch.Tensor else moved.as_subclass(type(leaf))
+        vars(moved).update(vars(leaf))
+        return moved
 
     def _move_object(self, _: _tree.Field, leaf: Any) -> Any:
         """What has a `to` of its own moves on the user's stream, since its tensors are hidden."""

@@ -8,6 +8,9 @@ from typing import Any
 Field = tuple[Any, ...]
 """The keys and positions that lead from a sample to one of its leaves."""
 
+DEPTH = 8
+"""Deeper containers count as leaves, since a batch may refer to itself."""
+
 
 def _children(node: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(node, tuple | list):
@@ -21,7 +24,7 @@ def _children(node: Any) -> list[tuple[Any, Any]] | None:
 
 
 def leaves(node: Any, field: Field = ()) -> Iterator[tuple[Field, Any]]:
-    children = _children(node)
+    children = _children(node) if len(field) < DEPTH else None
     if children is None:
         yield field, node
     else:
@@ -36,7 +39,7 @@ def map_leaves(
     field: Field = (),
 ) -> Any:
     """`node` with its leaves changed, in containers of the same types. `whole` are leaves too."""
-    children = None if isinstance(node, whole) else _children(node)
+    children = None if isinstance(node, whole) or len(field) == DEPTH else _children(node)
     if children is None:
         return change(field, node)
     changed = {key: map_leaves(change, child, whole, (*field, key)) for key, child in children}

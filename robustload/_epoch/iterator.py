@@ -14,11 +14,13 @@ from robustload._epoch.accounts import open_account
 from robustload._epoch.order import EXHAUSTED, Order
 from robustload._epoch.position import Position, random_state
 from robustload._epoch.state import Resume, between_epochs
+from robustload._faults.caught import Caught
 from robustload._faults.ledger import Account, Ledger
 from robustload._faults.types import LoadError
 from robustload._fetch.dtypes import Steady
 from robustload._fetch.job import BATCH, END, ERROR, Mark
 from robustload._fetch.sources import length_of
+from robustload._workers.leases import Kept
 from robustload._workers.local import Local
 from robustload._workers.pool import Pool, make_pool
 from robustload._workers.seat import TICK
@@ -33,6 +35,7 @@ class History:
 
     ledger: Ledger
     steady: Steady = field(default_factory=Steady)
+    kept: Kept = field(default_factory=Kept)
     epochs: int = 0
     position: Position | None = None
     to_resume: dict[str, Any] | None = None
@@ -90,6 +93,8 @@ class EpochIterator(_torch.BaseIterator):
         self._seed, marks = setup.base_seed, [Mark() for _ in range(workers or 1)]
         if resume is not None and resume.keeps_workers:
             self._seed, marks = resume.workers()
+        elif resume is not None and not workers:
+            marks = [resume.carried()]
         self._job = job = settings.job_for(loader, setup.dataset)
         self._depth = workers * (loader.prefetch_factor or 0)
         self._in_order = loader.in_order
@@ -98,7 +103,9 @@ class EpochIterator(_torch.BaseIterator):
         if workers or loader.isolate:
             timeout = settings.sample_timeout(loader.sample_timeout, job.stream)
             context, known = loader.multiprocessing_context, history.ledger.known
-            runner = make_pool(job, known, timeout, context, workers, self._seed, init, self._depth)
+            runner = make_pool(
+                job, known, timeout, history.kept, context, workers, self._seed, init, self._depth
+            )
         else:
             runner = Local(job, history.ledger.known)
         self._runner = runner
@@ -128,6 +135,8 @@ class EpochIterator(_torch.BaseIterator):
         self, loader: Any, marks: list[Mark], at_iter: dict[str, Any], resume: Resume | None
     ) -> None:
         history = self._history
+        # torch starts its workers with the seed from before its first reset.
+        first_seed = None if hasattr(self, "_position") else _torch.epoch_of(self)[1]
         if self._num_workers:
             if resume is not None:
                 resume.before_sampler(random_too=resume.keeps_workers)
@@ -139,6 +148,8 @@ class EpochIterator(_torch.BaseIterator):
         self._order = Order(self._index_sampler, iterator, self._job.batched)
         self._order.seed = self._seed + history.epochs
         position = Position(history.epochs, self._seed, self._order, marks, at_iter)
+        carried_over = resume is not None and resume.keeps_workers
+        position.pipe_seed = shared_seed if first_seed is None or carried_over else first_seed
         sampler_epoch = getattr(settings.sampler_of(loader), "epoch", None)
         position.sampler_epoch = sampler_epoch if isinstance(sampler_epoch, int) else None
         if resume is not None and resume.mid_epoch:
@@ -154,7 +165,7 @@ class EpochIterator(_torch.BaseIterator):
         self._batches: int | None = None
         history.epochs += 1
         try:
-            self._runner.begin(self._account, self._order.substitute, marks, shared_seed)
+            self._runner.begin(self._account, self._order.substitute, marks, position.pipe_seed)
             if resume is not None and resume.mid_epoch:
                 resume.after_sampler()
             for task in self._pending:
@@ -289,7 +300,10 @@ class EpochIterator(_torch.BaseIterator):
             self._runner.wait(0)
             task = self._pending[0]
             if task.status == BATCH and not task.prepared:
-                self._prepare(task)
+                try:
+                    self._prepare(task)
+                except Exception as error:  # it belongs to that batch's turn
+                    task.status, task.error = ERROR, Caught(error)
 
     def _settle(self, task: Task) -> None:
         incidents, task.incidents = task.incidents, ()

@@ -13,7 +13,7 @@ from typing import Any
 from torch.utils.data import BatchSampler
 
 from robustload._faults.incident import key_of
-from robustload._workers.task import Task
+from robustload._workers.task import Task, detached
 
 WINDOW = 16
 """Substitutes come from this many earlier batches."""
@@ -57,7 +57,7 @@ class Order:
             self.exhausted = True
         else:
             self.drawn += 1
-        return indices
+        return detached(indices)
 
     def next(self) -> tuple[int, Any]:
         """The next batch's number and indices, or EXHAUSTED for the indices."""

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from torch.utils.data import IterableDataset, SequentialSampler
+from torch.utils.data import BatchSampler, IterableDataset, SequentialSampler
 
 from robustload import _torch
 from robustload._faults.policy import Mode
@@ -43,7 +43,11 @@ def sampler_of(loader: Any) -> Any:
     """The sampler of single indices, or a batch sampler that has none."""
     if loader.batch_sampler is None:
         return loader.sampler
-    return getattr(loader.batch_sampler, "sampler", loader.batch_sampler)
+    return _unbatched(getattr(loader.batch_sampler, "sampler", loader.batch_sampler))
+
+
+def _unbatched(sampler: Any) -> Any:
+    return sampler.sampler if isinstance(sampler, BatchSampler) else sampler
 
 
 def ranks(sampler: Any = None) -> tuple[int, int]:
@@ -58,7 +62,7 @@ def ranks(sampler: Any = None) -> tuple[int, int]:
 
 
 def is_sequential(sampler: Any) -> bool:
-    return isinstance(sampler, SequentialSampler | range)
+    return isinstance(_unbatched(sampler), SequentialSampler | range)
 
 
 def samples_per_epoch(loader: Any) -> int | None:

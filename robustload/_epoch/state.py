@@ -15,16 +15,25 @@ from torch.utils.data import IterableDataset
 
 from robustload import _tree
 from robustload._epoch import settings
-from robustload._epoch.order import EXHAUSTED
+from robustload._epoch.order import EXHAUSTED, Order
 from robustload._epoch.position import Position, random_state, set_random_state
+from robustload._faults.store import plain_index
 from robustload._fetch import rng
-from robustload._fetch.fetcher import is_stateful
 from robustload._fetch.job import Mark
+from robustload._fetch.own_state import gives_state, is_stateful
 from robustload._fetch.sources import length_of
 from robustload._workers.task import Task
 
 FORMAT = 1
 _REQUIRED = {"loader", "rank", "initial_seed", "rng", "epoch", "dtypes", "position"}
+
+
+class CannotResume(ValueError):
+    pass
+
+
+def _keys(batches: dict[int, Any]) -> dict[int, str]:
+    return {number: repr(plain_index(indices)) for number, indices in batches.items()}
 
 
 def _shape_of(loader: Any) -> dict[str, Any]:
@@ -85,7 +94,7 @@ def capture(loader: Any, position: Position | None, epochs: int, dtypes: Any) ->
         "samplers": {name: one.state_dict() for name, one in _samplers(loader).items()},
         "position": None,
     }
-    if not loader.num_workers and not loader.isolate and is_stateful(loader.dataset):
+    if not loader.num_workers and not loader.isolate and gives_state(loader.dataset):
         state["dataset"] = loader.dataset.state_dict()
     if position is not None:
         order = position.order
@@ -97,6 +106,7 @@ def capture(loader: Any, position: Position | None, epochs: int, dtypes: Any) ->
             "marks": position.marks,
             "rng_at_iter": position.rng_at_iter,
             "rng_at_first_draw": position.rng_at_first_draw,
+            "pipe_seed": position.pipe_seed,
             "sampler_epoch": position.sampler_epoch,
             "sampler_iterator": order.iterator.state_dict() if own_iterator else None,  # type: ignore[attr-defined]
             "drawn": order.drawn,
@@ -161,10 +171,16 @@ class Resume:
             for name, one in _samplers(loader).items():
                 if name in self._state["samplers"]:
                     one.load_state_dict(self._state["samplers"][name])
-            if "dataset" in self._state and is_stateful(loader.dataset):
+            if "dataset" in self._state and not isinstance(loader.dataset, IterableDataset):
                 loader.dataset.load_state_dict(self._state["dataset"])
         if random_too:
             set_random_state(loader, saved["rng_at_iter"] if self.mid_epoch else self._rng_after)
+
+    def carried(self) -> Mark:
+        """The mark that a stream in the main process starts a new epoch with."""
+        stream = isinstance(self._loader.dataset, IterableDataset)
+        carries = stream and self._own and "dataset" in self._state
+        return {"dataset": self._state["dataset"]} if carries else {}
 
     def workers(self) -> tuple[int, list[Mark]]:
         """The base seed and the marks, where `keeps_workers`."""
@@ -179,33 +195,45 @@ class Resume:
     def restore(self, position: Position) -> None:
         """Bring a new epoch's position to the saved one."""
         saved, order = self._saved, position.order
-        position.rng_at_iter = saved["rng_at_iter"]
+        position.rng_at_iter, position.pipe_seed = saved["rng_at_iter"], saved["pipe_seed"]
         position.rng_at_first_draw = saved["rng_at_first_draw"]
         position.delivered, position.next_worker = saved["delivered"], saved["next_worker"]
         set_random_state(self._loader, saved["rng_at_first_draw"] or {})
-        replayed = {}
-        if isinstance(self._loader.dataset, IterableDataset):
-            replayed = saved["recent"]
-        elif self._own and (self._state["samplers"] or saved["sampler_iterator"] is not None):
+        if self._own and (self._state["samplers"] or saved["sampler_iterator"] is not None):
             if saved["sampler_iterator"] is not None:
                 order.open().load_state_dict(saved["sampler_iterator"])  # type: ignore[attr-defined]
-        else:
-            first_ahead = saved["drawn"] - len(saved["ahead"])
-            for number in range(saved["drawn"]):
-                if (indices := order.draw()) is EXHAUSTED:
-                    raise ValueError(
-                        f"cannot resume: the sampler now gives {number} batches, and the state is "
-                        f"from batch {saved['drawn']}. Build the loader as it was."
-                    )
-                if number in saved["recent"] or number >= first_ahead:
-                    replayed[number] = indices
-            if not self._own:
-                saved["ahead"] = [replayed.pop(n) for n in range(first_ahead, saved["drawn"])]
+        elif not isinstance(self._loader.dataset, IterableDataset):
+            self._draw_again(order)
         order.drawn, order.exhausted = saved["drawn"], saved["exhausted"]
-        order.recent = saved["recent"] if self._own else replayed
+        order.recent = saved["recent"]
         order.ahead = deque(saved["ahead"])
         order.last_clean = saved["last_clean"] if self._own else None
         position.pending.extend(Task(n, worker, order.recent[n]) for n, worker in saved["pending"])
+
+    def _draw_again(self, order: Order) -> None:
+        saved, recent, ahead = self._saved, {}, []
+        first_ahead, after_first = saved["drawn"] - len(saved["ahead"]), None
+        for number in range(saved["drawn"]):
+            if (indices := order.draw()) is EXHAUSTED:
+                raise CannotResume(
+                    f"cannot resume: the sampler now gives {number} batches, and the state is "
+                    f"from batch {saved['drawn']}. Build the loader as it was."
+                )
+            after_first = after_first or rng.snapshot()
+            if number >= first_ahead:
+                ahead.append(indices)
+            elif number in saved["recent"]:
+                recent[number] = indices
+        same = _keys(recent) == _keys(saved["recent"])
+        if same or not self._own:
+            saved["recent"], saved["ahead"] = recent, ahead
+        # A sampler that draws from the global generators as it goes shared them with the training
+        # loop. It cannot give the same again, and need not: the saved random state continues it.
+        elif after_first == rng.snapshot():
+            raise CannotResume(
+                "cannot resume: the sampler now gives other indices than it gave then. Give it "
+                "state_dict and load_state_dict, or an `epoch` attribute and set_epoch."
+            )
 
     def after_sampler(self) -> None:
         set_random_state(self._loader, self._rng_after)
@@ -213,4 +241,4 @@ class Resume:
 
 def between_epochs(mark: Mark) -> Mark:
     """What a persistent worker carries from one epoch to the next."""
-    return {name: mark[name] for name in (*rng.NAMES, "dataset") if name in mark}
+    return {name: mark[name] for name in (*rng.NAMES, "dataset", "held") if name in mark}

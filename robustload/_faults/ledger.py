@@ -79,9 +79,11 @@ class Account:
 
         `source` tells apart the workers of a stream, whose positions all count from 0.
         """
+        stop = None
         for incident in incidents:
-            stop = self._stop_for(incident, source) if incident.lost else None
             if stop is not None:
+                incident.record = incident.record and incident.kind != "label"
+            elif incident.lost and (stop := self._stop_for(incident, source)) is not None:
                 incident = dataclasses.replace(incident, outcome="raised", substitute=None)
             if incident.outcome == "warned":
                 self.ledger.warn(incident.topic or "", incident.message)
@@ -102,11 +104,11 @@ class Account:
             self.ledger.add(fault, incident)
             if self.on_fault is not None:
                 self.on_fault(fault)
-            if stop is not None:
-                try:
-                    raise stop
-                finally:
-                    del stop  # or the frame and the exception would keep each other alive
+        if stop is not None:
+            try:
+                raise stop
+            finally:
+                del stop  # or the frame and the exception would keep each other alive
 
     def summarise(self) -> None:
         if self.counts.keys() - {"raised"}:

@@ -63,6 +63,8 @@ class Collator:
             _torch.collate_floats: self._floats,
             _torch.collate_ints: self._ints,
         }
+        if torch.get_default_device().type != "cpu":  # numbers must become tensors there
+            ours = {_torch.collate_tensors: self._tensors}
         self.map = {kind: ours.get(fn, fn) for kind, fn in _torch.collate_map.items()}
         self._stock = self.map.keys() == _STOCK_TYPES
 

@@ -1,6 +1,6 @@
 """Steady dtypes: a field that turns bool is cast back, and any other change gets one warning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -75,9 +75,11 @@ def within_batch(
                     yield _repair(dataset, index, field, model[1])
 
 
-def _outline(node: Any) -> Any:
+def _outline(node: Any, depth: int = _tree.DEPTH) -> Any:
     """A batch's dtypes, quickly. Equal outlines mean that no field has changed."""
     kind = type(node)
+    if not depth:
+        return None
     if kind is list or kind is tuple:
         if node and type(node[0]) is str and type(node[-1]) is str:
             return None
@@ -88,7 +90,7 @@ def _outline(node: Any) -> Any:
     else:
         return [leaf.dtype for _, leaf in _tree.leaves(node) if isinstance(leaf, torch.Tensor)]
     return [
-        child.dtype if type(child) is torch.Tensor else _outline(child)
+        child.dtype if type(child) is torch.Tensor else _outline(child, depth - 1)
         for child in node
         if type(child) not in _PLAIN
     ]
@@ -105,7 +107,7 @@ class Steady:
         self._outline: Any = None
 
     def __call__(
-        self, batch: Any, dataset: Any, indices: Sequence[Any]
+        self, batch: Any, dataset: Any, indices: Collection[Any]
     ) -> tuple[Any, Sequence[Incident]]:
         outline = _outline(batch)
         if outline == self._outline:
@@ -116,7 +118,7 @@ class Steady:
             crowded = field not in self.fields and len(self.fields) >= _FIELDS
             if crowded or not isinstance(leaf, torch.Tensor):
                 return leaf
-            now = (indices[0] if len(indices) else None, dtype_name(leaf) or "")
+            now = (next(iter(indices), None), dtype_name(leaf) or "")
             earlier = self.fields.setdefault(field, now)
             if earlier[1] == now[1]:
                 return leaf

@@ -15,7 +15,7 @@ from robustload._faults import policy, trace
 from robustload._faults.caught import Caught
 from robustload._faults.incident import Incident, Known, stamp_of
 from robustload._faults.types import DecodeError, Kind, LabelError
-from robustload._fetch import crumb, dtypes, rng, shapes
+from robustload._fetch import crumb, dtypes, generators, own_state, rng, shapes
 from robustload._fetch.collate import Collator
 from robustload._fetch.job import BATCH, EMPTY, END, ERROR, Job, Mark, Outcome
 from robustload._fetch.witness import Witness, hear_opens
@@ -81,12 +81,14 @@ class Fetcher:
         self._rng_before: dict[str, Any] = {}
         self._earlier: deque[Any] = deque(maxlen=2)
         """A sample from each of the last batches, to say what shape they had."""
-        self._stateful = job.tracks_state and is_stateful(job.dataset)
+        self._stateful = job.tracks_state and own_state.gives_state(job.dataset)
+        self._held = generators.held(job.dataset) if job.tracks_state else {}
 
     def begin(self, mark: Mark) -> None:
         """Start an epoch, or go on from where `mark` says."""
         if "dataset" in mark:
-            self.job.dataset.load_state_dict(copy.deepcopy(mark["dataset"]))
+            own_state.load(self.job.dataset, mark["dataset"])
+        generators.restore(self._held, mark.get("held", {}))
         rng.restore(mark)
         self._stale = True
 
@@ -149,9 +151,10 @@ class Fetcher:
         return []
 
     def _progress(self) -> Mark:
-        if not self._stateful:
-            return {}
-        return {"dataset": copy.deepcopy(self.job.dataset.state_dict())}
+        changes = {"dataset": own_state.state_of(self.job.dataset)} if self._stateful else {}
+        if self._held:
+            changes["held"] = generators.states(self._held)
+        return changes
 
     def _guard(self) -> AbstractContextManager[Any]:
         """Watch the user's readers once some file or reader is known to be dangerous."""
@@ -294,13 +297,3 @@ class Fetcher:
                 incident.detail = message
                 self._blame(incident)
                 self._lose(rows, position, incident)
-
-
-def is_stateful(thing: Any) -> bool:
-    """A Hugging Face stream does not count, and is replayed instead: its state leaves out its
-    shuffle buffer and, once loaded, makes every later epoch start from that place."""
-    if any(kind.__module__ == "datasets.iterable_dataset" for kind in type(thing).__mro__):
-        return False
-    return callable(getattr(thing, "state_dict", None)) and callable(
-        getattr(thing, "load_state_dict", None)
-    )

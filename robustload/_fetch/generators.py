@@ -1,35 +1,64 @@
-"""Spot a random generator that a dataset holds itself: every worker gets a copy in one state."""
+"""The random generators that a dataset or a sampler holds itself, rather than the global ones."""
 
-import pickle
 import random
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from robustload._fetch.rng import torch_state
+from robustload._fetch import rng
 
 _KINDS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
-_HOLDERS = ("dataset", "datasets", "transform", "transforms")
+_HOLDERS = ("dataset", "datasets", "transform", "transforms", "sampler")
 
 
-def held_states(holder: Any, name: str = "dataset", depth: int = 0) -> dict[str, bytes]:
-    """The states of the generators in a dataset, its inner datasets and its transforms."""
+def held(holder: Any, name: str = "dataset", depth: int = 0) -> dict[str, Any]:
+    """The generators in an object, its inner datasets and its transforms, by their place."""
     if type(holder) in (list, tuple):
         parts = {f"{name}[{number}]": part for number, part in enumerate(holder[:16])}
     else:
         attributes = list(getattr(holder, "__dict__", {}).items())
         parts = {f"{name}.{k}": v for k, v in attributes if k in _HOLDERS or isinstance(v, _KINDS)}
-    states = {}
+    found = {}
     for path, part in parts.items():
-        if isinstance(part, torch.Generator):
-            states[path] = torch_state(part)
-        elif isinstance(part, _KINDS):
+        if isinstance(part, _KINDS):
             if not isinstance(part, random.SystemRandom):
-                states[path] = pickle.dumps(part)
+                found[path] = part
         elif depth < 4:
-            states.update(held_states(part, path, depth + 1))
-    return states
+            found.update(held(part, path, depth + 1))
+    return found
+
+
+def states(generators: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _state(generator) for name, generator in generators.items()}
+
+
+def held_states(holder: Any) -> dict[str, Any]:
+    return states(held(holder))
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, torch.Generator):
+        return rng.torch_state(generator)
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.Generator):
+        return rng.without_arrays(generator.bit_generator.state)
+    return rng.without_arrays(generator.get_state(legacy=False))
+
+
+def restore(generators: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
+    for name in generators.keys() & saved.keys():
+        generator, state = generators[name], saved[name]
+        if isinstance(generator, torch.Generator):
+            rng.set_torch_state(generator, state)
+        elif isinstance(generator, random.Random):
+            generator.setstate(state)
+        elif isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = state
+        else:
+            generator.set_state(state)
 
 
 def advice(name: str) -> str:

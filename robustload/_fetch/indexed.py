@@ -211,14 +211,13 @@ class IndexedFetcher(SampleFetcher):
             offer = self._spares(taken, self._bad)
             if not offer:
                 break
-            index, before = offer[0], rng.snapshot()
+            index = offer[0]
             with self._aside_notes():  # its rescues and repairs are counted at its own turn
                 sample, incident = self._load(index)
                 if incident is None and type(sample) is not Opaque:
                     sample, incident = self._checked(index, sample)
             if incident is None:
                 return index, sample
-            rng.restore(before)
             self._bad.add(key_of(index))
             failures.append(incident)
         self.witness.incidents.remove(lost)

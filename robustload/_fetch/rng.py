@@ -13,11 +13,20 @@ _HEADER = object().__sizeof__()
 _bit_generator: Any = vars(np.random)["get_bit_generator"]
 
 
+def without_arrays(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A state of numpy's, which numpy takes back in this form too."""
+    return {
+        key: without_arrays(value) if isinstance(value, dict) else _listed(value)
+        for key, value in state.items()
+    }
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
 def _numpy_state() -> dict[str, Any]:
-    state: dict[str, Any] = dict(np.random.get_state(legacy=False))
-    inner = state["state"].items()
-    state["state"] = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in inner}
-    return state
+    return without_arrays(np.random.get_state(legacy=False))
 
 
 def torch_state(generator: torch.Generator) -> bytes:

@@ -12,7 +12,7 @@ from torch.utils.data import Subset
 from robustload._faults import policy
 from robustload._faults.incident import Incident, KnownFile, key_of, stamp_of
 from robustload._faults.types import DecodeError
-from robustload._fetch import rng, sources
+from robustload._fetch import generators, rng, sources
 from robustload._fetch.fetcher import FAILURES, Fetcher, let_shutdown_pass
 from robustload._fetch.witness import Quarantined
 
@@ -108,10 +108,11 @@ class SampleFetcher(Fetcher):
         return None, self._give_up(index, error, last)
 
     def _try(self, index: Any, *, fallback: bool = True) -> Try:
-        """A try that fails leaves the random state as it found it."""
+        """A passing fault leaves the random state as it was. Any other may have come from an
+        unlucky draw, which must not be made again."""
         before = rng.snapshot()
         result = self.attempt(index, fallback=fallback)
-        if result.error is not None:
+        if result.error is not None and policy.may_pass(result.error):
             rng.restore(before)
         return result
 
@@ -165,10 +166,11 @@ class SampleFetcher(Fetcher):
     @contextmanager
     def _aside(self) -> Iterator[None]:
         """Load samples that are not delivered, leaving no trace in the batch."""
-        before = rng.snapshot()
+        before, held = rng.snapshot(), generators.states(self._held)
         with self._aside_notes():
             yield
         rng.restore(before)
+        generators.restore(self._held, held)
 
     def _others(self, index: Any, count: int) -> Iterator[Try]:
         good = [other for other in self._good if key_of(other) != key_of(index)]
@@ -260,6 +262,11 @@ class SampleFetcher(Fetcher):
         """In raise mode an undecodable file is tried again, for the sake of its own exception."""
         return file.keep_out and (self.job.mode != "raise" or file.kind in ("crash", "hang"))
 
+    def _still_reads(self, index: Any, path: str | None) -> bool:
+        """A dataset may put its files in another order between epochs."""
+        own = sources.paths_of(self.job.dataset, index) if path is not None else ()
+        return not own or os.path.abspath(path or "") in map(os.path.abspath, own)
+
     def _screen(self, index: Any) -> Incident | None:
         """The loss of a sample that is not to be tried at all."""
         known = self.witness.known
@@ -267,6 +274,7 @@ class SampleFetcher(Fetcher):
         if (
             earlier is not None
             and earlier.stamp == stamp_of(earlier.path)
+            and self._still_reads(index, earlier.path)
             and (self.job.mode != "raise" or earlier.kind in ("crash", "hang"))
         ):
             return dataclasses.replace(earlier, index=index, outcome="skipped", remember=False)

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from robustload._epoch import settings, state
-from robustload._fetch.fetcher import is_stateful
+from robustload._fetch.own_state import is_stateful
 from robustload._fetch.sources import length_of
 from robustload._frameworks.stack import callers, package_of
 
@@ -58,8 +58,7 @@ class LightningFit:
         try:
             state.check(self._loader, saved)
         except ValueError as error:
-            advice = "The checkpoint's place in the data is passed over, and a new order begins."
-            self._history.ledger.warn("resume", f"{str(error).partition('. ')[0]}. {advice}")
+            self._start_afresh(error)
             return False
         sampler = settings.sampler_of(self._loader)
         epoch = saved["position"]["sampler_epoch"] if _finished(saved) else None
@@ -70,8 +69,17 @@ class LightningFit:
     def iterate(self, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         if self._setting_up:
             self._load_withheld_state()
-        iterator = start()
+        try:
+            iterator = start()
+        except state.CannotResume as error:
+            self._start_afresh(error)
+            iterator = start()
         return self._keeping_state(iterator) if length_of(self._loader) is None else iterator
+
+    def _start_afresh(self, error: ValueError) -> None:
+        advice = "The checkpoint's place in the data is passed over, and a new order begins."
+        self._history.ledger.warn("resume", f"{str(error).partition('. ')[0]}. {advice}")
+        self._history.to_resume = None
 
     def _load_withheld_state(self) -> None:
         """It does not hand back a state from between epochs, so the first epoch's order recurs."""

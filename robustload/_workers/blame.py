@@ -77,6 +77,8 @@ class Inquest:
     def _judge_stream(self, death: Death) -> None:
         """A stream cannot be tried out of order, so its replay is the trial."""
         self._known.crashed = self._known.crashed or not death.from_outside
+        mark = self._seat.mark
+        mark["died_at"] = max(mark.get("died_at", 0), death.index or 0)
         same = [d for d in self._seat.deaths if d.index == death.index and not d.from_outside]
         if len(same) > 1 and self._ban(death):
             self._seat.deaths[:] = [death]
@@ -87,6 +89,11 @@ class Inquest:
             raise self._stop(f"{death} again at the same place in the stream, which cannot go on")
         self._refuse_repeats(death, _OUTSIDE_DEATHS, "in a stream")
         self._acquit("retried")
+        if death.index and not mark.get("count"):
+            self._seat.unclaimed[-1].explain(
+                "No batch had come yet, so nothing confirms that the restarted stream replays: a "
+                f"source that can be read only once has lost {death.index} samples."
+            )
 
     def _try_suspect(self) -> None:
         seat, first = self._seat, self._deaths[0]
@@ -95,11 +102,11 @@ class Inquest:
         keep = bool(seat.tasks) and sum(not d.from_outside for d in seat.deaths) > 1
         while isinstance(result := seat.try_alone(Trial(self._index, keep)), Death):
             self._deaths.append(result)
-            if result.index is None:
+            if result.phase == "set-up":
                 self._refuse_repeats(result, 1, "in its set-up")
             elif result.from_outside:
                 if (
-                    sum(d.from_outside and d.index is not None for d in self._deaths[1:])
+                    sum(d.from_outside and d.phase != "set-up" for d in self._deaths[1:])
                     >= _KILLS_TO_CONVICT
                 ):
                     return self._convict(result)

@@ -52,7 +52,8 @@ class Channel:
         except BlockingIOError:
             return 0
         except (BrokenPipeError, ConnectionResetError):
-            return len(data)  # the other end is gone, which `receive` reports
+            self.closed = True
+            return len(data)
 
     def receive(self) -> bool:
         """Read once, adding whole messages to `messages`. False if there was nothing to read."""

@@ -58,7 +58,7 @@ def _receive(channel: Channel) -> Any:
 def _attach(lifeline: int, record: int, stderr: int) -> crumb.Crumb:
     """Arrange for this process to die with its parent, and to leave evidence when it does."""
     signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to act on
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the main process to act on
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if hasattr(fcntl, "F_SETSIG"):
@@ -99,14 +99,14 @@ class _Worker:
         self._waiting: deque[Any] = deque()
         self._fetcher: IndexedFetcher | StreamFetcher | None = None
         self._failed_setup: Caught | None = None
-        self._held_generators: dict[str, bytes] = {}
+        self._held_generators: dict[str, Any] = {}
         self._where = f"in DataLoader worker process {identity.number}"
         trace.current.listener = None
         torch.set_num_threads(1)
         memory.keep_freed_memory()
 
     def serve(self) -> None:
-        while True:
+        while not self._channel.closed:
             message = self._waiting.popleft() if self._waiting else _receive(self._channel)
             if type(message) is tuple:
                 self._answer(*message)
@@ -149,7 +149,10 @@ class _Worker:
         if who.init is not None:
             who.init(who.number)
         if held:
-            self._held_generators = dict(held.items() & generators.held_states(job.dataset).items())
+            after = generators.held_states(job.dataset)
+            self._held_generators = {
+                name: one for name, one in held.items() if after.get(name) == one
+            }
         collator = Collator(self._allocate if who.workers else None)
         _torch.collate_map.update(collator.map)  # for a collate_fn that calls default_collate
         arguments = (job, known, self._crumb, collator, self._where)

@@ -13,9 +13,10 @@ import torch.multiprocessing
 
 from robustload._faults.incident import Incident, Known, key_of
 from robustload._faults.ledger import Account
-from robustload._fetch import rng
+from robustload._fetch import generators, rng
 from robustload._fetch.job import BATCH, ERROR, Job, Mark
 from robustload._workers.blame import Inquest, Stopped
+from robustload._workers.leases import Kept
 from robustload._workers.messages import Ask, Begin, Extras, Identity, Learn, Offer
 from robustload._workers.process import WorkerProcess
 from robustload._workers.seat import TICK, Clock, Seat
@@ -30,12 +31,18 @@ class Pool:
     _substitutes: Substitutes
 
     def __init__(
-        self, context: Any, identities: list[Identity], known: Known, timeout: float | None
+        self,
+        context: Any,
+        identities: list[Identity],
+        known: Known,
+        timeout: float | None,
+        kept: Kept,
     ) -> None:
-        self._seats = [Seat(context, identity, known, timeout) for identity in identities]
+        self._seats = [Seat(context, identity, known, timeout, kept) for identity in identities]
         self._known = known
         self._stand_in = rng.Watch() if not identities[0].workers else None
         """For the child that loads in place of the main process, and shares its random state."""
+        self._held = generators.held(identities[0].job.dataset) if self._stand_in else {}
         self._good: list[Any] = []
         self._clock = Clock()
         self._poller = select.poll()
@@ -144,6 +151,7 @@ class Pool:
                 seat.mark.update(changes)
                 if self._stand_in is not None:
                     rng.restore(changes)
+                    generators.restore(self._held, changes.get("held", {}))
             if seat.deaths:
                 seat.deaths.clear()
             if seat.unclaimed:
@@ -190,6 +198,7 @@ def make_pool(
     job: Job,
     known: Known,
     timeout: float | None,
+    kept: Kept,
     context: Any = None,
     workers: int = 0,
     base_seed: int = 0,
@@ -199,7 +208,7 @@ def make_pool(
     """With no `workers`, a pool of the one child that loads in place of this process."""
     spare = prefetched // (workers or 1) + 2
     identities = [Identity(job, n, workers, base_seed, init, spare) for n in range(workers or 1)]
-    return Pool(context or torch.multiprocessing.get_context(), identities, known, timeout)
+    return Pool(context or torch.multiprocessing.get_context(), identities, known, timeout, kept)
 
 
 def _merged(deaths: list[Incident], incidents: Sequence[Incident]) -> list[Incident]:

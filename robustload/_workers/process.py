@@ -16,7 +16,7 @@ from robustload._faults.report import Death
 from robustload._fetch import crumb
 from robustload._workers import child, memory
 from robustload._workers.channel import Channel
-from robustload._workers.leases import Leases
+from robustload._workers.leases import Kept, Leases
 from robustload._workers.messages import DropSlab, Identity, NewSlab
 
 _EVIDENCE_BYTES = 16384
@@ -35,9 +35,9 @@ os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 class WorkerProcess:
-    def __init__(self, context: Any, identity: Identity) -> None:
+    def __init__(self, context: Any, identity: Identity, kept: Kept) -> None:
         self.number = identity.number
-        self.leases = Leases()
+        self.leases = Leases(kept)
         self._descriptors: list[int] = []
         self._forwarded = 0
         self._rss = 0
@@ -95,7 +95,8 @@ class WorkerProcess:
 
     def has_exited(self) -> bool:
         """A grandchild can hold the socket open, so the end of the socket does not tell."""
-        return self._process.exitcode is not None
+        # Where SIGCHLD is ignored, a child vanishes without leaving an exit code.
+        return self._process.exitcode is not None or not psutil.pid_exists(self.pid)
 
     def observe(self, seconds: float) -> None:
         """Add `seconds` to the time without progress, unless the crumb has moved."""
@@ -170,7 +171,7 @@ class WorkerProcess:
                 self.forward_stderr()
             finally:
                 self.release()
-            if self.has_exited():
+            if self._process.exitcode is not None:
                 self._process.close()
 
     def release(self) -> None:

@@ -10,6 +10,7 @@ from robustload._faults.incident import Incident, Known
 from robustload._faults.report import Death
 from robustload._fetch import crumb
 from robustload._fetch.job import Mark
+from robustload._workers.leases import Kept
 from robustload._workers.messages import Begin, Identity, Trial, Tried
 from robustload._workers.process import WorkerProcess
 from robustload._workers.task import Task
@@ -30,7 +31,9 @@ class Clock:
 
 
 class Seat:
-    def __init__(self, context: Any, identity: Identity, known: Known, timeout: float | None):
+    def __init__(
+        self, context: Any, identity: Identity, known: Known, timeout: float | None, kept: Kept
+    ) -> None:
         self.identity = identity
         self.known = known
         self.process: WorkerProcess | None = None
@@ -45,12 +48,12 @@ class Seat:
         """Since the last sign of progress."""
         self.unclaimed: list[Incident] = []
         """Deaths between tasks, which the next task reports."""
-        self._context = context
+        self._context, self._kept = context, kept
         self._timeout = timeout
 
     def start(self) -> WorkerProcess:
         if self.process is None:
-            self.process, self.sent = WorkerProcess(self._context, self.identity), 0
+            self.process, self.sent = WorkerProcess(self._context, self.identity, self._kept), 0
             self.process.channel.send(Begin(self.known, self.mark, self.shared_seed))
         return self.process
 
@@ -109,7 +112,7 @@ class Seat:
             received = process.receive()
             if isinstance(answer := process.next_message(), Tried):
                 return answer
-            if channel.closed or (exited and not received):
+            if (channel.closed or exited) and not received:
                 return self.examine(None, on_trial=True)
             if (now := time.monotonic()) >= clock.due:
                 process.observe(clock.tick(now))

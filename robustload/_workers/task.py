@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import torch
+
 from robustload._faults.caught import Caught
 from robustload._faults.incident import Incident
 from robustload._fetch.job import Mark
@@ -35,3 +37,12 @@ class Task:
 
 
 Substitutes = Callable[[Task, list[Any], set[Hashable]], list[Any]]
+
+
+def detached(indices: Any) -> Any:
+    """A tensor that is a view of a long list of indices would be pickled with all of that list."""
+    if isinstance(indices, torch.Tensor):
+        return indices.clone()
+    if type(indices) is list and indices and isinstance(indices[0], torch.Tensor):
+        return [detached(index) for index in indices]
+    return indices

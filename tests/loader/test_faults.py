@@ -1,4 +1,5 @@
 import io
+import itertools
 import logging
 import os
 import signal
@@ -458,3 +459,29 @@ def test_a_reader_that_crashes_on_bytes_from_no_file_is_rescued():
     loader = DataLoader(Blobs([good, bad, good, good]), 4, num_workers=1)
     assert torch.equal(next(iter(loader)), torch.full((4, 1, 4, 4), 9, dtype=torch.uint8))
     assert [(fault.index, fault.action) for fault in loader.faults] == [(1, "rescued")]
+
+
+def test_an_unlucky_random_draw_costs_no_sample():
+    class Unlucky(Clean):
+        def __getitem__(self, index):
+            return support.FAULTS["exception"]() if torch.rand(()) < 0.03 else (0, index)
+
+    support.seed_all(0)
+    loader = DataLoader(Unlucky(2000), 50, shuffle=True)
+    assert sorted(ids(loader)) == list(range(2000))
+    assert set(loader.fault_counts) == {"retried"}
+
+
+def test_tensor_indices_travel_without_the_list_that_they_are_views_of():
+    sampler = itertools.islice(torch.arange(200_000), 12)
+    loader = DataLoader(Faulty(200_000, "segv", (5,)), 4, sampler=list(sampler), num_workers=1)
+    assert set(ids(loader)) == set(range(12)) - {5}
+    assert loader.faults[0].index.untyped_storage().nbytes() == 8
+
+
+def test_a_loss_does_not_stick_to_an_index_that_now_means_another_file(tmp_path):
+    dataset = support.NamedFiles(support.write_files(tmp_path, 8, {2: "exception"}))
+    loader = DataLoader(dataset, 4)
+    list(loader)
+    dataset.paths.reverse()
+    assert ids(loader) == [7, 6, 5, 4, 3, 1, 0]

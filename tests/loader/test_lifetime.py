@@ -98,6 +98,17 @@ def test_slabs_are_recycled_while_sizes_vary():
         assert footprint()[2] - before <= 10
 
 
+def test_what_the_user_keeps_holds_a_bounded_number_of_slabs():
+    dataset = [(torch.ones(300, 300), torch.ones(4500))] * 40
+    loader = DataLoader(dataset, num_workers=1)
+    gc.collect()
+    before = footprint()[2]
+    labels = [batch[1] for batch in loader]
+    assert footprint()[2] == before
+    batches = [list(loader) for _ in range(3)]
+    assert footprint()[2] - before <= 32 < len(labels) == len(batches[-1])
+
+
 def test_batches_arrive_where_there_is_no_memfd(monkeypatch):
     monkeypatch.delattr(os, "memfd_create")
     assert all(map(intact, DataLoader(Numbered(40), 4, num_workers=2)))

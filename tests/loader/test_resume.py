@@ -60,7 +60,16 @@ class Unreadable(Clean):
         return None if index in (3, 8) else super().__getitem__(index)
 
 
+class Shuffling(data.Sampler):
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def __iter__(self):
+        return iter(self.rng.permutation(14).tolist())
+
+
 SETUPS = {
+    "sampler's generator": lambda: {"dataset": Clean(14), "sampler": Shuffling()},
     "shuffled": lambda: {"dataset": Clean(14), "shuffle": True},
     "generator": lambda: {
         "dataset": Clean(14),
@@ -168,6 +177,22 @@ def test_a_state_from_another_loader_is_refused_by_name(change, name):
 def test_what_is_no_usable_state_is_refused(state, why):
     with pytest.raises(ValueError, match=why):
         DataLoader(Clean(4)).load_state_dict(state)
+
+
+def test_a_sampler_that_cannot_be_brought_back_is_refused():
+    class Rotating(data.Sampler):
+        turns = 0
+
+        def __iter__(self):
+            self.turns += 1
+            return iter(np.roll(range(20), self.turns).tolist())
+
+    loader, resumed = (DataLoader(Clean(20), 4, sampler=Rotating()) for _ in range(2))
+    list(loader)
+    next(iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="other indices"):
+        iter(resumed)
 
 
 def test_a_state_of_format_1_still_resumes():

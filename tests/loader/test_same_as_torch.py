@@ -232,3 +232,42 @@ def test_the_quick_watch_sees_every_draw_that_a_snapshot_sees(draw):
         draw()
         assert len(watch.changes()) == 1
     assert watch.states == rng.snapshot()
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_shuffled_datapipe_gives_torchs_batches(persistent):
+    def pipe():
+        return data.datapipes.iter.IterableWrapper(range(40)).shuffle().sharding_filter()
+
+    arguments = {"batch_size": 4, "num_workers": 2, "persistent_workers": persistent}
+    assert_same(run(DataLoader, pipe(), arguments), run(data.DataLoader, pipe(), arguments))
+
+
+class OwnGenerator(Faulty):
+    def __init__(self, *arguments, **more):
+        super().__init__(*arguments, **more)
+        self.rng = np.random.default_rng(0)
+
+    def __getitem__(self, index):
+        return self.rng.random(), super().__getitem__(index)[1]
+
+
+@pytest.mark.parametrize("how", [{"isolate": True}, {"num_workers": 1}])
+def test_a_datasets_own_generator_goes_on_through_a_crash_and_across_epochs(how, tmp_path):
+    ours = run(
+        DataLoader,
+        OwnGenerator(12, "segv", (9,), times=1, folder=tmp_path),
+        {"batch_size": 4},
+        **how,
+    )
+    theirs = {"batch_size": 4, "num_workers": how.get("num_workers", 0)}
+    assert_same(ours, run(data.DataLoader, OwnGenerator(12, "segv"), theirs))
+
+
+def test_batches_of_sets_and_batches_that_refer_to_themselves_arrive():
+    def collate(samples):
+        batch = {"values": torch.tensor(samples)}
+        return batch.update(whole=batch) or batch
+
+    (batch,) = DataLoader(range(3), batch_sampler=[{2}], collate_fn=collate, num_workers=1)
+    assert batch["whole"]["whole"]["values"].tolist() == [2]

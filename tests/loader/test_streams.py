@@ -137,3 +137,50 @@ def test_among_several_ranks_a_loss_leaves_the_number_of_steps(kind, fault, size
     assert len(delivered) == 32
     assert set(delivered) == set(range(31)) - {3, 8, 9, 10, 11}
     assert {(fault.action, fault.rank) for fault in loader.faults} == {("replaced", 1)}
+
+
+@pytest.mark.parametrize("fault", ["segv", "eio"])
+def test_a_fault_at_the_start_of_a_later_epoch_does_not_load_the_last_ones_end(fault, tmp_path):
+    dataset = Checkpointed(12, fault, (1,), times=1, folder=tmp_path)
+    (tmp_path / "tries-1").write_text("spent")
+    loader = DataLoader(dataset, 4, num_workers=1, persistent_workers=True)
+    assert ids(loader) == list(range(12))
+    (tmp_path / "tries-1").unlink()
+    assert ids(loader) == list(range(12))
+    assert loader.fault_counts == {"retried": 1}
+
+
+def test_a_state_from_after_an_epoch_does_not_make_the_next_one_empty(tmp_path):
+    loader, resumed = (DataLoader(Checkpointed(12, "none", folder=tmp_path), 4) for _ in range(2))
+    list(loader)
+    resumed.load_state_dict(loader.state_dict())
+    assert ids(resumed) == list(range(12))
+
+
+@WORKERS
+@pytest.mark.parametrize("state_dict", [lambda self, consumed: {}, lambda self: 1 / 0])
+def test_a_state_dict_that_cannot_be_called_is_left_alone(state_dict, workers):
+    methods = {"state_dict": state_dict, "load_state_dict": lambda self, state: None}
+    dataset = type("Odd", (support.CleanStream,), methods)(12)
+    assert sorted(ids(DataLoader(dataset, 4, num_workers=workers))) == list(range(12))
+
+
+def test_a_state_that_holds_no_position_is_found_out(tmp_path):
+    class Forgetful(Checkpointed):
+        def __iter__(self):
+            return ((0, sample[1]) for sample in super().__iter__())
+
+        def load_state_dict(self, state):
+            pass
+
+    with pytest.raises(OSError, match="its first sample"):
+        list(DataLoader(Forgetful(12, "eio", (9,), times=1, folder=tmp_path), 4))
+
+
+def test_an_iterator_that_cannot_be_replayed_goes_on_by_itself():
+    loader, delivered = DataLoader(Mapped(40, "exception", (21,)), 4), []
+    for batch in loader:
+        delivered += batch[1].tolist()
+        torch.rand(1)  # as dropout does
+    assert delivered == [index for index in range(40) if index != 21]
+    assert loader.fault_counts == {"skipped": 1}
