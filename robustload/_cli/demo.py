@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from robustload._cli.crashes import no_core_dumps
 from robustload._cli.demo_stock import attempt
 from robustload._faults.types import Fault
 
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"robustload demo: {error}. Name a new or empty folder, or none.", file=sys.stderr)
         return 2
     images, quarantine = folder / "images", folder / "quarantine"
-    _no_core_dumps()
+    no_core_dumps()
 
     print(f"1. Writing a dataset to {images}", flush=True)
     from robustload import DataLoader
@@ -74,13 +75,6 @@ def _empty_folder(folder: Path | None) -> Path:
     if any(folder.iterdir()):
         raise OSError(f"{str(folder)!r} is not empty")
     return folder.resolve()
-
-
-def _no_core_dumps() -> None:
-    if sys.platform != "win32":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 
 def _say(*lines: str) -> None:

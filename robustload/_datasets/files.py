@@ -67,7 +67,8 @@ def walk(root: str) -> list[str]:
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not is_litter(entry.name)]
         for entry in entries:
-            if entry.is_dir():
+            # `is_dir` raises on a link that points at itself.
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 visit(entry.path, f"{prefix}{entry.name}/", above | {real})
             else:
                 found.append(prefix + entry.name)

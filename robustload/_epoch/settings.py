@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from torch.utils.data import BatchSampler, IterableDataset, SequentialSampler
+from torch.utils.data import BatchSampler, IterableDataset, SequentialSampler, default_collate
 
 from robustload import _torch
 from robustload._faults.policy import Mode
@@ -80,6 +80,8 @@ def job_for(loader: Any, dataset: Any) -> Job:
     mode: Mode = loader.on_error
     if loader.on_error == "auto":
         mode = "skip" if is_sequential(sampler) else "replace"
+    stacked = loader.collate_fn is default_collate and loader.batch_sampler is not None
+    labels = loader.labels
     return Job(
         dataset=dataset,
         collate_fn=loader.collate_fn,
@@ -90,6 +92,6 @@ def job_for(loader: Any, dataset: Any) -> Job:
         keep_batches=ranks(sampler)[0] > 1,
         retries=loader.retries,
         rescue=loader.rescue,
-        checker=None if loader.labels is None else LabelChecker(loader.labels, loader.dataset),
+        checker=None if labels is None else LabelChecker(labels, loader.dataset, stacked=stacked),
         tracks_state=stream or loader.num_workers > 0 or loader.isolate,
     )

@@ -166,7 +166,7 @@ class Fetcher:
         witness = self.witness
         hear_opens()
         if self._routing is None:
-            self._routing = _rescue.routing()
+            self._routing = self._first_routing()
         before = witness.alert, witness.fallback
         with self._routing:
             witness.alert, witness.fallback = True, fallback and self.job.rescue
@@ -174,6 +174,13 @@ class Fetcher:
                 yield
             finally:
                 witness.alert, witness.fallback = before
+
+    def _first_routing(self) -> AbstractContextManager[Any]:
+        """The first entry searches the program for readers, which is not the sample's time."""
+        phase, self._slots[crumb.PHASE] = self._slots[crumb.PHASE], crumb.SETUP
+        with (routing := _rescue.routing()):
+            self._slots[crumb.PHASE] = phase
+        return routing
 
     def _catch(self, error: BaseException) -> Caught:
         return Caught(error, self._where)
@@ -275,12 +282,12 @@ class Fetcher:
                 if usual is None and len(found) < 8:
                     earlier += [shapes.shape_of(more, by_dtype) for more in self._witnesses(rows)]
                     usual = shapes.agreed(found, earlier)
-                if usual is not None:
+                if (need := shapes.needed_collation(found)) is None and usual is not None:
                     return usual, by_dtype
                 position = next(p for p, shape in enumerate(found) if shape != found[0])
                 incident = self._loss(rows.indices[position], "shape", policy.describe(error), None)
                 self._blame(incident)
-                why = f"The samples agree on no shape. {policy.advice('shape', '')}"
+                why = need or f"The samples agree on no shape. {policy.advice('shape', '')}"
                 raise self._abort(error, incident, why)
         raise error
 

@@ -33,6 +33,14 @@ def agreed(shapes: Sequence[Shape], earlier: Sequence[Shape]) -> Shape | None:
     return None
 
 
+def needed_collation(shapes: Sequence[Shape]) -> str | None:
+    """Images with an unusual number of boxes are not bad samples; dropping them would be a bias."""
+    boxes = {one for shape in shapes for field, one in shape if field[-1:] == ("boxes",)}
+    if len(boxes) > 1:
+        return "The samples differ in their boxes: pass collate_fn=robustload.collate_detection."
+    return None
+
+
 def difference(odd: Shape, usual: Shape) -> str:
     has, needs = dict(odd), dict(usual)
     fields = [f for f in sorted(has.keys() | needs.keys(), key=str) if has.get(f) != needs.get(f)]

@@ -16,15 +16,22 @@ _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 _MAP_FAILED = ctypes.c_void_p(-1).value
 _FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+_CLOEXEC = 1
 _PUNCH_HOLE_KEEP_SIZE = 0x02 | 0x01
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
+def _memfd() -> int:
+    """From libc, because conda's builds of Python lack `os.memfd_create`."""
+    return (
+        int(_libc.memfd_create(b"robustload", _CLOEXEC)) if hasattr(_libc, "memfd_create") else -1
+    )
+
+
 def create(size: int = 0) -> int:
     """A descriptor for `size` bytes. A memfd does not count against the size of /dev/shm."""
-    try:
-        descriptor = os.memfd_create("robustload")
-    except (AttributeError, OSError):
+    descriptor = _memfd()
+    if descriptor < 0:
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
     try:

@@ -41,7 +41,8 @@ class WorkerProcess:
         self._descriptors: list[int] = []
         self._forwarded = 0
         self._rss = 0
-        self._progress: object = None
+        self.progress = [crumb.SETUP, 0, 0]
+        """The crumb's phase, position and beat at the last look."""
         self.stalled = 0.0
         """Seconds for which the supervisor has seen no progress."""
         ours, theirs = socket.socketpair()
@@ -101,8 +102,8 @@ class WorkerProcess:
     def observe(self, seconds: float) -> None:
         """Add `seconds` to the time without progress, unless the crumb has moved."""
         progress = self.crumb.slots[:3].tolist()
-        self.stalled = self.stalled + seconds if progress == self._progress else 0.0
-        self._progress = progress
+        self.stalled = self.stalled + seconds if progress == self.progress else 0.0
+        self.progress = progress
         self.forward_stderr()
         with suppress(psutil.Error):
             self._rss = max(self._rss, psutil.Process(self.pid).memory_info().rss)

@@ -70,7 +70,7 @@ class Seat:
         process, timeout = self.process, self._timeout
         if process is None or timeout is None or process.stalled < timeout:
             return None
-        phase = process.crumb.slots[crumb.PHASE]
+        phase = process.progress[crumb.PHASE]
         if process.is_stopped():
             return timeout
         if phase == crumb.SETUP:  # imports and worker_init_fn may take as long as they need

@@ -8,9 +8,14 @@ import pytest
 from cli_support import bad_checksum, clean_tree, cut, encoded, pixels, run, write
 
 DRIVER = """
-import json, ray
+import json, os, ray
 from cli_support import run
 
+asked = {"RAY_ADDRESS": os.environ.pop("RAY_ADDRESS")}
+os.environ["RAY_TMPDIR"] = os.getcwd()  # where no cluster has left its address
+assert "no Ray cluster" in run("scan", "data", "--ray").err
+del os.environ["RAY_TMPDIR"]
+os.environ.update(asked)
 files = run("scan", "data", "--ray", "--json", "--quarantine-dir", "q").json
 assert not ray.is_initialized()
 ray.init(num_cpus=1, include_dashboard=False, object_store_memory=2**27)

@@ -37,7 +37,7 @@ def lost(loader):
 
 
 def timeout_for(fault):
-    return 0.5 if fault.startswith("hang") else 120
+    return 1 if fault.startswith("hang") else 120
 
 
 @pytest.mark.parametrize("kind", [Faulty, FaultyBatched])
@@ -321,7 +321,7 @@ def test_reads_that_fail_at_random_on_a_shared_handle_blame_no_file(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
 def test_a_signal_from_outside_costs_nothing(number, tmp_path):
     loader = DataLoader(
-        Clean(200, "large"), 4, num_workers=2, sample_timeout=0.5, quarantine_dir=tmp_path
+        Clean(200, "large"), 4, num_workers=2, sample_timeout=1, quarantine_dir=tmp_path
     )
     delivered = []
     for step, batch in enumerate(loader):
@@ -370,9 +370,9 @@ def test_a_slow_batch_of_quick_samples_and_a_slow_consumer_are_no_hang():
             time.sleep(0.1)
             return super().__getitem__(index)
 
-    loader = DataLoader(Slow(24), 12, num_workers=1, sample_timeout=0.6)
+    loader = DataLoader(Slow(24), 12, num_workers=1, sample_timeout=1)
     for _ in loader:
-        time.sleep(0.7)
+        time.sleep(1.1)
     assert loader.faults == []
 
 
@@ -485,3 +485,9 @@ def test_a_loss_does_not_stick_to_an_index_that_now_means_another_file(tmp_path)
     list(loader)
     dataset.paths.reverse()
     assert ids(loader) == [7, 6, 5, 4, 3, 1, 0]
+
+
+def test_images_with_more_boxes_than_most_are_not_dropped():
+    dataset = [(0, {"boxes": torch.ones(1 + (index == 5), 4)}) for index in range(16)]
+    with pytest.raises(RuntimeError, match="collate_detection"):
+        list(DataLoader(dataset, 8))

@@ -110,7 +110,7 @@ def test_what_the_user_keeps_holds_a_bounded_number_of_slabs():
 
 
 def test_batches_arrive_where_there_is_no_memfd(monkeypatch):
-    monkeypatch.delattr(os, "memfd_create")
+    monkeypatch.setattr(memory, "_memfd", lambda: -1)
     assert all(map(intact, DataLoader(Numbered(40), 4, num_workers=2)))
 
 
@@ -132,6 +132,7 @@ def test_600_kept_batches_fit_128_descriptors_and_80_mb_fit_a_small_dev_shm(tmp_
         from torch.utils.data import default_collate
         from robustload import DataLoader
 
+        torch.multiprocessing.set_start_method("fork")
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
         data = [torch.full((64, 64), float(n)) for n in range(1200)]
         kept = list(DataLoader(data, 2, num_workers=2))
@@ -237,8 +238,10 @@ def test_workers_die_with_a_killed_parent_even_if_they_hold_the_gil(method, tmp_
 
 def test_a_suspended_job_is_no_hang_and_ctrl_c_ends_it_with_one_traceback(tmp_path):
     script = """
-        import time
+        import multiprocessing, time
         from robustload import DataLoader
+
+        multiprocessing.set_start_method("fork")
 
         class Slow(list):
             def __getitem__(self, index):

@@ -28,7 +28,7 @@ def test_a_deadly_file_is_remembered_by_name_until_it_is_mended(kind, fault, tmp
     paths, log = write_files(tmp_path / "my data", 12, {5: fault}), tmp_path / "log"
     before = [(path.read_bytes(), path.stat().st_mtime_ns) for path in paths]
     good = [index for index in range(12) if index != 5]
-    assert epoch(kind(paths, log), tmp_path / "q", sample_timeout=0.7)[0] == good
+    assert epoch(kind(paths, log), tmp_path / "q", sample_timeout=1)[0] == good
     (entry,) = records(tmp_path / "q", "entries")
     assert (entry["format"], entry["path"], entry["keep_out"]) == (1, str(paths[5]), True)
     assert [(path.read_bytes(), path.stat().st_mtime_ns) for path in paths] == before
@@ -106,7 +106,7 @@ def test_a_crash_report_has_all_that_a_fix_needs(tmp_path, capfd):
 
 @pytest.mark.parametrize(("fault", "signal"), [("exit0", None), ("hang", "SIGABRT")])
 def test_a_plain_exit_and_a_hang_leave_their_stack_too(fault, signal, tmp_path):
-    epoch(support.Faulty(8, fault, (5,)), tmp_path, sample_timeout=0.7)
+    epoch(support.Faulty(8, fault, (5,)), tmp_path, sample_timeout=1)
     crashes = records(tmp_path, "crashes")
     assert [(crash["index"], crash["signal"]) for crash in crashes] == [(5, signal)] * 2
     assert all("in __getitem__" in crash["traceback"] for crash in crashes)

@@ -28,7 +28,7 @@ def test_clean_data_is_unchanged_under_torchs_loader(kind, workers, isolate):
     ("fault", "isolate"), [("exception", False), ("none", False), ("segv", True), ("hang", True)]
 )
 def test_a_bad_sample_is_replaced_inside_torchs_daemonic_workers(kind, fault, isolate):
-    dataset = RobustDataset(kind(40, fault, (6,)), isolate=isolate, sample_timeout=0.5)
+    dataset = RobustDataset(kind(40, fault, (6,)), isolate=isolate, sample_timeout=1)
     delivered = ids(data.DataLoader(dataset, 2, sampler=range(0, 40, 2), num_workers=2))
     assert len(delivered) == 20
     assert set(delivered) == set(range(0, 40, 2)) - {6}

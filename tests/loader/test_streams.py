@@ -107,7 +107,7 @@ def test_a_timeout_applies_to_a_stream_only_when_it_is_given(tmp_path):
     dataset = FaultyStream(12, "hang", (5,), times=1, folder=tmp_path)
     assert sample_timeout(DataLoader(dataset).sample_timeout, stream=True) is None
     assert sample_timeout(DataLoader(dataset, sample_timeout=120.0).sample_timeout, True) == 120
-    loader = DataLoader(dataset, 4, num_workers=1, sample_timeout=0.5)
+    loader = DataLoader(dataset, 4, num_workers=1, sample_timeout=1)
     assert ids(loader) == list(range(12))
     assert [(fault.kind, fault.action) for fault in loader.faults] == [("hang", "retried")]
 

@@ -152,6 +152,7 @@ def main(folder, samples, faults, seed):
     warnings.simplefilter("ignore")
     logging.getLogger("robustload").addHandler(logging.NullHandler())
     torch.set_num_threads(1)
+    torch.multiprocessing.set_start_method("fork")  # so that every child is a worker
     chance, dataset, directory = random.Random(seed), Data(folder), folder / "quarantine"
     paths = support.write_files(folder / "data", FILES, BAD)
     delivered = play("plain", dataset, directory, chance)

@@ -6,15 +6,20 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from robustload._cli.terminal import UsageError
+from robustload._cli.terminal import UsageError, complain
 from robustload._faults.types import LoadError
 
 _Part = TypeVar("_Part")
 _LARGEST_SHARE = 512
 
 
-def spread(work: Callable[[Any, int], Iterator[_Part]], items: Sequence[Any]) -> Iterator[_Part]:
-    """What `work(share, 1)` yields for each share of the items, in any order."""
+def spread(
+    work: Callable[[Any, int], Iterator[_Part]], items: Sequence[Any], workers: int
+) -> Iterator[_Part]:
+    """What `work(share, 1)` yields for each share of the items, in any order.
+
+    No cluster is started unasked: Ray would open ports and query the cloud's metadata services.
+    """
     try:
         import ray
     except ImportError:
@@ -22,10 +27,20 @@ def spread(work: Callable[[Any, int], Iterator[_Part]], items: Sequence[Any]) ->
     ours = not ray.is_initialized()
     if ours:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        address = os.environ.get("RAY_ADDRESS")
         try:
-            ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+            ray.init(
+                address or "auto",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
         except ConnectionError as error:
-            raise UsageError(f"cannot reach the Ray cluster: {error}") from None
+            if address:
+                raise UsageError(f"cannot reach the Ray cluster: {error}") from None
+            complain("no Ray cluster is running and $RAY_ADDRESS is not set: scanning here instead")
+            yield from work(items, workers)
+            return
     running: list[Any] = []
     try:
         cores = max(int(ray.cluster_resources().get("CPU", 1)), 1)

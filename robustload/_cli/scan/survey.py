@@ -102,7 +102,7 @@ class Survey:
             return work(items, self.args.workers)
         from robustload._cli.scan import cluster
 
-        return cluster.spread(work, items)
+        return cluster.spread(work, items, self.args.workers)
 
     def _look_at(self, items: list[Item]) -> Iterator[Seen]:
         if items:  # else nothing needs torch, which takes longer to import than a rescan to run
