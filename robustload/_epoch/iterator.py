@@ -191,6 +191,7 @@ class EpochIterator(_torch.BaseIterator):
                 self._runner.flush_output()
             else:
                 self._running.pause()
+                self._account.summarise()
             raise
 
     def _next_data(self) -> Any:

@@ -54,7 +54,9 @@ class Archive:
                     file.unlink()
             else:
                 self._read[file] = present[file], entry.path
+                news = entry.path not in self._known.files
                 self._learn(entry)
+                self._known.wary |= news and entry.path in self._known.files
 
     def record(
         self,

@@ -9,6 +9,8 @@ from typing import Any
 from robustload._faults.types import LoadError
 
 _KEPT_ATTRIBUTES = ("path", "_damaged", "_unknown")
+_KEPT_STACKS = 256
+_stacks: dict[object, str] = {}
 
 
 class _Verbatim(str):
@@ -24,6 +26,23 @@ def _descendants(kind: type[BaseException]) -> Iterator[type[BaseException]]:
         yield from _descendants(child)
 
 
+def _format(error: BaseException) -> str:
+    """Bad samples mostly fail at one place, and formatting its stack takes a millisecond."""
+    if error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
+        return "".join(traceback.format_exception(error))
+    place, step = [], error.__traceback__
+    while step is not None:
+        code = step.tb_frame.f_code
+        place.append((code.co_filename, code.co_qualname, step.tb_lineno, step.tb_lasti))
+        step = step.tb_next
+    if (stack := _stacks.get(tuple(place))) is None:
+        stack = "".join(traceback.format_tb(error.__traceback__))
+        if len(_stacks) < _KEPT_STACKS:
+            _stacks[tuple(place)] = stack
+    last = "".join(traceback.format_exception_only(error))
+    return f"Traceback (most recent call last):\n{stack}{last}"
+
+
 class Caught:
     """In the process that caught it, the exception itself; elsewhere, its type and traceback."""
 
@@ -31,7 +50,7 @@ class Caught:
         self.error: BaseException | None = error
         self.name = type(error).__name__
         self.where = where
-        self.traceback = "".join(traceback.format_exception(error))
+        self.traceback = _format(error)
         self._identity = (type(error).__module__, type(error).__qualname__)
         self._attributes = {
             name: vars(error)[name] for name in _KEPT_ATTRIBUTES if name in vars(error)

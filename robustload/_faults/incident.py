@@ -97,8 +97,9 @@ class Known:
     """The user's readers whose every read goes through the decoder chain."""
     proven: bool = False
     """An earlier epoch delivered a batch."""
-    crashed: bool = False
-    """A worker has crashed, so the user's readers are watched."""
+    wary: bool = False
+    """A worker has crashed, or another run has named a file: every sample's files are checked.
+    That has a cost, and what this loader has lost itself it knows by index."""
 
     def file(self, path: str | None) -> KnownFile | None:
         if not self.files or path is None:

@@ -76,6 +76,7 @@ class Fetcher:
         self._watching: AbstractContextManager[Any] = _rescue.watching()
         self._routing: AbstractContextManager[Any] | None = None
         self._watch = rng.Watch()
+        self._peek = rng.Watch()
         self._stale = True
         """The random state may have moved since the watch last looked."""
         self._rng_before: dict[str, Any] = {}
@@ -158,8 +159,7 @@ class Fetcher:
 
     def _guard(self) -> AbstractContextManager[Any]:
         """Watch the user's readers once some file or reader is known to be dangerous."""
-        known = self.witness.known
-        return self._attention(fallback=False) if known.files or known.crashed else _NOTHING
+        return self._attention(fallback=False) if self.witness.known.wary else _NOTHING
 
     @contextmanager
     def _attention(self, fallback: bool) -> Iterator[None]:
@@ -182,6 +182,10 @@ class Fetcher:
             self._slots[crumb.PHASE] = phase
         return routing
 
+    def _random_now(self) -> dict[str, Any]:
+        self._peek.changes()
+        return self._peek.states
+
     def _catch(self, error: BaseException) -> Caught:
         return Caught(error, self._where)
 
@@ -194,10 +198,18 @@ class Fetcher:
         self.witness.incidents.append(incident)
         return Abort()
 
-    def _loss(self, index: Any, kind: Kind, message: str, error: BaseException | None) -> Incident:
+    def _loss(
+        self,
+        index: Any,
+        kind: Kind,
+        message: str,
+        error: BaseException | None,
+        first: BaseException | None = None,
+    ) -> Incident:
+        """`first` is the exception to raise for it, where further tries ended in another."""
         incident = Incident(index, kind, "skipped", message)
         if error is not None:
-            incident.caught = self._catch(error)
+            incident.caught = self._catch(first if first is not None else error)
         if isinstance(error, LabelError):
             incident.kind = "label"
             incident.label_error = copy.copy(error) if type(error) is LabelError else None

@@ -68,7 +68,7 @@ class IndexedFetcher(SampleFetcher):
 
     def _in_a_loop(self, indices: list[Any]) -> Rows:
         dataset, slots, known = self.job.dataset, self._slots, self.witness.known
-        screening = bool(known.lost or known.files)
+        screening = bool(known.lost or known.wary)
         samples: list[Any] = []
         rows = Rows(indices, samples)
         slots[crumb.POSITION] = 0
@@ -104,7 +104,9 @@ class IndexedFetcher(SampleFetcher):
     def _retry_would_shift_augmentations(self, error: BaseException) -> bool:
         """The failed try may have drawn numbers. Only a fresh start of the batch undoes that."""
         return (
-            self.job.retries > 0 and policy.may_pass(error) and rng.snapshot() != self._rng_before
+            self.job.retries > 0
+            and policy.may_pass(error)
+            and self._random_now() != self._rng_before
         )
 
     def _drop_notes_of(self, index: Any) -> None:
@@ -134,7 +136,7 @@ class IndexedFetcher(SampleFetcher):
 
     def _all_at_once(self, asked: Any, indices: list[Any]) -> Rows:
         known = self.witness.known
-        if (known.lost or known.files) and any(self._screen(index) for index in indices):
+        if (known.lost or known.wary) and any(self._screen(index) for index in indices):
             return self._one_by_one(indices, _NONE_GIVEN)
         self._slots[crumb.PHASE] = crumb.GETITEMS
         try:
@@ -232,7 +234,7 @@ class IndexedFetcher(SampleFetcher):
         if not self.job.rescue or position in self._replaced:
             return False
         index, notes = rows.indices[position], self.witness.incidents
-        count, before = len(notes), rng.snapshot()
+        count, before = len(notes), self._random_now()
         sample = self.attempt(index).sample
         if any(note.outcome == "rescued" for note in notes[count:]):
             sample, incident = self._checked(index, sample)

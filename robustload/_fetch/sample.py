@@ -110,7 +110,7 @@ class SampleFetcher(Fetcher):
     def _try(self, index: Any, *, fallback: bool = True) -> Try:
         """A passing fault leaves the random state as it was. Any other may have come from an
         unlucky draw, which must not be made again."""
-        before = rng.snapshot()
+        before = self._random_now()
         result = self.attempt(index, fallback=fallback)
         if result.error is not None and policy.may_pass(result.error):
             rng.restore(before)
@@ -166,10 +166,11 @@ class SampleFetcher(Fetcher):
     @contextmanager
     def _aside(self) -> Iterator[None]:
         """Load samples that are not delivered, leaving no trace in the batch."""
-        before, held = rng.snapshot(), generators.states(self._held)
+        before, held = self._random_now(), generators.states(self._held)
         with self._aside_notes():
             yield
-        rng.restore(before)
+        if self._random_now() is not before:
+            rng.restore(before)
         generators.restore(self._held, held)
 
     def _others(self, index: Any, count: int) -> Iterator[Try]:
@@ -198,8 +199,9 @@ class SampleFetcher(Fetcher):
             return _from_quarantine(index, error.path, error.known)
         if policy.is_bug(error):
             first = error
-        incident = self._loss(index, "error", _describe(error), error)
-        incident.caught = None if isinstance(first, ReturnedNone) else self._catch(first)
+        incident = self._loss(index, "error", _describe(error), error, first)
+        if isinstance(first, ReturnedNone):
+            incident.caught = None
         if _describe(error) != _describe(first):
             incident.detail = f"A further try gave {incident.message}"
             incident.message += f"\nThe first try gave {_describe(first)}"
@@ -278,7 +280,7 @@ class SampleFetcher(Fetcher):
             and (self.job.mode != "raise" or earlier.kind in ("crash", "hang"))
         ):
             return dataclasses.replace(earlier, index=index, outcome="skipped", remember=False)
-        if known.files:
+        if known.wary and known.files:
             for path in sources.paths_of(self.job.dataset, index):
                 if (file := known.file(path)) is not None and self._refuses(file):
                     return _from_quarantine(index, path, file)

@@ -59,7 +59,7 @@ class StreamFetcher(Fetcher):
         return self._cursor.count
 
     def _guard(self) -> AbstractContextManager[Any]:
-        if self._cursor.careful or self.witness.known.crashed:
+        if self._cursor.careful or self.witness.known.wary:
             return self._attention(fallback=True)
         return super()._guard()
 
@@ -203,7 +203,9 @@ class StreamFetcher(Fetcher):
             if rows is not self._checked_rows:
                 self._note_prints(rows, 0)
                 if apart and not dead and self.job.mode != "raise":
-                    way_on = _WayOn(iterator, rows, list(self.witness.incidents), rng.snapshot())
+                    way_on = _WayOn(
+                        iterator, rows, list(self.witness.incidents), self._random_now()
+                    )
             raise _StartOver(tries[0], way_on)
         incident.caught = tries[0].caught
         if self.job.mode == "raise":

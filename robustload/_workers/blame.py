@@ -76,7 +76,7 @@ class Inquest:
 
     def _judge_stream(self, death: Death) -> None:
         """A stream cannot be tried out of order, so its replay is the trial."""
-        self._known.crashed = self._known.crashed or not death.from_outside
+        self._known.wary |= not death.from_outside
         mark = self._seat.mark
         mark["died_at"] = max(mark.get("died_at", 0), death.index or 0)
         same = [d for d in self._seat.deaths if d.index == death.index and not d.from_outside]
@@ -97,7 +97,7 @@ class Inquest:
 
     def _try_suspect(self) -> None:
         seat, first = self._seat, self._deaths[0]
-        self._known.crashed = self._known.crashed or not first.from_outside
+        self._known.wary |= not first.from_outside
         # A batch that keeps dying though its samples load alone is put together from those loads.
         keep = bool(seat.tasks) and sum(not d.from_outside for d in seat.deaths) > 1
         while isinstance(result := seat.try_alone(Trial(self._index, keep)), Death):
@@ -139,6 +139,7 @@ class Inquest:
         if death.hung_for is not None and self._banned:
             return False  # the file itself blocks, and each further try costs a whole timeout
         self._banned.add(decoder)
+        self._known.wary = True
         if death.reading is None:
             self._known.crashed_on[key] = earlier | {decoder}
         incident = Incident(self._index, kind_of(death), "rescued", str(death), death.reading)
@@ -169,7 +170,7 @@ class Inquest:
         spared = death.decoder in _USER_READERS and not self._job.rescue
         incident.stamp, incident.keep_out = stamp_of(incident.path), not spared
         self._account.record(incident, frozenset(filter(None, [death.decoder])))
-        self._known.lost[key_of(self._index)] = incident
+        self._known.lost[key_of(self._index)], self._known.wary = incident, True
         self._seat.deaths.clear()
         self._seat.vacate()  # its successor learns of the verdict
 

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from typing import Any
 
+from robustload import _rescue
 from robustload._faults import policy
 from robustload._faults.incident import Incident, Known
 from robustload._faults.report import Death
@@ -53,6 +54,9 @@ class Seat:
 
     def start(self) -> WorkerProcess:
         if self.process is None:
+            if self.known.wary:
+                with _rescue.routing():  # its search of the heap is made once, for all forks
+                    pass
             self.process, self.sent = WorkerProcess(self._context, self.identity, self._kept), 0
             self.process.channel.send(Begin(self.known, self.mark, self.shared_seed))
         return self.process
