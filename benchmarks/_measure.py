@@ -51,7 +51,7 @@ def timed(make: Callable[[], Iterable[Any]], seconds: float) -> Run:
     for batch in batches:
         samples += touch(batch)
         steps += 1
-        if (elapsed := time.perf_counter() - first) >= seconds:
+        if (elapsed := time.perf_counter() - first) >= seconds and steps >= 20:
             break
     cpu = time.process_time() - cpu
     memory = max((pss() for _ in zip(range(3), batches, strict=False)), default=0)

@@ -1,17 +1,19 @@
-"""What a crash costs, and whether memory stays flat as an epoch grows."""
+"""What the loader costs without workers, what a crash costs, and whether memory stays flat."""
 
 import ctypes
 import logging
 import statistics
 import tempfile
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import _peers
+import torch
 from _measure import apart, pss, touch
-from _timing import alternate, table
-from _workloads import Tensors
+from _timing import alternate, speedup, table
+from _workloads import Records, Tensors
 
 
 class Crashing(Tensors):
@@ -42,7 +44,32 @@ def peak_memory(make: _peers.Make, dataset: Tensors, size: int) -> int:
     return peak
 
 
+def without_workers() -> str:
+    """Short turns in one process, since the difference is smaller than a busy machine's noise."""
+    rows = []
+    for name, dataset in (
+        ("tiny", Tensors((1, 28, 28), 1000, 400_000, False)),
+        ("records", Records(400_000, False)),
+    ):
+        loaders = {
+            "ours": iter(_peers.ours(dataset, 32, 0)),
+            "torch": iter(_peers.stock(dataset, 32, 0)),
+        }
+        seconds = alternate(
+            {key: partial(_take, batches, 100) for key, batches in loaders.items()}, 100
+        )
+        rows.append([name, speedup(seconds["ours"], seconds["torch"])])
+    return table(["`num_workers=0`", "against torch"], rows)
+
+
+def _take(batches: Any, count: int) -> None:
+    for batch in islice(batches, count):
+        touch(batch)
+
+
 def main() -> None:
+    torch.set_num_threads(1)
+    print(without_workers(), "\n")
     logging.getLogger("robustload").addHandler(logging.NullHandler())
     rows = []
     for name, shape, size, batches in (

@@ -55,7 +55,7 @@ class IndexedFetcher(SampleFetcher):
                 if type(rows.samples) is not list:
                     return self._collate_opaque(rows.samples)
             if len(rows.holes) < len(wanted):
-                position = next(p for p in range(len(wanted)) if p not in rows.holes)
+                position = min(set(range(len(wanted))) - rows.holes.keys()) if rows.holes else 0
                 self._good = [wanted[position]]
                 if type(rows.samples[position]) is Opaque:
                     return self._assemble_opaque(rows)

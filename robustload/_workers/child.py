@@ -7,10 +7,12 @@ import multiprocessing.connection
 import os
 import pickle
 import resource
+import select
 import signal
 import socket
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Hashable
 from contextlib import suppress
@@ -32,6 +34,8 @@ from robustload._workers import memory, packing
 from robustload._workers.channel import Channel
 from robustload._workers.messages import Ask, Begin, Extras, Identity, Learn, Offer, Trial, Tried
 from robustload._workers.slabs import Slabs
+
+_SPIN = 0.0003
 
 
 class _Dismissed(BaseException):
@@ -97,6 +101,9 @@ class _Worker:
         self._channel, self._crumb, self._identity = channel, trail, identity
         self._slabs = Slabs(channel, identity.spare_slabs)
         self._waiting: deque[Any] = deque()
+        self._brisk = False
+        self._poller = select.poll()
+        self._poller.register(channel.socket, select.POLLIN)
         self._fetcher: IndexedFetcher | StreamFetcher | None = None
         self._failed_setup: Caught | None = None
         self._held_generators: dict[str, Any] = {}
@@ -107,7 +114,7 @@ class _Worker:
 
     def serve(self) -> None:
         while not self._channel.closed:
-            message = self._waiting.popleft() if self._waiting else _receive(self._channel)
+            message = self._waiting.popleft() if self._waiting else self._next_message()
             if type(message) is tuple:
                 self._answer(*message)
             elif isinstance(message, Begin):
@@ -116,6 +123,18 @@ class _Worker:
                 self._channel.send(self._try(message))
             elif isinstance(message, Learn) and self._fetcher is not None:
                 self._fetcher.witness.known = message.known
+
+    def _next_message(self) -> Any:
+        """While tasks come in quick succession, wait for the next without going to sleep: being
+        woken costs as much as a batch of small samples."""
+        if self._channel.messages:
+            return self._channel.messages.popleft()
+        start = time.perf_counter()
+        while self._brisk and not self._poller.poll(0) and time.perf_counter() - start < _SPIN:
+            os.sched_yield()
+        message = _receive(self._channel)
+        self._brisk = time.perf_counter() - start < 3 * _SPIN
+        return message
 
     def _begin(self, begin: Begin) -> None:
         self._crumb.slots[crumb.PHASE] = crumb.SETUP

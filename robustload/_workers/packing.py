@@ -17,11 +17,17 @@ Parcel = tuple[bytes | None, list[Span]]
 
 _DTYPES = sorted({kind for kind in vars(torch).values() if isinstance(kind, torch.dtype)}, key=str)
 _CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
+_IN_NUMPY = {
+    _CODES[getattr(torch, name)]: np.dtype(name)
+    for name in ("float32", "float64", "float16", "int64", "int32", "uint8", "bool")
+}
 _LARGE_PICKLE = 2 * INLINE_BYTES
 _IN_A_SLAB = bytearray(1)
 
 
 def _tensor(buffer: Any, code: int, shape: Any = None, strides: Any = None) -> torch.Tensor:
+    if shape is not None and strides is None and code in _IN_NUMPY:  # the quickest way to a shape
+        return torch.from_numpy(np.ndarray(shape, _IN_NUMPY[code], buffer))
     flat = torch.frombuffer(buffer, dtype=_DTYPES[code])
     if strides is not None:
         return flat.as_strided(shape, strides).detach()
