@@ -128,7 +128,10 @@ class Fetcher:
         incidents: Sequence[Incident] = ()
         if witness.incidents:
             incidents, witness.incidents = witness.incidents, []
-        return Outcome(status, batch, incidents, changes or None, error)
+        try:
+            return Outcome(status, batch, incidents, changes or None, error)
+        finally:
+            del batch  # a sample's exception may outlive this call, and it holds this frame
 
     def _batch(self, indices: Any, given: Mapping[Hashable, Any] | None) -> tuple[int, Any]:
         raise NotImplementedError

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -94,6 +94,14 @@ def _attach(lifeline: int, record: int, stderr: int) -> crumb.Crumb:
 def _exit_at_end_of(lifeline: int) -> None:
     os.read(lifeline, 1)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _drop_frames(incidents: Sequence[Incident]) -> None:
+    """An exception's frames hold the batch, whose slab would look as if the user had kept it."""
+    for incident in incidents:
+        if incident.caught is not None:
+            incident.caught.error = None
+    gc.collect(1)
 
 
 class _Worker:
@@ -193,6 +201,8 @@ class _Worker:
                 failure.add_note("robustload: a worker's batch must be picklable.")
                 status, error = ERROR, Caught(failure, self._where)
         del batch
+        if incidents:
+            _drop_frames(incidents)
         parcel = data, self._slabs.seal(spans)
         if not self._crumb.slots[crumb.BEAT] % 32:
             self._weigh()

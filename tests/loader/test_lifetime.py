@@ -109,6 +109,19 @@ def test_what_the_user_keeps_holds_a_bounded_number_of_slabs():
     assert footprint()[2] - before <= 32 < len(labels) == len(batches[-1])
 
 
+@pytest.mark.parametrize("fault", ["exception", "shape"])
+def test_slabs_are_recycled_through_faults(fault):
+    class Spoiled(Numbered):
+        def __getitem__(self, index):
+            return support.FAULTS[fault]() if index % 8 == 3 else super().__getitem__(index)
+
+    inodes = set()
+    for _ in DataLoader(Spoiled(320), 8, num_workers=1, max_bad=None):
+        with open("/proc/self/maps") as maps:
+            inodes.update(line.split()[4] for line in maps if "memfd:robustload" in line)
+    assert len(inodes) < 15
+
+
 def test_batches_arrive_where_there_is_no_memfd(monkeypatch):
     monkeypatch.setattr(memory, "_memfd", lambda: -1)
     assert all(map(intact, DataLoader(Numbered(40), 4, num_workers=2)))
