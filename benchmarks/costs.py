@@ -47,17 +47,14 @@ def peak_memory(make: _peers.Make, dataset: Tensors, size: int) -> int:
 def without_workers() -> str:
     """Short turns in one process, since the difference is smaller than a busy machine's noise."""
     rows = []
-    for name, dataset in (
-        ("tiny", Tensors((1, 28, 28), 1000, 400_000, False)),
-        ("records", Records(400_000, False)),
+    for name, dataset, size, turn in (
+        ("tiny", Tensors((1, 28, 28), 1000, 400_000, bad=False), 32, 100),
+        ("large", Tensors((3, 224, 224), 128, 7000, bad=False), 64, 1),
+        ("records", Records(400_000, bad=False), 32, 100),
     ):
-        loaders = {
-            "ours": iter(_peers.ours(dataset, 32, 0)),
-            "torch": iter(_peers.stock(dataset, 32, 0)),
-        }
-        seconds = alternate(
-            {key: partial(_take, batches, 100) for key, batches in loaders.items()}, 100
-        )
+        loaders = {"ours": _peers.ours(dataset, size, 0), "torch": _peers.stock(dataset, size, 0)}
+        turns = {key: partial(_take, iter(loader), turn) for key, loader in loaders.items()}
+        seconds = alternate(turns, 100)
         rows.append([name, speedup(seconds["ours"], seconds["torch"])])
     return table(["`num_workers=0`", "against torch"], rows)
 
