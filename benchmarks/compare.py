@@ -126,7 +126,7 @@ def speed_table(results: dict[str, Any], floors: list[float]) -> str:
 def write_section(name: str, text: str) -> None:
     page = ROOT / "docs" / "benchmarks.md"
     between = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(between.sub(lambda _: f"{text}\n", page.read_text()))
+    page.write_text(between.sub(lambda _: f"{text}\n", page.read_text(), count=1))
 
 
 def main() -> None:
