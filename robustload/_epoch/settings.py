@@ -47,7 +47,7 @@ def sampler_of(loader: Any) -> Any:
 
 
 def _unbatched(sampler: Any) -> Any:
-    return sampler.sampler if isinstance(sampler, BatchSampler) else sampler
+    return getattr(sampler, "sampler", sampler) if isinstance(sampler, BatchSampler) else sampler
 
 
 def ranks(sampler: Any = None) -> tuple[int, int]:
