@@ -4,7 +4,6 @@ Frameworks rebuild a loader from its signature and its attributes. So every argu
 is stored unchanged under its own name, and starts nothing.
 """
 
-import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -142,7 +141,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         """Where the latest iterator stands, as of the last batch that it delivered."""
         history = self._history
         if history.to_resume is not None:
-            return copy.deepcopy(history.to_resume)
+            return state.copied(history.to_resume)
         if (fit := lightning.lightning_fit(self)) is not None:
             return fit.state()
         return state.capture(self, history.position, history.epochs, history.steady.fields)
@@ -152,7 +151,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         if (fit := lightning.lightning_fit(self)) is not None and not fit.accepts(state_dict):
             return
         state.check(self, state_dict)
-        self._history.to_resume = copy.deepcopy(state_dict)
+        self._history.to_resume = state.copied(state_dict)
         self._history.steady.fields.update(state_dict["dtypes"])
 
     def __iter__(self) -> EpochIterator:

@@ -34,7 +34,7 @@ def user_line(stack: str | None, record: Path | None = None) -> str | None:
     Its source is quoted only if the file has not changed since `record` was written.
     """
     stack = stack or ""
-    dump = stack[max(stack.find("Current thread"), 0) :].split("\n\n")[0]
+    dump = report.crashed_thread(stack)
     for file, line, function in _DUMPED.findall(dump) or _RAISED.findall(stack)[::-1]:
         if "/robustload/_workers/" in file:
             break  # what lies further out started the worker, and did not crash it

@@ -76,6 +76,11 @@ class Death:
         return f"the worker {what}" + (f" in {self.decoder}" if self.decoder else "")
 
 
+def crashed_thread(dump: str) -> str:
+    """The stack of the thread that crashed, from faulthandler's dump of all threads."""
+    return dump[max(dump.find("Current thread"), 0) :].split("\n\n")[0]
+
+
 @functools.cache
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version(), "platform": platform.platform()}

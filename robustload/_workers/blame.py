@@ -11,7 +11,7 @@ from typing import Any
 from robustload._faults import policy
 from robustload._faults.incident import Incident, key_of, stamp_of
 from robustload._faults.ledger import Account
-from robustload._faults.report import Death
+from robustload._faults.report import Death, crashed_thread
 from robustload._faults.types import Action, Kind
 from robustload._fetch import sources
 from robustload._workers.messages import Extras, Trial, Tried
@@ -272,6 +272,6 @@ class Inquest:
 
 def _current_stack(dump: str) -> str:
     """The innermost frames of the thread that crashed, from the dump of all threads."""
-    block = dump[max(dump.find("Current thread"), 0) :].split("\n\n")[0]
+    block = crashed_thread(dump)
     frames = [line for line in block.splitlines() if line.startswith("  File ")]
     return "\n".join([frame for frame in frames if _OUR_FILES not in frame][:3])
