@@ -40,7 +40,7 @@ class Convert:
         path = path_of(getattr(image, "filename", None) or None)
         if _is_default_loader(caller) and (path := path_of(caller.f_locals["path"])):
             scale = listener.rescue and (clipped or self._neighbours_clip(caller, path))
-            if scale and (mended := _mended(path)) is not None:
+            if scale and (mended := _mended(path, image.format)) is not None:
                 return mended
             fix = "Pass loader=robustload.open_image to the dataset"
         else:
@@ -89,11 +89,11 @@ def _clips(image: Any) -> bool:
     return bool(np.asarray(image).max(initial=0) > 255)
 
 
-def _mended(path: str) -> Any:
+def _mended(path: str, format: str | None) -> Any:
     from robustload._images.read import open_image
 
-    try:
-        image = open_image(path)
+    try:  # Pillow turns a TIFF upright as it loads it, and no other format.
+        image = open_image(path, apply_exif_orientation=format == "TIFF")
     except DecodeError:  # Signed and 32-bit data have no range to scale by.
         return None
     message = "torchvision's default loader clips 16-bit images; this one was scaled to 8 bits"

@@ -46,6 +46,17 @@ def test_a_dark_image_is_scaled_like_the_rest_of_its_dataset(load, tmp_path):
         assert np.array_equal(_gray(load(folder)), np.rint(DARK / 257))
 
 
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+def test_a_mended_image_lies_as_the_default_loader_lays_it(name, tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(DEEP).save(path := tmp_path / name, exif=exif)
+    with listening(watching()) as heard:
+        mended = default_loader(path)
+    assert heard.notes
+    assert mended.size == default_loader(path).size
+
+
 def test_a_dataset_in_which_nothing_clips_is_left_alone(tmp_path):
     folder = _folder(tmp_path, a_png=DARK, b_png=DARK, c_jpg=noise(6, 5, 3))
     expected = list(folder)
