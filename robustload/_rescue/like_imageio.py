@@ -1,6 +1,11 @@
 """What imageio's `imread` gives for a stored image: tifffile's array, or else Pillow's."""
 
+import io
+import math
+
 import numpy as np
+from imageio.config import known_extensions
+from PIL import ExifTags
 
 from robustload._images import color
 from robustload._images.formats import ifd
@@ -11,25 +16,47 @@ from robustload._rescue.stored import Stored
 _PLANAR = 284
 
 
-def imread(stored: Stored, mode: str | None, rotate: bool, index: int | None, plugin: str) -> Array:
+def plugin_for(extension: str) -> str | None:
+    """imageio goes by the name, not the content: bytes and open files meet Pillow first."""
+    formats = known_extensions.get(extension)
+    return "tifffile" if formats and formats[0].priority[:1] == ["tifffile"] else None
+
+
+def imread(
+    stored: Stored, mode: str | None, rotate: bool, index: int | None, plugin: str | None
+) -> Array:
     """`index` is 0 or, for every frame that the file has, `None`."""
     header = stored.header
-    through_tifffile = header.format == "TIFF" and plugin != "pillow" and mode is None
-    stacked = index is None and header.format in ("GIF", "PNG")
-    if (stacked or through_tifffile) and stored.has_more_frames():
-        raise stored.beyond("several frames")
-    if through_tifffile:
-        pixels = stored.samples()
-        pixels = pixels.astype(bool) if header.depth == 1 else pixels
-        if header.samples == 1:
-            return pixels[..., 0]
-        planar = ifd.read_tags(stored.data, {_PLANAR}).get(_PLANAR) == (2,)
-        return np.ascontiguousarray(pixels.transpose(2, 0, 1)) if planar else pixels
+    tifffile = plugin == "tifffile" or (plugin is None and stored.in_pillow is None)
+    if header.format == "TIFF" and tifffile and mode is None and not rotate:
+        return _series(stored)
 
+    stacked = index is None and (header.format == "GIF" or stored.is_apng())
+    if stacked and stored.has_more_frames():
+        raise stored.beyond("several frames")
     image = like_pillow.opened(stored)
     if mode is None and image.mode == "P":
         mode = "RGB"
     pixels = np.array(image if mode is None else image.convert(mode))
-    if rotate and header.format != "TIFF":
-        pixels = color.upright(pixels, header.orientation)
-    return pixels[None] if stacked and header.format == "GIF" else pixels
+    if rotate:
+        pixels = color.upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
+    return pixels[None] if stacked else pixels
+
+
+def _series(stored: Stored) -> Array:
+    header = stored.header
+    pixels = stored.samples()
+    pixels = pixels.astype(bool) if header.depth == 1 else pixels
+    if header.samples == 1:
+        pixels = pixels[..., 0]
+    elif ifd.read_tags(stored.data, {_PLANAR}).get(_PLANAR) == (2,):
+        pixels = np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    try:
+        from tifffile import TiffFile
+
+        shape = TiffFile(io.BytesIO(stored.data)).series[0].shape  # A description can add axes.
+    except Exception:  # What cannot be found cannot be read either.
+        return pixels
+    if math.prod(shape) != pixels.size:
+        raise stored.beyond("several frames")
+    return pixels.reshape(shape)

@@ -1,12 +1,19 @@
 """What `cv2.imread` gives for a stored image: H×W or H×W×C, blue first."""
 
+import io
+from functools import cache
+
 import cv2
 import numpy as np
+from PIL import Image
 
 from robustload._images import color, depth
+from robustload._images.formats import ifd
 from robustload._images.types import Array
 from robustload._rescue.stored import Stored, as_rgb, high_bytes
 
+_EXTRA_SAMPLES, _STRAIGHT_ALPHA = 338, 2
+_ANYTHING = cv2.IMREAD_COLOR | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
 _COLOR_RGB = getattr(cv2, "IMREAD_COLOR_RGB", 0)
 _REDUCED = {
     cv2.IMREAD_REDUCED_GRAYSCALE_2: 2,
@@ -16,50 +23,100 @@ _REDUCED = {
 
 
 def imread(stored: Stored, flags: int) -> Array:
-    pixels = _unchanged(stored) if flags == cv2.IMREAD_UNCHANGED else _converted(stored, flags)
-    # OpenCV's TIFF decoder rotates whatever the flags say. IMREAD_UNCHANGED has every bit set.
-    kind = stored.header.format
-    if kind == "TIFF" or (kind != "AVIF" and not flags & cv2.IMREAD_IGNORE_ORIENTATION):
-        pixels = color.upright(pixels, stored.header.orientation)
-    return np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-
-
-def _unchanged(stored: Stored) -> Array:
-    pixels, alpha = stored.colors()
-    if alpha is None or (pixels.shape[2] == 1 and not _gray_keeps_alpha(stored)):
-        return pixels[..., ::-1]
-    return np.dstack([as_rgb(pixels)[..., ::-1], alpha])
-
-
-def _gray_keeps_alpha(stored: Stored) -> bool:
-    return stored.header.alpha and stored.header.format != "TIFF"
-
-
-def _converted(stored: Stored, flags: int) -> Array:
     header = stored.header
-    shrink = next((factor for flag, factor in _REDUCED.items() if flags & flag), 1)
+    whole = flags == cv2.IMREAD_UNCHANGED
+    shrink = next((factor for flag, factor in _REDUCED.items() if flags & flag and not whole), 1)
     jpeg = header.format == "JPEG"
-    pixels, _ = stored.colors(shrink if jpeg else 1)
-    any_color = flags & cv2.IMREAD_ANYCOLOR and (pixels.shape[2] > 1 or _gray_keeps_alpha(stored))
-    if flags > 0 and flags & _COLOR_RGB:
-        pixels = as_rgb(pixels)
-    elif flags & cv2.IMREAD_COLOR or any_color:
-        pixels = as_rgb(pixels)[..., ::-1]
+    pixels, alpha = _decoded(stored, shrink if jpeg else 1, bool(flags & cv2.IMREAD_ANYDEPTH))
+    if whole or (flags & _ANYTHING == _ANYTHING and _anything_is_unchanged()):
+        pixels = pixels[..., ::-1]
+        pixels = pixels if alpha is None else np.dstack([as_rgb(pixels), alpha])
     else:
-        pixels = stored.gray(pixels, 0.299)
-    if not flags & cv2.IMREAD_ANYDEPTH:
-        pixels = _eight_bits(stored, pixels)
+        pixels = _converted(stored, pixels if alpha is None else as_rgb(pixels), flags)
 
     spare = shrink - 1 if jpeg else 0  # libjpeg rounds up, and OpenCV down.
     height, width = (max((side + spare) // shrink, 1) for side in (header.height, header.width))
     if pixels.shape[:2] != (height, width):
         pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR_EXACT)
-    return pixels.reshape(height, width, -1)
+        pixels = pixels.reshape(height, width, -1)
+    if header.orientation != 1 and _rotates(header.format, flags):
+        pixels = color.upright(pixels, header.orientation)
+    return np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _eight_bits(stored: Stored, pixels: Array) -> Array:
+def _rotates(kind: str, flags: int) -> bool:
+    """The TIFF decoder does whatever the flags say. IMREAD_UNCHANGED has every bit set."""
+    if kind in ("TIFF", "AVIF") or flags & cv2.IMREAD_IGNORE_ORIENTATION:
+        return kind == "TIFF"
+    return kind != "WEBP" or _rotates_webp()
+
+
+@cache
+def _rotates_webp() -> bool:
+    """Older versions read no EXIF in a WebP."""
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[ifd.ORIENTATION] = 6
+    Image.new("RGB", (2, 1)).save(file, "WEBP", exif=exif)
+    probe = cv2.imdecode(np.frombuffer(file.getvalue(), np.uint8), cv2.IMREAD_COLOR)
+    return probe is None or len(probe) == 2
+
+
+def _anything_is_unchanged() -> bool:
+    """Whether these three flags together keep the file's channels, as in newer versions."""
+    gray = cv2.imdecode(np.frombuffer(b"P5 1 1 255 \0", np.uint8), _ANYTHING)
+    return gray is not None and gray.ndim == 2
+
+
+def _decoded(stored: Stored, shrink: int, deep: bool) -> tuple[Array, Array | None]:
+    """Grey or RGB at the levels that OpenCV's decoder gives, and the alpha that it keeps."""
+    header = stored.header
+    kind = header.format
+    if kind == "TIFF":
+        return _tiff(stored, deep)
+    if kind == "GIF":
+        return stored.on_background()
+    binary_pnm = kind == "PNM" and header.depth > 1 and "text" not in header.traits
+    if binary_pnm or (kind in ("JPEG2000", "AVIF") and deep and header.depth > 8):
+        return stored.levels()
+    pixels, alpha = stored.colors(shrink)
+    if kind == "BMP" and header.palette is not None and not np.ptp(header.palette, axis=1).any():
+        return pixels[..., :1], None
+    return pixels, alpha if header.alpha or pixels.shape[2] == 3 else None
+
+
+def _tiff(stored: Stored, deep: bool) -> tuple[Array, Array | None]:
+    """Deep samples are copied. Eight bits come from libtiff's RGBA, which is premultiplied."""
+    header = stored.header
+    if header.color not in ("gray", "rgb") or header.depth < 8:
+        pixels = high_bytes(stored.colors()[0])
+        return pixels, np.full_like(pixels[..., :1], 255) if header.color == "cmyk" else None
+    pixels, alpha = stored.levels()
+    alpha = alpha if header.color == "rgb" else None
+    if header.kind != "u" or header.depth > 16:
+        return pixels, alpha
+    bands = pixels if alpha is None else np.dstack([pixels, alpha])
+    bands = bands << (8 * bands.itemsize - header.depth)
+    if header.depth == 8 or not deep or header.samples == 2:
+        if header.color == "gray":
+            bands = high_bytes(bands)
+            return 255 - bands if "inverted" in header.traits else bands, None
+        if header.depth > 8:
+            bands = depth.rescale(bands, 65535, np.dtype(np.uint8))
+        extra = ifd.read_tags(stored.data, {_EXTRA_SAMPLES}).get(_EXTRA_SAMPLES, ())
+        if alpha is not None and extra[:1] == (_STRAIGHT_ALPHA,):
+            bands[..., :3] = (bands[..., :3].astype(np.uint16) * bands[..., 3:] + 127) // 255
+    return (bands, None) if alpha is None else (bands[..., :3], bands[..., 3:])
+
+
+def _converted(stored: Stored, pixels: Array, flags: int) -> Array:
+    if flags & _COLOR_RGB:
+        pixels = as_rgb(pixels)
+    elif flags & cv2.IMREAD_COLOR or (flags & cv2.IMREAD_ANYCOLOR and pixels.shape[2] > 1):
+        pixels = as_rgb(pixels)[..., ::-1]
+    else:
+        pixels = stored.gray(pixels, 0.299)
+    if flags & cv2.IMREAD_ANYDEPTH:
+        return pixels
     if pixels.dtype not in (np.uint8, np.uint16):
         raise stored.beyond(f"{pixels.dtype} samples and no IMREAD_ANYDEPTH")
-    if pixels.dtype == np.uint16 and (stored.header.format, stored.header.color) == ("TIFF", "rgb"):
-        return depth.rescale(pixels, 65535, np.dtype(np.uint8))  # libtiff rounds.
     return high_bytes(pixels)

@@ -1,16 +1,20 @@
 """What `PIL.Image.open` gives for a stored image: the same mode, palette and transparency."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import PIL
 from PIL import ExifTags, Image
 
 from robustload._images import color
+from robustload._images.formats import ifd
 from robustload._images.source import refusal
 from robustload._images.types import Array
-from robustload._rescue.stored import Stored, high_bytes
+from robustload._rescue.stored import Stored, as_rgb, high_bytes
 
 _FORMATS = {"PNM": "PPM", "HEIC": "HEIF"}
+_GRAY_AVIF = tuple(map(int, PIL.__version__.split(".")[:2])) >= (12, 3)
 
 
 class Rescued(Image.Image):
@@ -19,10 +23,19 @@ class Rescued(Image.Image):
     filename = ""
     is_animated = False
 
+    @property
+    def n_frames(self) -> int:
+        self._require_still()
+        return 1
+
     def seek(self, frame: int) -> None:
-        if frame and self.is_animated:
-            raise refusal(self.filename or None, "only its first frame could be rescued")
+        if frame:
+            self._require_still()
         super().seek(frame)
+
+    def _require_still(self) -> None:
+        if self.is_animated:
+            raise refusal(self.filename or None, "only its first frame could be rescued")
 
     def _getexif(self) -> dict[int, Any] | None:
         return dict(self.getexif()) or None
@@ -35,20 +48,23 @@ def pillow_format(stored: Stored) -> str:
 def opened(stored: Stored) -> Image.Image:
     header = stored.header
     mode, pixels = _samples(stored)
+    orientation = _orientation(stored)
     # Pillow turns these upright as it loads them, and leaves the rest to `exif_transpose`.
     turned = header.format == "TIFF"
     if turned:
-        pixels = color.upright(pixels, header.orientation)
+        pixels = color.upright(pixels, orientation)
     layout = "1;8" if mode == "1" else mode
     size = pixels.shape[1], pixels.shape[0]
     image = Image.frombytes(mode, size, np.ascontiguousarray(pixels).data, "raw", layout)
-    if header.palette is not None:
+    if getattr(stored.in_pillow, "mode", None) == "YCbCr":
+        image = image.convert("YCbCr")
+    if header.palette is not None and mode != "L":
         image.putpalette(header.palette[:, :3].tobytes())
     if (transparency := _transparency(stored)) is not None:
         image.info["transparency"] = transparency
-    if header.orientation != 1 and not turned:
+    if orientation != 1 and not turned:
         exif = Image.Exif()
-        exif[ExifTags.Base.Orientation] = header.orientation
+        exif[ExifTags.Base.Orientation] = orientation
         image.info["exif"] = exif.tobytes()
     image.__class__ = Rescued
     image.format = pillow_format(stored)
@@ -56,13 +72,42 @@ def opened(stored: Stored) -> Image.Image:
     return image
 
 
+def _orientation(stored: Stored) -> int:
+    """Pillow also finds it in XMP, and in the text chunk that ImageMagick writes."""
+    if stored.header.orientation == 1 and stored.in_pillow is not None:
+        with suppress(Exception):  # A PNG's own `getexif` would decode the pixels.
+            exif = Image.Image.getexif(stored.in_pillow)
+            return ifd.orientation({ifd.ORIENTATION: (int(exif[ifd.ORIENTATION]),)})
+    return stored.header.orientation
+
+
+def _colors(stored: Stored) -> tuple[Array, Array | None]:
+    header = stored.header
+    if header.format == "JPEG2000" and header.depth <= 16 and header.samples <= 4:
+        # Signed levels are raised to start at 0, and all are shifted to the top of their type.
+        dtype = np.dtype(np.uint8 if header.depth <= 8 else np.uint16)
+        levels = stored.samples().astype(int) + (
+            2 ** (header.depth - 1) if header.kind == "i" else 0
+        )
+        pixels = (levels << (8 * dtype.itemsize - header.depth)).astype(dtype)
+        return (pixels[..., :-1], pixels[..., -1:]) if header.alpha else (pixels, None)
+    if header.format == "TIFF" and header.color in ("gray", "rgb") and not header.alpha:
+        # Pillow drops the bands after RGB, and inverts only grey of up to 8 bits.
+        padded = header.color == "rgb" and header.samples > 3 and header.depth >= 8
+        if padded or (header.samples == 1 and header.depth > 8):
+            return stored.levels()[0], None
+    return stored.colors()
+
+
 def _samples(stored: Stored) -> tuple[str, Array]:
     header = stored.header
+    if header.format == "GIF" and getattr(stored.in_pillow, "mode", None) == "L":
+        return "L", stored.samples()  # Its palette maps each index to that level of grey.
     if header.palette is not None and header.depth <= 8:
         return "PA" if header.alpha else "P", stored.samples()
     if header.color == "cmyk" and header.samples == 4 and header.kind == "u":
         return "CMYK", high_bytes(stored.samples())
-    pixels, alpha = stored.colors()
+    pixels, alpha = _colors(stored)
     if header.format == "PNM" and header.peak > 255:
         pixels = color.cast(pixels / header.peak * 65535, pixels.dtype)
     if pixels.shape[2] == 1 and not header.alpha:
@@ -81,8 +126,10 @@ def _gray(stored: Stored, pixels: Array) -> tuple[str, Array]:
     header = stored.header
     if header.kind == "f":
         return "F", pixels.astype(np.float32)
-    if pixels.dtype == np.uint8:
-        return "1" if header.depth == 1 else "L", pixels
+    if header.format == "AVIF":
+        return ("L", high_bytes(pixels)) if _GRAY_AVIF else ("RGB", as_rgb(high_bytes(pixels)))
+    if pixels.itemsize == 1:
+        return "1" if header.depth == 1 and header.format != "JPEG2000" else "L", pixels
     if pixels.dtype != np.uint16 or header.format == "PNM":
         return "I", pixels.astype(np.int32)
     if stored.data.startswith(b"MM"):

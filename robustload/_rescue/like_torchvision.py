@@ -18,7 +18,9 @@ def decoded(stored: Stored, channels: int, rotate: bool) -> torch.Tensor:
     elif header.format == "WEBP" and channels < 3:
         channels = 0
     pixels = _converted(stored, channels) if channels else _unchanged(stored)
-    if rotate and header.format != "WEBP":
+    # torchvision reads no EXIF in a WebP, and none that follows a PNG's pixels.
+    late = header.format == "PNG" and b"eXIf" not in stored.before_pixels()
+    if rotate and header.format != "WEBP" and not late:
         pixels = color.upright(pixels, header.orientation)
     return torch.from_numpy(np.ascontiguousarray(pixels)).permute(2, 0, 1)
 
@@ -34,7 +36,7 @@ def _unchanged(stored: Stored) -> Array:
 
 
 def _converted(stored: Stored, channels: int) -> Array:
-    pixels, alpha = stored.colors()
+    pixels, alpha = stored.on_background() if stored.header.format == "GIF" else stored.colors()
     pixels = stored.gray(pixels, 0.2989) if channels < 3 else as_rgb(pixels)
     if channels % 2:
         return pixels

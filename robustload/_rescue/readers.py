@@ -21,7 +21,7 @@ from robustload._rescue.route import Reader, Request, is_binary_file, is_path
 if TYPE_CHECKING:
     from robustload._rescue.stored import Stored
 
-_GDAL = 8
+_GDAL, _BGR_AND_RGB = 8, 1 | 256
 _origins: dict[int, str] = {}
 """The file of each live tensor that `read_file` returned, by the tensor's id."""
 
@@ -96,10 +96,18 @@ def _decode_jpeg(
     return _decode_bytes(input, mode, apply_exif_orientation) if str(device) == "cpu" else None
 
 
+def _decode_webp(input: Any, mode: Any = "UNCHANGED") -> Request | None:
+    return _decode_bytes(input, mode)
+
+
+def _decode_gif(input: Any) -> Request | None:
+    return _decode_bytes(input, "RGB")
+
+
 def _opencv(filename: Any, flags: Any = 1) -> Request | None:
     if not (is_path(filename) and isinstance(flags, Integral)):
         return None
-    if int(flags) != -1 and int(flags) & _GDAL:
+    if int(flags) != -1 and (int(flags) & _GDAL or int(flags) & _BGR_AND_RGB == _BGR_AND_RGB):
         return None
 
     def answer(stored: "Stored") -> Any:
@@ -119,11 +127,11 @@ def _imageio_v3(
     mode: str | None = None,
     rotate: bool = False,
     pilmode: str | None = None,
-    exifrotate: bool = False,
+    exifrotate: bool | None = None,
 ) -> Request | None:
     from PIL.Image import MODES
 
-    mode = pilmode or mode
+    mode, rotate = pilmode or mode, rotate if exifrotate is None else exifrotate
     if is_path(uri):  # Not a URL, a camera or the member of an archive.
         usable = os.path.isfile(uri)
     else:
@@ -134,21 +142,21 @@ def _imageio_v3(
         return None
 
     def answer(stored: "Stored") -> Any:
-        from robustload._rescue.like_imageio import imread
+        from robustload._rescue.like_imageio import imread, plugin_for
 
-        return imread(stored, mode, rotate or exifrotate, index, plugin or "")
+        suffix = extension or (os.path.splitext(uri)[1].lower() if is_path(uri) else "")
+        return imread(stored, mode, rotate, index, plugin or plugin_for(suffix))
 
     return Request(uri, answer)
 
 
 def _imageio_v2(uri: Any, format: str | None = None, **options: Any) -> Request | None:
-    if format is not None:
-        try:
-            hints = sys.modules["imageio.v2"].decypher_format_arg(format)
-        except IndexError:
-            return None
-        options |= hints if hints["plugin"] in ("pillow", "tifffile") else {}
-    return _imageio_v3(uri, index=0, **options)
+    try:
+        hints = sys.modules["imageio.v2"].decypher_format_arg(format)
+    except IndexError:
+        return None
+    plugin = "tifffile" if hints["plugin"] == "TIFF" else hints["plugin"]
+    return _imageio_v3(uri, index=0, plugin=plugin, extension=hints["extension"], **options)
 
 
 def _torchvision(understand: Callable[..., Request | None]) -> Reader:
@@ -161,8 +169,8 @@ _TORCHVISION: dict[str, Handler] = {
     "decode_image": _torchvision(_decode_image),
     "decode_jpeg": _torchvision(_decode_jpeg),
     "decode_png": _torchvision(_decode_bytes),
-    "decode_webp": _torchvision(_decode_bytes),
-    "decode_gif": _torchvision(_decode_bytes),
+    "decode_webp": _torchvision(_decode_webp),
+    "decode_gif": _torchvision(_decode_gif),
 }
 _HANDLERS: dict[str, dict[str, Handler]] = {
     "PIL.Image": {"open": Reader("PIL.Image.open", _pillow)},

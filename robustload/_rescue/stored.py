@@ -2,6 +2,9 @@
 
 import io
 from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +12,10 @@ from robustload._faults.types import DecodeError
 from robustload._images import chain, color
 from robustload._images.source import Source, load, refusal
 from robustload._images.types import Array, Header
+
+_ANIMATION = b"\0\0\0\x08acTL"
+_PLUGINS = {"GIF": "Gif", "JPEG": "Jpeg", "PNG": "Png", "TIFF": "Tiff"}
+"""Pillow's plugins that read a header in Python alone, and so cannot crash on it."""
 
 
 @dataclass
@@ -23,6 +30,12 @@ class Stored:
         """H×W×C palette indices, unscaled levels or amounts of ink, not rotated."""
         return chain.run(self.header, self.data, self.path, shrink).pixels
 
+    def levels(self) -> tuple[Array, Array | None]:
+        """Grey or RGB exactly as stored, and the band after them, be it opacity or not."""
+        samples, count = self.samples(), 3 if self.header.color == "rgb" else 1
+        extra = samples[..., count : count + 1]
+        return samples[..., :count], extra if extra.size else None
+
     def colors(self, shrink: int = 1) -> tuple[Array, Array | None]:
         """Grey or RGB on the full range of its type, and the opacity where there is any."""
         header = self.header
@@ -35,6 +48,18 @@ class Stored:
         if pixels.shape[2] not in (1, 3):
             raise self.beyond(f"{header.samples} bands")
         return pixels, None
+
+    def on_background(self) -> tuple[Array, Array | None]:
+        """A GIF's `colors`, with its background colour wherever its frame paints nothing."""
+        pixels, alpha = self.colors()
+        painted = np.ones_like(pixels[..., :1], bool) if alpha is None else alpha > 0
+        if self.in_pillow is not None:
+            left, top, right, bottom = self.in_pillow.dispose_extent
+            painted[:top] = painted[bottom:] = painted[:, :left] = painted[:, right:] = False
+        flags, index = self.data[10:12]
+        listed = flags & 0x80 and index < 2 << (flags & 7)
+        background = self.data[13 + 3 * index : 16 + 3 * index] if listed else bytes(3)
+        return np.where(painted, pixels, np.frombuffer(background, np.uint8)), alpha
 
     def gray(self, pixels: Array, red: float) -> Array:
         """Colours as grey. A PNG's are mixed as libpng does it, with this weight for red."""
@@ -54,30 +79,39 @@ class Stored:
         return gray.astype(pixels.dtype)[..., None]
 
     def _gamma(self) -> float:
-        chunks = self._before_pixels()
+        chunks = self.before_pixels()
         if b"\0\0\0\1sRGB" in chunks:
             return 1 / 2.2
         return int.from_bytes(chunks.partition(b"\0\0\0\4gAMA")[2][:4]) / 100_000 or 1
 
-    def _before_pixels(self) -> bytes:
+    def before_pixels(self) -> bytes:
+        """A PNG's leading chunks."""
         return self.data[: self.header.spans[0][0]]
 
-    def has_more_frames(self) -> bool:
-        kind = self.header.format
-        if kind == "PNG":
-            return b"\0\0\0\x08acTL" in self._before_pixels()
+    @cached_property
+    def in_pillow(self) -> Any:
+        """The file as Pillow opens it, not loaded, or `None`."""
+        if (name := _PLUGINS.get(self.header.format)) is None:
+            return None
+        plugin = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
         try:
-            if kind == "GIF":
-                from PIL.GifImagePlugin import GifImageFile
+            return plugin(io.BytesIO(self.data))
+        except Exception:
+            return None
 
-                return bool(GifImageFile(io.BytesIO(self.data)).is_animated)
-            if kind == "TIFF":
-                from tifffile import TiffFile
+    def is_apng(self) -> bool:
+        return self.header.format == "PNG" and _ANIMATION in self.before_pixels()
 
-                return len(TiffFile(io.BytesIO(self.data)).series[0]) > 1
+    def has_more_frames(self) -> bool:
+        if self.is_apng():  # An image with no fcTL before it is not among the counted frames.
+            chunks = self.before_pixels()
+            return int.from_bytes(chunks.partition(_ANIMATION)[2][:4]) + (b"fcTL" not in chunks) > 1
+        if self.header.format == "AVIF":
+            return self.data[8:12] == b"avis"
+        try:
+            return "animated" in self.header.traits or getattr(self.in_pillow, "is_animated", False)
         except Exception:  # What cannot be found cannot be read either.
             return False
-        return "animated" in self.header.traits
 
     def beyond(self, feature: str) -> DecodeError:
         """The error for a sound file whose reader cannot be imitated."""

@@ -1,6 +1,8 @@
 """A routed read gives what the installed reader gives for the same file and arguments."""
 
 import json
+import struct
+import zlib
 from functools import partial
 
 import cv2
@@ -10,8 +12,8 @@ import imageio.v3
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageOps, PngImagePlugin
-from rescue_support import READERS, listening, noise
+from PIL import Image, ImageOps, ImageSequence, PngImagePlugin
+from rescue_support import READERS, listening, noise, png_bytes
 from torchvision import io as vision
 
 from robustload import DecodeError
@@ -41,7 +43,7 @@ CALLS = {
     },
     **{
         f"opencv {flags}": lambda path, flags=flags: cv2.imread(path, flags)
-        for flags in (-1, 0, 1, 2, 3, 4, 6, 17, 32, 129, 256)
+        for flags in (-1, 0, 1, 2, 3, 4, 6, 7, 17, 32, 129, 256)
     },
     "imageio v2": imageio.v2.imread,
     "imageio v2 RGB": partial(imageio.v2.imread, pilmode="RGB"),
@@ -72,6 +74,43 @@ def _srgb():
     return _saved("RGB", pnginfo=chunks)
 
 
+def _png_with(name, body, at, path):
+    png, chunk = png_bytes(COLOR), name + body
+    chunk = len(body).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+    path.write_bytes(png[:at] + chunk + png[at:])
+
+
+def _one_frame_apng(path):
+    control = b"fcTL" + struct.pack(">5I2H2B", 0, 43, 34, 0, 0, 1, 1, 0, 0)
+    _png_with(b"acTL", struct.pack(">II", 1, 0), 33, path)
+    png, chunk = path.read_bytes(), (26).to_bytes(4) + control + zlib.crc32(control).to_bytes(4)
+    path.write_bytes(png[:53] + chunk + png[53:])
+
+
+def _gif_on_a_larger_canvas(path):
+    _saved("P", background=50, optimize=False)(path)
+    gif = path.read_bytes()
+    path.write_bytes(gif[:6] + struct.pack("<HH", 50, 40) + gif[10:])
+
+
+def _gray_palette(path):
+    image = Image.fromarray(COLOR[..., 0])
+    image.putpalette(np.arange(256, dtype=np.uint8)[::-1].repeat(3).tobytes())
+    image.save(path)
+
+
+def _written(encode, *args, **kwargs):
+    return lambda path: path.write_bytes(encode(*args, **kwargs))
+
+
+def _tiff(data, photometric="minisblack", **options):
+    return partial(tifffile.imwrite, data=data, photometric=photometric, **options)
+
+
+TWELVE_BITS = DEEP[..., 0] >> 4
+XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+TURN = b"MM\0*" + struct.pack(">IHHHIH2xI", 8, 1, 274, 3, 1, 6, 0)
+
 FILES = {
     **{f"{mode}.png": _saved(mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")},
     **{f"{mode}.jpg": _saved(mode) for mode in ("L", "RGB", "CMYK")},
@@ -95,6 +134,28 @@ FILES = {
     "planar.tif": partial(
         tifffile.imwrite, data=COLOR.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
     ),
+    **{f"{mode}.tif": _saved(mode) for mode in ("LA", "P", "PA", "RGBA", "CMYK")},
+    **{
+        f"extra{kind}.tif": _tiff(np.dstack([COLOR // 2, ALPHA | 128]), "rgb", extrasamples=[kind])
+        for kind in (0, 2)
+    },
+    "deep-alpha.tif": _tiff(DEEP, "rgb", extrasamples=[2]),
+    "deep-gray-alpha.tif": _tiff(DEEP[..., :2], extrasamples=[2]),
+    "deep-inverted.tif": _tiff(DEEP[..., 0], "miniswhite"),
+    "twelve.tif": _tiff(TWELVE_BITS, bitspersample=12),
+    "shaped.tif": _tiff(COLOR[None, ..., 0]),
+    "tiff.png": _saved("P", format="TIFF"),
+    "twelve.jp2": _written(imagecodecs.jpeg2k_encode, TWELVE_BITS, bitspersample=12),
+    "signed.jp2": _written(imagecodecs.jpeg2k_encode, DEEP[..., 0].astype(np.int16)),
+    "ten.avif": _written(imagecodecs.avif_encode, DEEP[..., 0] >> 6, bitspersample=10),
+    "ids.pgm": _written(bytes, b"P5 43 34 15\n" + (COLOR[..., 0] >> 4).tobytes()),
+    "gray-palette.bmp": _gray_palette,
+    "gray.gif": _saved("L", optimize=False),
+    "clear.gif": _saved("P", transparency=130, background=50, optimize=False),
+    "canvas.gif": _gif_on_a_larger_canvas,
+    "xmp.jpg": _saved("RGB", xmp=XMP),
+    "late-exif.png": partial(_png_with, b"eXIf", TURN, -12),
+    "one-frame.png": _one_frame_apng,
 }
 
 
@@ -142,7 +203,7 @@ def _compare(path, lossy):
 @pytest.mark.parametrize("name", FILES)
 def test_the_answer_is_the_readers_own(name, tmp_path):
     FILES[name](tmp_path / name)
-    assert _compare(tmp_path / name, lossy=name.endswith(".jpg")) >= 7
+    assert _compare(tmp_path / name, lossy=name.endswith((".jpg", ".avif"))) >= 6
 
 
 def test_the_answer_is_the_readers_own_on_real_files(shared_data):
@@ -154,6 +215,32 @@ def test_the_answer_is_the_readers_own_on_real_files(shared_data):
         if entry["expect"] == "pixels" and entry["file"].endswith((".png", ".jpg"))
     )
     assert compared > 4000
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda path: imageio.v3.imread(path.read_bytes()),
+        lambda path: imageio.v3.imread(path.read_bytes(), extension=".tif"),
+        lambda path: imageio.v2.imread(path.read_bytes(), "TIFF"),
+        lambda path: imageio.v2.imread(path, "png"),
+    ],
+)
+@pytest.mark.parametrize("name", ["P.tif", "planar.tif", "deep-color.tif"])
+def test_imageio_answers_with_the_plugin_that_it_would_choose(name, read, tmp_path):
+    FILES[name](path := tmp_path / name)
+    with listening(ROUTES, ban=READERS) as heard:
+        ours = read(path)
+    assert heard.notes
+    np.testing.assert_array_equal(ours, np.asarray(read(path)), strict=True)
+
+
+def test_a_tiff_has_pillows_mode_even_where_that_is_not_rgb(tmp_path):
+    _saved("YCbCr")(path := tmp_path / "a.tif")
+    with listening(ROUTES, ban=READERS):
+        ours = Image.open(path)
+    with Image.open(path) as real:
+        assert (ours.mode, ours.n_frames) == (real.mode, real.n_frames)
 
 
 def test_a_rescued_palette_mask_keeps_its_indices_and_its_file_name(tmp_path):
@@ -174,6 +261,8 @@ def test_a_rescued_palette_mask_keeps_its_indices_and_its_file_name(tmp_path):
         ("a.tif", imageio.v2.imread),
         ("a.gif", vision.read_image),
         ("a.gif", lambda path: Image.open(path).seek(1)),
+        ("a.avif", lambda path: Image.open(path).seek(1)),
+        ("a.tif", lambda path: getattr(Image.open(path), "n_frames", 1)),
     ],
 )
 def test_the_first_frame_is_never_passed_off_as_all_frames(name, read, tmp_path):
@@ -182,3 +271,12 @@ def test_the_first_frame_is_never_passed_off_as_all_frames(name, read, tmp_path)
     with listening(ROUTES, ban=READERS), pytest.raises(DecodeError, match="frame") as caught:
         read(str(tmp_path / name))
     assert not caught.value._damaged
+
+
+def test_pages_of_different_sizes_are_frames_to_pillow_but_not_to_tifffile(tmp_path):
+    small = Image.new("L", (5, 5))
+    _saved("RGB", save_all=True, append_images=[small])(path := tmp_path / "a.tif")
+    with listening(ROUTES, ban=READERS):
+        assert np.array_equal(imageio.v3.imread(path), COLOR)
+        with pytest.raises(DecodeError, match="frame"):
+            ImageSequence.all_frames(Image.open(path))

@@ -23,7 +23,15 @@ import torchvision
 from cv2 import imread as imported_imread
 from PIL import Image, UnidentifiedImageError
 from rescue_support import READERS, READS, listening, noise, png_bytes, with_bad_checksum
-from torchvision.io import decode_image, decode_jpeg, decode_png, read_file, read_image
+from torchvision.io import (
+    decode_gif,
+    decode_image,
+    decode_jpeg,
+    decode_png,
+    decode_webp,
+    read_file,
+    read_image,
+)
 
 import robustload
 from robustload._rescue import routing
@@ -111,7 +119,11 @@ def test_a_storage_error_is_not_hidden_by_a_second_read():
         lambda path: read_image(path, 3),
         lambda path: decode_png(path),
         lambda path: decode_image(read_file(path).float()),
+        lambda path: decode_gif(read_file(path), "RGB"),
+        lambda path: decode_webp(read_file(path), apply_exif_orientation=True),
         lambda path: cv2.imread(path, "colour"),
+        lambda path: cv2.imread(path, cv2.IMREAD_COLOR_BGR | cv2.IMREAD_COLOR_RGB),
+        lambda path: imageio.v2.imread(path, plugin="pillow"),
         lambda path: imageio.v3.imread(path, index=4),
         lambda path: imageio.v3.imread(path, mode="PURPLE"),
         lambda path: imageio.v2.imread(path, format="purple"),
@@ -123,6 +135,12 @@ def test_a_mistake_in_the_call_is_not_rescued(misuse, good):
         misuse(good)
     with listening(ROUTES), pytest.raises(plain.type):
         misuse(good)
+
+
+def test_a_plugin_that_is_not_imitated_is_not_answered_for(good):
+    with listening(ROUTES, ban=READERS) as heard:
+        imageio.v2.imread(good, "opencv")
+    assert heard.notes == []
 
 
 def test_a_format_that_the_user_ruled_out_stays_out(good):
