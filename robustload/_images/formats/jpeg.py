@@ -7,11 +7,13 @@ import re
 import struct
 from collections.abc import Callable, Container, Iterator
 
+import numpy as np
+
 from robustload._images.formats.ifd import exif_orientation
 from robustload._images.types import Array, Color, Damaged, Data, Header, Truncated, Unsupported
 
 END = b"\xff\xd9"
-_EOI, _SOS, _EXIF = 0xD9, 0xDA, 0xE1
+_EOI, _SOS, _JFIF, _EXIF = 0xD9, 0xDA, 0xE0, 0xE1
 _FRAMES = {
     0xC0: (),
     0xC1: (),
@@ -20,13 +22,14 @@ _FRAMES = {
     0xC9: ("arithmetic",),
     0xCA: ("progressive", "arithmetic"),
 }
-_NEEDED = {*_FRAMES, 0xC4, 0xCC, 0xDB, 0xDD, 0xE0, 0xEE}
+_NEEDED = {*_FRAMES, 0xC4, 0xCC, 0xDB, 0xDD, _JFIF, 0xEE}
 """Frames, tables, the restart interval, and the JFIF and Adobe segments that fix the colours."""
 _COLORS: dict[int, Color] = {1: "gray", 3: "rgb", 4: "cmyk"}
 _SEGMENT = struct.Struct(">HH")
 _CODES = frozenset((*range(0xFFC0, 0xFFD0), *range(0xFFD9, 0xFFFF)))
 _NOT_HEADER = frozenset((0xFFC4, 0xFFDB, 0xFFE0, *range(0xFFE2, 0xFFF0)))
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_RESTART = re.compile(rb"(?<!\xff)\xff++([\xd0-\xd7])(?!\Z)")
 _NOISE = b"\x5a\x96\xc3\x69" * 16
 _PROBE = _NOISE + b"".join(bytes([0xFF, 0xD0 + restart]) + _NOISE for restart in range(8))
 """More scan data. It changes the pixels only if the decoder was still waiting for some."""
@@ -79,7 +82,10 @@ def is_embedded(data: bytes) -> bool:
 
 
 def tidy(data: bytes, header: Header, partial: bool) -> bytes:
-    """The first image without metadata, junk or end marker. Raises if whole scans are missing."""
+    """The first image without metadata, junk or end marker. Raises if whole scans are missing.
+
+    libjpeg reports only its first warning, so fields that it warns of and then ignores are mended.
+    """
     parts, scan = [data[:2]], None
     missing = 64 * header.samples
     for marker, start, end in _segments(data):
@@ -91,6 +97,11 @@ def tidy(data: bytes, header: Header, partial: bool) -> bytes:
         if marker == _SOS:
             scan = start
             missing -= _finished_coefficients(data[start + 4 : end], header)
+            if "progressive" not in header.traits and "lossless" not in header.traits:
+                parts.append(data[start : end - 3] + b"\0\x3f\0")  # all coefficients, all bits
+                scan = end
+        elif marker == _JFIF and end > start + 9 and data[start + 4 : start + 9] == b"JFIF\0":
+            parts.append(data[start : start + 9] + b"\1" + data[start + 10 : end])  # the version
         elif marker in _NEEDED:
             parts.append(data[start:end])
     if scan is not None:
@@ -115,11 +126,40 @@ def decode(data: bytes, header: Header, partial: bool, lenient: Callable[[bytes]
     """Decode with a decoder that would invent missing pixels, and raise if it did."""
     body = tidy(data, header, partial)
     pixels = lenient(body + END)
-    if not partial:
-        changed = (pixels != lenient(body + _PROBE + END)).reshape(len(pixels), -1).any(axis=1)
-        if changed.any():
-            raise Truncated(None if "scans" in header.traits else changed.argmax() / len(pixels))
+    # An arithmetic coder leaves out its last zeros, so a whole scan may want more data too.
+    arithmetic = "arithmetic" in header.traits
+    if partial or (arithmetic and data.rfind(END) > data.rfind(b"\xff\xda")):
+        return pixels
+
+    def probe(stream: bytes) -> Array:
+        changed: Array = np.atleast_3d(pixels != lenient(stream + _PROBE + END))
+        return changed
+
+    padded = body if arithmetic else _padded(body)
+    if not (anywhere := probe(padded)).any():
+        return pixels
+    rows: Array = (anywhere if padded == body else probe(body)).max(axis=(1, 2))
+    if rows.any():
+        raise Truncated(None if "scans" in header.traits else rows.argmax() / len(rows))
+    # The last bits of a single block may be missing: nothing is left grey for that.
+    if anywhere.any(axis=2).mean() * header.width * header.height > 64:
+        raise Damaged("damaged: a part of its pixel data is lost")
     return pixels
+
+
+def _padded(body: bytes) -> bytes:
+    """More scan data before each marker that follows some. Raises if a restart marker is lost."""
+    parts: list[bytes] = []
+    at, scanning = 0, False
+    for marker, start, end in (*_segments(body), (_EOI, len(body), len(body))):
+        if scanning:
+            scan = body[at:start].rstrip(b"\xff")
+            if any(code[0] != 0xD0 + n % 8 for n, code in enumerate(_RESTART.findall(scan))):
+                raise Damaged("damaged: a part of its pixel data is lost")
+            parts += _RESTART.sub(lambda found: _NOISE + found[0], scan), _NOISE * (marker != _EOI)
+        parts.append(body[start if scanning else at : end])
+        at, scanning = end, marker == _SOS
+    return b"".join(parts)
 
 
 def inks(pixels: Array, header: Header) -> Array:
