@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 from images_support import exif, noise, photo, picture, read, save, specimens
-from PIL import Image, ImageOps
+from PIL import GifImagePlugin, Image, ImageOps
 
 from robustload import DecodeError
 from robustload._images import chain, decoders, sniff
@@ -30,7 +30,7 @@ def test_the_specimens_reach_every_decoder_of_every_format():
         for decoder in chain.decoders_for(data)
     }
     listed = {(format, name) for format, order in decoders.ORDER.items() for name in order}
-    assert listed - asked == {("HEIC", "pillow-heif")}
+    assert listed - asked == {("HEIC", "pillow-heif"), ("BMP", "numpy")}
 
 
 def test_every_real_file_gives_its_reference_or_its_refusal(shared_data, capfd):
@@ -85,6 +85,30 @@ def test_deep_heic_is_scaled_by_its_own_range():
     )
     assert read(file, dtype=None).max() > 255
     assert np.abs(read(file).astype(int) - photo()).mean() < 4
+
+
+def test_premultiplied_heic_is_made_straight():
+    heif = pytest.importorskip("pillow_heif")
+    stored, file = np.full((64, 64, 4), (40, 60, 80, 128), "u1"), io.BytesIO()
+    heif.from_bytes("RGBa", (64, 64), stored.tobytes()).save(file, quality=95)
+    assert np.abs(read(file).astype(int) - (80, 120, 160, 128)).max() < 6
+
+
+def test_a_first_frame_smaller_than_its_canvas_lies_where_the_file_says(monkeypatch):
+    monkeypatch.setattr(
+        GifImagePlugin, "LOADING_STRATEGY", GifImagePlugin.LoadingStrategy.RGB_ALWAYS
+    )
+    webp, colors = bytearray(specimens()["WEBP-animated"][0]), noise()
+    webp[24], webp[27] = 53 + 6 - 1, 37 + 4 - 1
+    at = webp.index(b"ANMF") + 8
+    webp[at], webp[at + 3] = 6 // 2, 4 // 2
+    gif, gif_colors = specimens()["GIF-palette"]
+    gif = gif.replace(b",\0\0\0\0\x35\0", b",\6\0\4\0\x35\0", 1)
+    for data, expected in [(webp, colors), (gif, gif_colors)]:
+        for decoder in chain.decoders_for(data):
+            pixels = chain.decode(data, decoder=decoder).pixels
+            np.testing.assert_array_equal(pixels[4:, 6:], expected)
+            assert (pixels[:4] == pixels[0, 0]).all()
 
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP"])

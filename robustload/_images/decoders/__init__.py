@@ -46,6 +46,9 @@ def _pillow_tiff(header: Header) -> bool:
 
 
 def _pillow_jpeg2000(header: Header) -> bool:
+    """Pillow rounds the size of a subsampled channel down, where the format rounds it up."""
+    if "uneven" in header.traits:
+        return False
     deep_gray = (header.depth, header.samples, header.kind) == (16, 1, "u")
     return deep_gray or (_eight_bit(header) and header.samples <= 4)
 
@@ -59,11 +62,25 @@ ORDER: dict[str, dict[str, Callable[[Header], bool]]] = {
         "tifffile": lambda header: "ycbcr" not in header.traits,
         "pillow": _pillow_tiff,
     },
-    "WEBP": {"imagecodecs": _always, "pillow": _always, "imageio": _still},
+    "WEBP": {
+        # imagecodecs 2026.5.10 puts a lone frame in the corner, and leaves the rest unwritten.
+        "imagecodecs": lambda header: "inset" not in header.traits,
+        "pillow": _always,
+        "imageio": _still,
+    },
     "GIF": {"pillow": _always, "imagecodecs": _plain},
-    "BMP": {"imagecodecs": _plain, "pillow": _always, "imageio": _plain},
+    "BMP": {
+        "numpy": lambda header: "runs" in header.traits,
+        "imagecodecs": _plain,
+        # Before Pillow 13, an odd number of 4-bit pixels among the runs loses its last.
+        "pillow": lambda header: "runs" not in header.traits,
+        "imageio": _plain,
+    },
     "PNM": {"numpy": _always, "pillow": lambda header: header.maxval == 255 or header.depth == 1},
-    "JPEG2000": {"imagecodecs": _plain, "pillow": _pillow_jpeg2000},
+    "JPEG2000": {
+        "imagecodecs": lambda header: _plain(header) or "uneven" in header.traits,
+        "pillow": _pillow_jpeg2000,
+    },
     "AVIF": {"pillow": _eight_bit, "imagecodecs": _always},
     "HEIC": {"pillow-heif": _always},
 }

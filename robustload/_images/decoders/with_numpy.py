@@ -1,10 +1,13 @@
-"""Uncompressed rasters, which need no library: PNM, and TIFF whose strips lie in one piece."""
+"""Rasters that need no library: PNM, uncompressed TIFF in one piece, and BMP's run lengths."""
 
 import re
 
 import numpy as np
 
 from robustload._images.types import Array, Damaged, Header, Truncated
+
+_NIBBLES = bytes.maketrans(b"0123456789abcdef", bytes(range(16)))
+_END_OF_IMAGE, _MOVE = 1, 2
 
 
 def _raster(data: bytes, header: Header, dtype: str, partial: bool) -> Array:
@@ -19,6 +22,36 @@ def _raster(data: bytes, header: Header, dtype: str, partial: bool) -> Array:
 def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
     dtype = f"{'<' if data.startswith(b'II') else '>'}{header.kind}{header.depth // 8}"
     return _raster(data, header, dtype, partial).reshape(header.height, header.width, -1)
+
+
+def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    height, width, depth = header.height, header.width, header.depth
+    pixels = np.zeros((height, width), np.uint8)  # what the runs pass over keeps index 0
+    flat, at, x, y, whole = pixels.reshape(-1).data, header.spans[0][0], 0, 0, False
+    while not whole and at + 2 <= len(data):
+        count, code, at = data[at], data[at + 1], at + 2
+        if count:
+            run = bytes([code]) * count
+        elif code > _MOVE:  # so many pixels as they are, padded to an even number of bytes
+            count, run = code, data[at : at + (code * depth + 7) // 8]
+            at += len(run) + len(run) % 2
+        elif code == _MOVE:
+            right, up = data[at : at + 2].ljust(2, b"\0")
+            x, y, at = x + right, y + up, at + 2
+            continue
+        else:
+            x, y, whole = 0, y + 1, code == _END_OF_IMAGE
+            continue
+        if y >= height:
+            raise Damaged("damaged: its pixel data goes on past the last row")
+        run = run.hex().encode().translate(_NIBBLES) if depth == 4 else run
+        run = run[: max(min(count, width - x), 0)]
+        flat[y * width + x : y * width + x + len(run)] = run
+        x += len(run)
+        whole = y == height - 1 and x >= width
+    if not whole and not partial:
+        raise Truncated(y / height if y < height else None)
+    return pixels if "top-down" in header.traits else pixels[::-1].copy()
 
 
 def decode_pnm(data: bytes, header: Header, shrink: int, partial: bool) -> Array:

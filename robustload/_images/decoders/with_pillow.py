@@ -13,6 +13,7 @@ from robustload._images.formats import bmp, jpeg, jpeg2000, png, webp
 from robustload._images.types import Array, Header, Truncated, Unsupported
 
 _BYTE_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_COMPRESSION, _PHOTOMETRIC, _PACKBITS = 259, 262, 32773
 
 
 def _open(plugin: str, data: bytes) -> Any:
@@ -80,6 +81,10 @@ def decode_jpeg(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
 
 def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
     image = _open("Tiff", data)
+    if "ycbcr" in header.traits and not image.use_load_libtiff:
+        # Only libtiff converts these. It gets what seems compressed, and reads the tags itself.
+        image.tag_v2[_COMPRESSION] = _PACKBITS
+        image._setup()
     # With its memory in place the plugin skips its size check; `load_end` would rotate the image.
     image.im = Image.new(image.mode, (header.width, header.height)).im
     image.load_end = lambda: None
@@ -88,7 +93,9 @@ def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
         pixels = _array(image)
     else:
         pixels = _load_tiles(image, partial)
-    return header.peak - pixels if "inverted" in header.traits else pixels
+    # Pillow inverts 1 and 8 bits where zero is white, and where the file does not say.
+    inverted = header.samples == 1 and header.depth <= 8 and not image.tag_v2.get(_PHOTOMETRIC)
+    return header.peak - pixels if inverted else pixels
 
 
 def decode_webp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
@@ -106,15 +113,24 @@ def _load_frame(image: Any, header: Header) -> Array:
 
 
 def decode_gif(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
-    image = _open("Gif", data)
-    if image.mode not in ("P", "L"):
-        raise Unsupported("GifImagePlugin.LOADING_STRATEGY hides the palette indices")
-    return _load_tiles(image, partial)
+    # `LOADING_STRATEGY` turns indices into colours only in `load_end`, which is never called.
+    return _load_tiles(_open("Gif", data), partial)
 
 
 def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
-    image = _open("Bmp", bmp.tidy(data, header, partial))
-    return _load_tiles(image, partial)
+    try:
+        image = _open("Bmp", bmp.tidy(data, header, partial))
+    except OSError as error:
+        if "bitfields layout" in str(error):  # a sound file, such as one of four bits a colour
+            raise Unsupported(str(error)) from None
+        raise
+    if header.samples == 1:  # given a grey palette, Pillow guesses the depth from its length
+        tile, layout = image.tile[0], "P" if header.depth == 8 else f"P;{header.depth}"
+        image._mode, image.palette = "P", None
+        image.tile = [tile._replace(args=(layout, *tile.args[1:]))]
+    pixels = _load_tiles(image, partial)
+    # Under `USE_RAW_ALPHA`, Pillow takes a spare byte for alpha.
+    return np.ascontiguousarray(pixels[..., :3]) if header.samples == 3 else pixels
 
 
 def decode_pnm(data: bytes, header: Header, shrink: int, partial: bool) -> Array:

@@ -7,6 +7,8 @@ import numpy as np
 from robustload._images.types import Damaged, Data, Header, Unsupported
 
 _NONE, _BIT_FIELDS = 0, 3
+_RUNS = {8: 1, 4: 2}
+"""The compression that means run lengths, by bits per pixel."""
 
 
 def parse(data: Data) -> Header:
@@ -34,6 +36,9 @@ def parse(data: Data) -> Header:
         )
         palette = np.frombuffer(table, np.uint8).reshape(count, entry)[:, 2::-1]
         header.depth, header.samples = bits, 1
+        if compression == _RUNS.get(bits):
+            header.traits = ("runs",) if height > 0 else ("runs", "top-down")
+            header.spans = [(start, len(data))]
         ramp = np.arange(count) * (255 // header.peak)
         if bits != 4 and (palette == ramp[:, None]).all():  # how BMP stores grey and 1-bit
             header.color = "gray"

@@ -62,9 +62,19 @@ def _parse(data: Data, name: str) -> tuple[Header, dict[bytes, bytes], dict[byte
     header.alpha = any(
         box == b"auxC" and body.rstrip(b"\0").endswith(_ALPHA) for box, body in listed
     )
+    if name == "HEIC" and header.alpha and _premultiplied(meta.get(b"iref", b""), primary):
+        header.traits = ("premultiplied",)  # libavif makes such colours straight; libheif does not
     axis = own[b"imir"][0] & 1 if b"imir" in own else None
     header.orientation = _ORIENTATIONS[axis][own.get(b"irot", b"\0")[0] & 3]
     return header, own, dict(reversed(listed))
+
+
+def _premultiplied(references: bytes, item: int) -> bool:
+    size = 4 if any(references[:1]) else 2
+    return any(
+        box == b"prem" and int.from_bytes(references[start : start + size]) == item
+        for box, start, _ in boxes.walk(references, 4)
+    )
 
 
 def _associated(table: bytes, item: int) -> Iterator[int]:

@@ -6,15 +6,17 @@ from robustload._images.formats import boxes
 from robustload._images.types import Color, Damaged, Data, Header, Unsupported
 
 _CODESTREAM, _END, _TILE_PART = b"\xff\x4f\xff\x51", b"\xff\xd9", 0xFF90
-_CMYK, _YCC = b"\x01\0\0\0\0\0\x0c", b"\x01\0\0\0\0\0\x12"
+_CMYK, _YCC = 12, 18
+_UNCONVERTED = frozenset((1, 3, 4, 9, 11, 13, 14, 19, 22, 23, 24))
+"""Lab, CMY and the other kinds of luma and chroma, which the decoders hand over as if RGB."""
 
 
 def parse(data: Data) -> Header:
-    at, described = 0, {}
+    at, described, space = 0, {}, None
     if data[:4] != _CODESTREAM:
         for name, at, end in boxes.walk(data):
             if name == b"jp2h":
-                described = boxes.children(data[at:end])
+                described, space = boxes.children(data[at:end]), _color_space(data[at:end])
             elif name == b"jp2c":
                 break
     if data[at : at + 4] != _CODESTREAM:
@@ -24,16 +26,43 @@ def parse(data: Data) -> Header:
     depth, signed = (components[0] & 0x7F) + 1, components[0] > 0x7F
     if b"pclr" in described or len(set(components[::3])) > 1 or depth > 32:
         raise Unsupported("a palette, channels of unequal depth or more than 32 bits")
+    if space in _UNCONVERTED and count > 2:
+        raise Unsupported(f"colours of colour space {space}")
     color: Color = "rgb" if count in (3, 4) else "gray"
-    if described.get(b"colr") == _CMYK and count == 4:
+    if space == _CMYK and count == 4:
         color = "cmyk"
     header = Header("JPEG2000", right - left, bottom - top, depth, color, count)
     header.alpha = count in (2, 4) and color != "cmyk"
     header.kind = "i" if signed else "u"
-    if described.get(b"colr") != _YCC and set(components[1::3] + components[2::3]) == {1}:
+    if space != _YCC and set(components[1::3] + components[2::3]) == {1}:
         header.traits = ("plain",)
+    elif _uneven(struct.unpack(">8I", data[at + 8 : at + 40]), components):
+        if count != 3 or space not in (None, _YCC):
+            raise Unsupported("subsampled channels that do not divide its size")
+        header.traits = ("uneven",)
+    if header.alpha and 2 in described.get(b"cdef", b"")[5::6]:  # the type of each channel
+        header.traits += ("premultiplied",)
     header.extent = _extent(data, at)
+    header.spans = [(at, header.extent)]
     return header
+
+
+def _color_space(described: bytes) -> int | None:
+    """The number of the colour space, from the first box that gives one."""
+    for name, start, _ in boxes.walk(described):
+        if name == b"colr" and described[start] == 1:
+            return int.from_bytes(described[start + 3 : start + 7])
+    return None
+
+
+def _uneven(grid: tuple[int, ...], components: bytes) -> bool:
+    """An edge of the image or of a tile falls between the samples of a channel."""
+    for axis in (0, 1):
+        end, start, tile, first_tile = grid[axis::2]
+        edges = (start, end) if first_tile + tile >= end else (start, end, tile, first_tile)
+        if any(edge % (step or 1) for edge in edges for step in components[axis + 1 :: 3]):
+            return True
+    return False
 
 
 def _extent(data: Data, at: int) -> int:
@@ -56,5 +85,9 @@ def _extent(data: Data, at: int) -> int:
 
 
 def tidy(data: bytes, header: Header) -> bytes:
-    """The file with its end marker, which OpenJPEG insists on."""
-    return data[: header.extent] + _END if 0 <= len(data) - header.extent < 2 else data
+    """The file with its end marker, which OpenJPEG insists on, and with no profile to apply."""
+    if 0 <= len(data) - header.extent < 2:
+        data = data[: header.extent] + _END
+    start = header.spans[0][0]
+    # imagecodecs would convert to sRGB. OpenJPEG passes over a profile of the third method.
+    return data[:start].replace(b"colr\2", b"colr\3") + data[start:]

@@ -22,7 +22,7 @@ def parse(data: Data) -> Header:
             header.alpha = True
         elif name in (b"VP8 ", b"VP8L", b"ANMF") and not header.extent:
             header.extent = start + length
-            _read_frame(header, name, data[start : start + 10])
+            _read_frame(header, name, data[start : start + 12])
     if not header.extent:
         raise Damaged("truncated or damaged: it has no pixel data")
     header.samples += header.alpha
@@ -31,7 +31,9 @@ def parse(data: Data) -> Header:
 
 def _read_frame(header: Header, name: bytes, head: bytes) -> None:
     if name == b"ANMF":
-        header.traits = ("animated",)
+        size = [int.from_bytes(n, "little") + 1 for n in struct.unpack("<6x3s3s", head)]
+        inset = size != [header.width, header.height]
+        header.traits = ("animated", "inset") if inset else ("animated",)
         return
     header.tile = header.width * header.height
     if name == b"VP8L":
@@ -39,7 +41,7 @@ def _read_frame(header: Header, name: bytes, head: bytes) -> None:
         header.width, header.height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
         header.alpha = bool(bits >> 28 & 1)
     else:
-        header.width, header.height = (n & 0x3FFF for n in struct.unpack("<6xHH", head))
+        header.width, header.height = (n & 0x3FFF for n in struct.unpack_from("<6xHH", head))
 
 
 def tidy(data: bytes, header: Header) -> bytes:

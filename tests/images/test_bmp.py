@@ -1,0 +1,73 @@
+import struct
+
+import numpy as np
+import pytest
+from images_support import PALETTE, noise, pack, read, save
+from PIL import BmpImagePlugin
+
+from robustload import DecodeError, read_mask
+
+
+def bmp(body, width, height, bits, palette=PALETTE, compression=0):
+    table = b"".join(bytes([*color[::-1], 0]) for color in palette)
+    start = 54 + len(table)
+    sizes = struct.pack("<I4xIIii", start + len(body), start, 40, width, height)
+    coding = struct.pack("<HHII8xI4x", 1, bits, compression, len(body), len(palette))
+    return b"BM" + sizes + coding + table + body
+
+
+def runs(text, bits, height=2):
+    return bmp(bytes.fromhex(text), 4, height, bits, compression=8 // bits)
+
+
+@pytest.mark.parametrize(
+    ("bits", "levels"), [(8, [0, 255]), (4, [0, 255]), (4, range(16)), (8, range(5)), (1, [0])]
+)
+def test_a_short_grey_palette_does_not_change_the_depth(bits, levels):
+    indices = noise(1, top=len(levels) - 1, size=(5, 32))
+    body = b"".join(pack(row, bits) for row in indices[::-1])
+    data = bmp(body, 32, 5, bits, [[level] * 3 for level in levels])
+    np.testing.assert_array_equal(read_mask(data), indices[..., 0])
+    np.testing.assert_array_equal(read(data, "L"), np.array(levels)[indices])
+
+
+@pytest.mark.parametrize(
+    ("text", "bits", "rows"),
+    [
+        ("0003 01020300 0104 0000 0405 0000 0001", 8, [[1, 2, 3, 4], [5, 5, 5, 5]]),
+        ("0003 1230 0144 0000 0356 0177", 4, [[1, 2, 3, 4], [5, 6, 5, 7]]),
+        ("0101 0002 0101 0202 0001", 8, [[1, 0, 0, 0], [0, 0, 2, 2]]),
+        ("0401 0001", 8, [[1, 1, 1, 1], [0, 0, 0, 0]]),
+        ("0601 0000 0402", 8, [[1, 1, 1, 1], [2, 2, 2, 2]]),
+    ],
+    ids=["8 bits", "odd nibbles", "a move", "an early end", "a long run"],
+)
+def test_run_lengths_give_their_indices(text, bits, rows):
+    assert read_mask(runs(text, bits)).tolist() == rows[::-1]
+    assert read_mask(runs(text, bits, height=-2)).tolist() == rows
+
+
+@pytest.mark.parametrize("tail", ["", "02", "0004 01", "0002 01", "0000" * 9])
+def test_run_lengths_that_stop_early_are_truncated(tail, listener):
+    data = runs("0401 0000" + tail, 8)
+    with pytest.raises(DecodeError, match="truncated"):
+        read(data)
+    assert (read(data, allow_truncated=True)[-1] == PALETTE[1]).all()
+
+
+def test_run_lengths_past_the_last_row_are_damaged():
+    with pytest.raises(DecodeError, match="damaged"):
+        read(runs("0000 0000 0401 0001", 8))
+
+
+def test_the_spare_byte_is_no_alpha_whatever_pillow_was_told(monkeypatch):
+    monkeypatch.setattr(BmpImagePlugin, "USE_RAW_ALPHA", True)
+    np.testing.assert_array_equal(read(save(noise(4), "BMP")), noise(4)[..., :3])
+
+
+def test_a_rare_layout_of_colour_bits_is_not_called_damaged():
+    data = bytearray(bmp(bytes(16), 4, 2, 16, PALETTE[:3], compression=3))
+    data[46:50], data[54:66] = bytes(4), struct.pack("<3I", 0xF00, 0xF0, 0xF)
+    with pytest.raises(DecodeError, match="no decoder at hand") as refused:
+        read(data)
+    assert not refused.value._damaged
