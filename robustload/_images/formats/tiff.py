@@ -4,18 +4,19 @@ from operator import add
 
 import numpy as np
 
-from robustload._images.formats import ifd
+from robustload._images.formats import ifd, jpeg
 from robustload._images.types import Color, Damaged, Data, Header, Unsupported
 
 _WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER = 256, 257, 258, 259, 262, 266
 _STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR = 273, 277, 279, 284, 317
 _COLOR_MAP, _TILE_WIDTH, _TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES = 320, 322, 323, 324, 325
-_EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG = 338, 339, 32997, 50706
+_STRIP_ROWS, _EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG = 278, 338, 339, 32997, 50706
 _WANTED = frozenset(
     (
         *(_WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER, ifd.ORIENTATION),
         *(_STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR, _COLOR_MAP, _TILE_WIDTH),
         *(_TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES, _EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG),
+        _STRIP_ROWS,
     )
 )
 _COLORS: dict[int, tuple[Color, int]] = {
@@ -28,6 +29,7 @@ _COLORS: dict[int, tuple[Color, int]] = {
 }
 _KINDS = {1: "u", 2: "i", 3: "f", 4: "u"}
 _NONE, _JPEG, _OLD_JPEG = 1, 7, 6
+_FAX = (2, 3, 4)
 _COMMON = (_NONE, 5, 8, 32773, 32946)  # LZW, Deflate, PackBits
 
 
@@ -35,7 +37,8 @@ def parse(data: Data) -> Header:
     tags = ifd.read_tags(data, _WANTED)
     first = {tag: values[0] for tag, values in tags.items()}
     samples, depth = first.get(_SAMPLES, 1), first.get(_BITS, 1)
-    photometric = first.get(_PHOTOMETRIC, 2 if samples > 2 else 1)
+    usual = 2 if samples > 2 else 0 if first.get(_COMPRESSION) in _FAX else 1
+    photometric = first.get(_PHOTOMETRIC, usual)
     kind = _KINDS.get(first.get(_SAMPLE_FORMAT, 1))
     if _DNG in tags or data[8:11] == b"CR\x02":
         raise Unsupported("a camera's raw data")
@@ -62,6 +65,8 @@ def parse(data: Data) -> Header:
         table >>= 8 if table.max(initial=0) > 255 else 0
         header.palette = np.ascontiguousarray(table.reshape(3, -1).T, np.uint8)
     _lay_out(header, tags, first, photometric)
+    if "raw" not in header.traits and (share := _share_present(data, header, tags, first)) < 1:
+        header.extent = max(header.extent, int(len(data) / max(share, 0.01)) + 1)
     if header.alpha and extra == 1:
         header.traits += ("premultiplied",)
     if data[:4] == b"MM\0+":
@@ -78,7 +83,7 @@ def _lay_out(
     header.extent = max(map(add, offsets, lengths), default=0)
     planar = first.get(_PLANAR, 1) == 2 and header.samples > 1
     size = header.height * ((header.width * header.samples * header.depth + 7) // 8)
-    if compression == _NONE and len(offsets) == 1 and not header.tile:
+    if compression == _NONE and len(offsets) == 1 and not header.tile and photometric != 6:
         header.extent = offsets[0] + size  # some writers misstate a lone strip's length
     if photometric == 0:
         header.traits += ("inverted",)
@@ -98,3 +103,29 @@ def _lay_out(
             if gapless and header.extent >= offsets[0] + size:
                 header.traits += ("raw",)
                 header.spans = [(offsets[0], offsets[0] + size)]
+
+
+def _share_present(
+    data: Data, header: Header, tags: dict[int, tuple[int, ...]], first: dict[int, int]
+) -> float:
+    """The share of the strips or tiles that hold their pixels. tifffile leaves the others blank.
+
+    One with neither an offset nor a length is blank on purpose, as in a sparse GeoTIFF.
+    """
+    compression = first.get(_COMPRESSION, _NONE)
+    offsets = tags.get(_TILE_OFFSETS) or tags[_STRIP_OFFSETS]
+    lengths = tags.get(_TILE_BYTES) or tags.get(_STRIP_BYTES) or offsets
+    if compression == _OLD_JPEG or (compression == _NONE and len(offsets) == 1 and not header.tile):
+        return 1
+    across = first.get(_TILE_WIDTH) or header.width or 1
+    down = first.get(_TILE_HEIGHT) or first.get(_STRIP_ROWS) or header.height or 1
+    planes = header.samples if first.get(_PLANAR) == 2 else 1
+    needed = max(-(header.width // -across) * -(header.height // -down) * planes, 1)
+    pieces = list(zip(offsets[:needed], lengths, strict=False))
+    present = sum(bool(at) == bool(length) for at, length in pieces)
+    if compression == _JPEG and lengths is not offsets:
+        # An unfinished copy may be zeros up to its full size, and libjpeg decodes them.
+        at, length = max(pieces)
+        if data[at + max(length - 16, 0) : at + length] == bytes(16):
+            present -= jpeg.END not in data[at : at + length]
+    return present / needed

@@ -1,0 +1,74 @@
+import io
+
+import numpy as np
+import pytest
+import tifffile
+from images_support import photo, picture, pillow, read, save, tiff
+
+from robustload import DecodeError
+from robustload._images import chain
+
+LAYOUTS = {  # twelve pieces each, of which the first five hold 32 rows or more
+    "strips": ({"rowsperstrip": 8}, 273, 279),
+    "LZW strips": ({"rowsperstrip": 8, "compression": "lzw"}, 273, 279),
+    "tiles": ({"tile": (32, 32), "compression": "zlib"}, 324, 325),
+}
+
+
+def edited(data, tags, change):
+    file = io.BytesIO(data)
+    with tifffile.TiffFile(file) as opened:
+        for tag in [opened.pages.first.tags[code] for code in tags]:
+            tag.overwrite(change(tag.value))
+    return file.getvalue()
+
+
+def zeroed(values):
+    return values[:5] + (0,) * 7
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_strips_and_tiles_that_are_not_listed_are_never_left_blank_in_silence(layout, listener):
+    options, offsets, lengths = LAYOUTS[layout]
+    whole = tiff(photo(), **options)
+    for data in (
+        edited(whole, [offsets, lengths], lambda values: values[:5]),
+        edited(whole, [offsets], zeroed),
+        edited(whole, [lengths], zeroed),
+    ):
+        with pytest.raises(DecodeError, match="truncated, cut off at about 42%"):
+            read(data)
+        pixels = read(data, allow_truncated=True)
+        np.testing.assert_array_equal(pixels[:32], photo()[:32])
+        assert not pixels[64:].any()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_sparse_tiff_is_blank_where_it_says_so(layout):
+    options, *tags = LAYOUTS[layout]
+    pixels = read(edited(tiff(photo(), **options), tags, zeroed))
+    np.testing.assert_array_equal(pixels[:32], photo()[:32])
+    assert not pixels[64:].any()
+
+
+def test_an_unfinished_copy_of_a_jpeg_tiff_is_refused():
+    data = tiff(photo(), compression="jpeg")
+    with pytest.raises(DecodeError, match="truncated"):
+        read(data[: len(data) // 2].ljust(len(data), b"\0"))
+
+
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+def test_luma_and_chroma_give_rgb(compression):
+    data = save(picture(photo()).convert("YCbCr"), "TIFF", compression=compression)
+    assert np.abs(read(data).astype(int) - photo()).max() <= 4
+
+
+def test_a_tiff_that_does_not_say_what_is_white_follows_the_custom_of_its_kind():
+    def unsaid(data):
+        return data.replace(b"\6\1\3\0\1\0\0\0", b"\7\1\3\0\1\0\0\0")
+
+    gray = photo()[..., :1]
+    fax = unsaid(save(picture(gray).convert("1"), "TIFF", compression="group4"))
+    for data, expected in [(unsaid(save(gray, "TIFF")), gray), (fax, pillow(fax, "L"))]:
+        for decoder in (None, "pillow"):
+            np.testing.assert_array_equal(chain.decode(data, decoder=decoder).pixels, expected)
