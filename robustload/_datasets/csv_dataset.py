@@ -18,6 +18,8 @@ from robustload._images import options
 from robustload._labels.table import ClassesArgument
 from robustload._tables import read_table
 
+_IDS = np.dtype(np.int64)
+
 
 class CsvDataset(Dataset[tuple[Any, Any]]):
     """Images named in a table, with their labels. Yields a uint8 tensor and its target.
@@ -54,6 +56,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         options.channels(mode)
         sides = None if size is None else options.size(size)
         self._read = pictures.sized_reader(reader, mode, sides)
+        self._reads_first = pictures.is_ours(reader)
         self.transform = transform
         self._csv = absolute(csv)
         image_column, label_column, classes = map(_builtin, (image_column, label_column, classes))
@@ -82,12 +85,23 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         if self._problems[index]:
             raise LabelError(self._problem(index))
-        image = self._read(self._finder.require(self._names[index], self._where(index)))
+        image = self._image(index)
         target = self.targets[index]
         return (
             image if self.transform is None else self.transform(image),
-            int(target) if self.targets.dtype == np.int64 else self.labels(target),
+            int(target) if self.targets.dtype == _IDS else self.labels(target),
         )
+
+    def _image(self, index: int) -> Any:
+        name = self._names[index]
+        if self._reads_first:  # nearly every name is right, and a look costs a trip to the storage
+            written = self._finder.written(name)
+            try:
+                return self._read(written)
+            except (OSError, ValueError):
+                if os.path.isfile(written):
+                    raise
+        return self._read(self._finder.require(name, self._where(index)))
 
     def _where(self, index: int) -> str:
         return f"{self._csv}, line {self._lines[index]}"

@@ -5,6 +5,7 @@ that it lies on. A `PathArray` has no object per name, so nothing is copied.
 """
 
 import os
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import overload
 
@@ -85,8 +86,8 @@ class PathArray(Sequence[str]):
         joined = "".join(paths)
         self._data = _encode(joined)
         lengths = map(len, paths) if joined.isascii() else map(len, map(_encode, paths))
-        self._ends = np.zeros(len(paths) + 1, np.int64)
-        np.cumsum(np.fromiter(lengths, np.int64, len(paths)), out=self._ends[1:])
+        self._ends = array("q", [0])
+        self._ends.frombytes(np.fromiter(lengths, np.int64, len(paths)).cumsum().tobytes())
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -98,11 +99,12 @@ class PathArray(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
 
     def __getitem__(self, index: int | slice) -> str | list[str]:
-        if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
         ends = self._ends
-        index = range(len(ends) - 1)[index]
-        return self._data[ends.item(index) : ends.item(index + 1)].decode("utf-8", "surrogatepass")
+        if type(index) is not int or index < 0:
+            if isinstance(index, slice):
+                return [self[position] for position in range(len(self))[index]]
+            index = range(len(ends) - 1)[index]
+        return self._data[ends[index] : ends[index + 1]].decode("utf-8", "surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
         return map(self.__getitem__, range(len(self)))

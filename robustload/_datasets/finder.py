@@ -33,10 +33,11 @@ class Finder:
 
     def __init__(self, root: str, parts: int = 0, unpadded: bool = False) -> None:
         self.root, self.parts, self.unpadded = root, parts, unpadded
+        self._prefix = os.path.join(root, "")
 
     def matches(self, name: str) -> list[str]:
         """The files that fit the name best."""
-        if os.path.isfile(written := self._written(name)):
+        if os.path.isfile(written := self.written(name)):
             return [written]
         folder, base = os.path.split(written)
         return _search(_folder(folder), lambda names: names.images(base, self.unpadded))
@@ -44,7 +45,7 @@ class Finder:
     def path(self, name: str) -> str:
         """The file or, if there is not exactly one, where the name points."""
         found = self.matches(name)
-        return found[0] if len(found) == 1 else self._written(name)
+        return found[0] if len(found) == 1 else self.written(name)
 
     def require(self, name: str, where: str) -> str:
         """The file, or an error that begins with `where`."""
@@ -53,15 +54,17 @@ class Finder:
         found = self.matches(name)
         if not found:
             with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-                os.stat(self._written(name))  # Storage that is failing must not pass for a typo.
+                os.stat(self.written(name))  # Storage that is failing must not pass for a typo.
             message = f"{where} names the image {name!r}, which does not exist"
-            raise FileNotFoundError(errno.ENOENT, message, self._written(name))
+            raise FileNotFoundError(errno.ENOENT, message, self.written(name))
         if len(found) > 1:
             raise LabelError(f"{where}: {name!r} could be {some(found)}. Write the name in full.")
         return found[0]
 
-    def _written(self, name: str) -> str:
-        return os.path.join(self.root, "/".join(_parts(name)[-self.parts :]))
+    def written(self, name: str) -> str:
+        """Where the name points, whether or not a file is there."""
+        name = "/".join(_parts(name)[-self.parts :]) if self.parts else name.replace("\\", "/")
+        return name if name.startswith("/") else self._prefix + name
 
 
 def _probes(names: Sequence[str]) -> list[str]:

@@ -45,15 +45,20 @@ class Pictures:
         return image, header.upright_size if upright else (header.height, header.width)
 
 
+def is_ours(reader: Callable[[str], Any] | None) -> bool:
+    """Whether this is `read_image` or `open_image`, by default or with arguments bound."""
+    return (reader.func if type(reader) is partial else reader) in (None, read_image, open_image)
+
+
 def sized_reader(
     reader: Callable[[str], Any] | None, mode: str, size: Size
 ) -> Callable[[str], Any]:
     """The call that gives a path's image at `size`. Our own readers resize while they decode."""
     if reader is None:
         return partial(read_image, mode=mode, size=size)
-    function, given = (reader.func, reader.keywords) if type(reader) is partial else (reader, {})
-    if function not in (read_image, open_image):
+    if not is_ours(reader):
         return partial(_read_with, reader, size=size)
+    given = reader.keywords if type(reader) is partial else {}
     # RGB is the default, which cannot be told from a choice.
     asked: dict[str, Any] = {} if mode == "RGB" or "mode" in given else {"mode": mode}
     if given.get("size") is not None:

@@ -87,6 +87,10 @@ def run(
             continue
         if name in banned:
             outcomes[name] = Unsupported("skipped: it crashed or hung on this file")
+        elif (
+            outcomes and header.format in decoders.CHECKED_ALIKE and (cut := _truncation(outcomes))
+        ):
+            outcomes[name] = cut
         elif proof is None or header.width * header.height <= _WORTH_ASKING:
             outcome = _ask(name, header, data, path, shrink, False)
             if isinstance(outcome, Exception):
@@ -104,6 +108,10 @@ def run(
                 trace.repaired(message, path, kind="error")
                 return Decoded(outcome, header, name, path)
     raise _failure(header, path, proof, outcomes, allow_truncated, alone=only is not None)
+
+
+def _truncation(outcomes: dict[str, Exception]) -> Truncated | None:
+    return next((said for said in outcomes.values() if isinstance(said, Truncated)), None)
 
 
 def _ask(

@@ -31,6 +31,11 @@ def channels(mode: str | Enum) -> int:
 
 def size(value: int | Sequence[int]) -> int | tuple[int, int]:
     """The shorter side, or height and width."""
+    match value:  # the usual forms, which every sample passes
+        case int() if type(value) is int and value > 0:
+            return value
+        case (height, width) if type(height) is type(width) is int and height > 0 < width:
+            return height, width
     given = value.tolist() if hasattr(value, "tolist") else value
     sides = given if isinstance(given, (tuple, list)) else (given,)
     if len(sides) in (1, 2):

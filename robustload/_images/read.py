@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from robustload._images import chain, color, depth, options, resize
+from robustload._images import chain, color, depth, options, plain_png, resize
 from robustload._images.source import Source, load, refusal
 from robustload._images.types import Array, Decoded, Header
 
@@ -100,6 +100,8 @@ def open_image(
         max_pixels,
     )
     height, width, channels = pixels.shape
+    if decoded is None:
+        return Image.frombytes(_PILLOW_MODES[channels], (width, height), pixels.data)
     if channels not in _PILLOW_MODES:
         raise _bands_refusal(decoded)
     key = decoded.header.key
@@ -123,14 +125,20 @@ def _read(
     background: options.Background | None,
     allow_truncated: bool,
     max_pixels: int | None,
-) -> tuple[Array, Decoded]:
+) -> tuple[Array, Decoded | None]:
+    """The pixels and, unless the file is a plain one, what else it says."""
     window = None if value_range is None else options.value_range(value_range)
     if window and dtype is None:
         raise ValueError("value_range rescales, and dtype=None keeps the stored values; give one")
     behind = None if background is None else options.background(background, channels)
     sides = None if size is None else options.size(size)
 
-    header, data, path = chain.admit(*load(source, chain.EAGER), max_pixels)
+    data, path = load(source, chain.EAGER)
+    if not (window or behind) and type(data) is bytes:
+        plain = plain_png.read(data, path, channels, dtype, sides, max_pixels)
+        if plain is not None:
+            return plain, None
+    header, data, path = chain.admit(data, path, max_pixels)
     target, shrink = None, 1
     if sides is not None:
         target = resize.output_size(header, sides, rotate)

@@ -22,7 +22,10 @@ def output_size(header: Header, size: Size, rotate: bool) -> tuple[int, int]:
     """Height and width, before any rotation, for a `size` that gives them or the shorter side."""
     if not isinstance(size, int):
         return (size[1], size[0]) if rotate and header.orientation > 4 else size
-    height, width = header.height, header.width
+    return by_shorter_side(header.height, header.width, size)
+
+
+def by_shorter_side(height: int, width: int, size: int) -> tuple[int, int]:
     if height <= width:
         return size, int(size * width / height)
     return int(size * height / width), size
@@ -62,14 +65,23 @@ def resize(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None)
 def resize_unit(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None) -> Array:
     """`resize` for floats from 0 to 1, which rounding must not take past 1: BCE refuses that."""
     height, width, channels = pixels.shape
-    small = size[0] * width * max(height, size[1]) <= _MOST_PRODUCTS
-    if small and channels == 1 and span is None and max(height, width, *size) <= _LONGEST_SIDE:
-        rows = _weights(height, size[0], pixels.dtype).T.dot(pixels[..., 0])
-        resized = rows.dot(_weights(width, size[1], pixels.dtype))[..., None]
+    if channels == 1 and span is None and (pair := _matrices(height, width, size, pixels.dtype)):
+        resized = pair[0].dot(pixels.reshape(height, width)).dot(pair[1]).reshape(*size, 1)
     else:
         resized = resize(pixels, size, alpha, span)
-    limited: Array = np.minimum(resized, 1, out=resized)
+    limited: Array = np.minimum(resized, 1.0, out=resized)
     return limited
+
+
+@lru_cache(256)
+def _matrices(
+    height: int, width: int, size: tuple[int, int], dtype: np.dtype[np.generic]
+) -> tuple[Array, Array] | None:
+    """What a small image is multiplied by, from the left and from the right."""
+    products = size[0] * width * max(height, size[1])
+    if products > _MOST_PRODUCTS or max(height, width, *size) > _LONGEST_SIDE:
+        return None
+    return _weights(height, size[0], dtype).T, _weights(width, size[1], dtype)
 
 
 @lru_cache(512)

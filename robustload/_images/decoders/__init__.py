@@ -17,6 +17,9 @@ Decoder = Callable[[bytes, Header, int, bool], Array]
 OPTIONAL = frozenset({"imageio"})
 """Decoders that need a package which robustload does not install, for formats that others cover."""
 
+CHECKED_ALIKE = frozenset({"PNG", "JPEG"})
+"""Formats whose decoders share one check for truncation, which therefore runs only once."""
+
 
 def _always(header: Header) -> bool:
     return True

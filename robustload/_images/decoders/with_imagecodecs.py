@@ -8,10 +8,10 @@ from robustload._images.types import Array, Header, Unsupported
 
 
 def decode_png(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
-    return png.decode(data, header, partial, unfilter, _inflate)
+    return png.decode(data, header, partial, unfilter, inflate)
 
 
-def _inflate(stream: bytes, size: int) -> bytes:
+def inflate(stream: bytes, size: int) -> bytes:
     try:
         return bytes(imagecodecs.deflate_decode(stream, out=size))
     except imagecodecs.DeflateError:
