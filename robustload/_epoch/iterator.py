@@ -221,6 +221,8 @@ class EpochIterator(_torch.BaseIterator):
             return False
         position.next_worker = (worker + 1) % len(position.marks)
         task = Task(number, worker, indices)
+        if self._depth and "replaced" in self._history.ledger.counts and not self._job.stream:
+            task.spares = self._order.spares(task)
         self._pending.append(task)
         self._runner.submit(task)
         return True

@@ -13,10 +13,13 @@ from typing import Any
 from torch.utils.data import BatchSampler
 
 from robustload._faults.incident import key_of
-from robustload._workers.task import Task, detached
+from robustload._workers.task import Task, detached, next_spare
 
 WINDOW = 16
 """Substitutes come from this many earlier batches."""
+_SPARES = 3
+_GOLDEN = 0x9E3779B97F4A7C15
+"""2**64 divided by the golden ratio: its multiples spread evenly."""
 _LOOK_AHEAD = 1024
 EXHAUSTED = object()
 
@@ -64,7 +67,7 @@ class Order:
         number = self.drawn - len(self.ahead)
         indices = self.ahead.popleft() if self.ahead else self.draw()
         if indices is not EXHAUSTED:
-            if self._batched and isinstance(indices, Iterator):
+            if self._batched and type(indices) is not list and isinstance(indices, Iterator):
                 indices = list(indices)
             self.recent[number] = indices
         return number, indices
@@ -74,7 +77,22 @@ class Order:
         if not task.incidents:
             self.last_clean = task.indices
 
+    def spares(self, task: Task) -> list[Any]:
+        """What `substitute` offers first, in a way that is cheap enough to do for every batch."""
+        draw = (self.seed + task.number) * _GOLDEN % 2**64 >> 32
+        if self._stock is None and self._batched:
+            source = task.indices
+        elif task.number:
+            source = self.recent.get(task.number - 1 - draw % min(task.number, WINDOW), EXHAUSTED)
+        else:
+            return []
+        members = [] if source is EXHAUSTED else self._members(source)
+        first = draw // WINDOW % len(members) if members else 0
+        return (members[first:] + members[:first])[:_SPARES]
+
     def substitute(self, task: Task, taken: list[Any], bad: set[Hashable]) -> list[Any]:
+        if spare := next_spare(self.spares(task), taken, bad):
+            return spare
         used = {key_of(index) for index in taken}
         chance = random.Random(f"{self.seed} {task.number} {len(taken)} {len(bad)}")
         for group in self._groups(task):

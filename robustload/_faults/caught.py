@@ -1,5 +1,6 @@
 """An exception in a form that crosses between processes, whatever the exception holds."""
 
+import copy
 import pickle
 import traceback
 from collections.abc import Iterator
@@ -65,6 +66,9 @@ class Caught:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "error": None}
+
+    def without_frames(self) -> "Caught":
+        return self if self.error is None else copy.copy(self)
 
     def rebuild(self, context: str = "") -> BaseException:
         """The exception to raise, of the original type, with `context` added to its message."""

@@ -25,7 +25,7 @@ def stamp_of(path: str | None) -> Stamp | None:
 
 def key_of(index: Any) -> Hashable:
     """A sampler may yield lists, arrays and tensors; equal ones get equal keys."""
-    if isinstance(index, int | str):
+    if isinstance(index, (int, str)):
         return index
     try:
         return operator.index(index)
@@ -101,8 +101,15 @@ class Known:
     """A worker has crashed, or another run has named a file: every sample's files are checked.
     That has a cost, and what this loader has lost itself it knows by index."""
 
+    def may_concern(self, indices: list[Any]) -> bool:
+        """False if none of these samples needs a look before it is loaded."""
+        if self.wary or not self.lost:
+            return self.wary
+        return set(map(type, indices)) != {int} or not self.lost.keys().isdisjoint(indices)
+
     def file(self, path: str | None) -> KnownFile | None:
         if not self.files or path is None:
             return None
-        known = self.files.get(os.path.abspath(path))
+        normal = path.startswith("/") and "/." not in path and "//" not in path
+        known = self.files.get(path if normal else os.path.abspath(path))
         return known if known is not None and known.stamp == stamp_of(path) else None

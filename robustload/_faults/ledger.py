@@ -1,6 +1,5 @@
 """The account of a loader's faults, kept in the main process: each is counted and named here."""
 
-import copy
 import dataclasses
 import logging
 import os
@@ -42,16 +41,17 @@ class Ledger:
         count = self.counts[fault.action]
         if incident.topic is not None:
             return
-        substitute = "" if fault.substitute is None else f" by {key_of(fault.substitute)!r}"
-        _log.log(
-            logging.WARNING if count <= _LINES_PER_ACTION else logging.DEBUG,
-            "robustload: %s %s%s: %s%s",
-            incident.sample,
-            fault.action,
-            substitute,
-            _one_line(fault.message),
-            f" (crash report: {fault.report})" if fault.report else "",
-        )
+        level = logging.WARNING if count <= _LINES_PER_ACTION else logging.DEBUG
+        if _log.isEnabledFor(level):
+            _log.log(
+                level,
+                "robustload: %s %s%s: %s%s",
+                incident.sample,
+                fault.action,
+                "" if fault.substitute is None else f" by {key_of(fault.substitute)!r}",
+                _one_line(fault.message),
+                f" (crash report: {fault.report})" if fault.report else "",
+            )
         if count > _LINES_PER_ACTION and str(count).rstrip("0") == "1":
             _log.warning("robustload: %d samples %s so far", count, fault.action)
 
@@ -194,9 +194,8 @@ def error_for(incident: Incident) -> BaseException:
 
 def _light(incident: Incident) -> Incident:
     """A copy that holds no frames, and so no samples."""
-    return dataclasses.replace(
-        incident, caught=copy.copy(incident.caught), record=False, substitute=None
-    )
+    caught = incident.caught and incident.caught.without_frames()
+    return Incident(**{**vars(incident), "caught": caught, "record": False, "substitute": None})
 
 
 def _cause(incident: Incident) -> str:

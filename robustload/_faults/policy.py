@@ -4,6 +4,7 @@ import errno
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal
 
 Mode = Literal["replace", "skip", "raise"]
@@ -59,18 +60,24 @@ def describe(error: BaseException) -> str:
 def _errno(error: BaseException) -> int | None:
     if isinstance(error, OSError) and error.errno is not None:
         return error.errno
-    match = _ERRNO_IN_TEXT.search(describe(error))
+    text = describe(error)
+    match = _ERRNO_IN_TEXT.search(text) if "rrno" in text else None
     return int(match[1] or match[2]) if match else None
+
+
+@lru_cache(256)
+def _always_passes(kind: type) -> bool:
+    network = any(_NETWORK_CLASS.search(base.__name__) for base in kind.__mro__)
+    return network or issubclass(kind, MemoryError | FileNotFoundError)
 
 
 def may_pass(error: BaseException) -> bool:
     """The machine or the storage is at fault, not the sample."""
-    return any(
-        isinstance(cause, MemoryError | FileNotFoundError)
-        or _errno(cause) in _PASSING
-        or any(_NETWORK_CLASS.search(kind.__name__) for kind in type(cause).__mro__)
-        for cause in _causes(error)
-    )
+    for cause in _causes(error):
+        kind: type = type(cause)
+        if _always_passes(kind) or _errno(cause) in _PASSING:
+            return True
+    return False
 
 
 def is_missing_file(error: BaseException) -> bool:

@@ -12,11 +12,13 @@ import numpy as np
 import torch
 
 from robustload import _torch
+from robustload._fetch import pages
 
 Allocate = Callable[[tuple[int, ...], torch.dtype, int], torch.Tensor | None]
 """Gives a tensor of a shape, dtype and size in bytes to stack into, or `None` for any memory."""
 
 _dtype = attrgetter("dtype")
+_FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
 _SMALL_ARRAYS = 16384
 _STOCK_TYPES = {torch.Tensor, np.ndarray, (np.bool_, np.number, np.object_), float, int, str, bytes}
 
@@ -75,7 +77,7 @@ class Collator:
             return handler(batch, collate_fn_map=self.map)
         if self._stock:
             if kind is tuple and len(set(map(len, batch))) == 1:
-                return [self(column) for column in zip(*batch, strict=False)]
+                return list(map(self.__call__, zip(*batch, strict=False)))
             if kind is dict:
                 return {key: self([sample[key] for sample in batch]) for key in first}
         return _torch.collate(batch, collate_fn_map=self.map)
@@ -99,11 +101,16 @@ class Collator:
         uniform = _one_dtype(batch)
         if not uniform and (levelled := self._levelled(batch)) is not None:
             return levelled
-        if self._allocate is None or not _is_plain(first):
+        size = len(batch) * first.nbytes
+        if self._allocate is None:
+            if size < pages.LARGE or not (uniform and all(map(_is_bare, batch))):
+                return torch.stack(batch)  # type: ignore[arg-type]
+            fresh = pages.empty((len(batch), *first.shape), first.dtype)
+            return torch.stack(batch, out=fresh)  # type: ignore[arg-type]
+        if not _is_plain(first):
             return torch.stack(batch)  # type: ignore[arg-type]
-        count = len(batch)
-        shape = (count, *first.shape)
-        out = self._allocate(shape, first.dtype, count * first.nbytes)
+        shape = (len(batch), *first.shape)
+        out = self._allocate(shape, first.dtype, size)
         if out is None and uniform and type(first) is torch.Tensor:
             return torch.stack(batch).contiguous()  # type: ignore[arg-type]
         if out is None:
@@ -141,7 +148,7 @@ class Collator:
 
     def _floats(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         if set(map(type, batch)) == {float}:
-            return torch.from_numpy(np.array(batch))
+            return torch.from_numpy(np.fromiter(batch, _FLOAT, len(batch)))
         levelled = self._levelled(batch)
         return _torch.collate_floats(batch) if levelled is None else levelled
 
@@ -149,7 +156,7 @@ class Collator:
         kinds = set(map(type, batch))
         if kinds == {int}:
             try:
-                return torch.from_numpy(np.array(batch, np.int64))
+                return torch.from_numpy(np.fromiter(batch, _INT, len(batch)))
             except OverflowError:
                 pass  # torch's words for it follow
         elif kinds == {bool}:
@@ -164,6 +171,16 @@ def _one_dtype(batch: Sequence[Any]) -> bool:
         return len(set(map(_dtype, batch))) == 1
     except AttributeError:
         return False
+
+
+def _is_bare(tensor: torch.Tensor) -> bool:
+    """With or without `out=`, `torch.stack` gives the same layout and type for such tensors."""
+    return (
+        type(tensor) is torch.Tensor
+        and _is_plain(tensor)
+        and not tensor.requires_grad
+        and (tensor.ndim <= 3 or tensor.is_contiguous())
+    )
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

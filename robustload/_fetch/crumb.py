@@ -10,6 +10,8 @@ SIZE = 16384
 
 # The slots.
 PHASE, POSITION, BEAT, PEAK_RSS = range(4)
+_READING_LENGTH = 4
+"""Kept apart from the text, since it is written twice for every image."""
 # The phases. In SAMPLE, POSITION counts within the batch or the stream; in NAMED, the index is
 # written out, because it may be a substitute's or a canary's.
 SETUP, IDLE, SAMPLE, NAMED, GETITEMS, COLLATE, REPLAY = range(7)
@@ -31,12 +33,19 @@ class Crumb:
         self.slots[PHASE] = IDLE
         _put(self._index, pickle.dumps(index))
         self.opened(())
-        self.reading(None, None)
+        self.done_reading()
         self.slots[PHASE] = NAMED
         self.beat()
 
-    def reading(self, path: str | None, decoder: str | None) -> None:
-        _put(self._reading, _encode(f"{decoder}\0{path or ''}") if decoder else b"")
+    def reading(self, path: str | None, decoder: str) -> None:
+        text = f"{decoder}\0{path or ''}".encode("utf-8", "surrogatepass")
+        self.slots[_READING_LENGTH] = 0
+        if (length := len(text)) <= len(self._reading):
+            self._reading[:length] = text
+            self.slots[_READING_LENGTH] = length
+
+    def done_reading(self) -> None:
+        self.slots[_READING_LENGTH] = 0
 
     def opened(self, paths: tuple[str, ...]) -> None:
         _put(self._opened, _encode("\0".join(paths)))
@@ -46,7 +55,8 @@ class Crumb:
         return pickle.loads(data) if data else None
 
     def read_reading(self) -> tuple[str | None, str | None]:
-        decoder, _, path = _decode(_get(self._reading)).partition("\0")
+        text = bytes(self._reading[: self.slots[_READING_LENGTH]])
+        decoder, _, path = _decode(text).partition("\0")
         return path or None, decoder or None
 
     def read_opened(self) -> tuple[str, ...]:

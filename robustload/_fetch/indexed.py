@@ -67,8 +67,8 @@ class IndexedFetcher(SampleFetcher):
                 self._complete_incidents(wanted)
 
     def _in_a_loop(self, indices: list[Any]) -> Rows:
-        dataset, slots, known = self.job.dataset, self._slots, self.witness.known
-        screening = bool(known.lost or known.wary)
+        dataset, slots = self.job.dataset, self._slots
+        screening = self.witness.known.may_concern(indices)
         samples: list[Any] = []
         rows = Rows(indices, samples)
         slots[crumb.POSITION] = 0
@@ -135,8 +135,7 @@ class IndexedFetcher(SampleFetcher):
         return rows
 
     def _all_at_once(self, asked: Any, indices: list[Any]) -> Rows:
-        known = self.witness.known
-        if (known.lost or known.wary) and any(self._screen(index) for index in indices):
+        if self.witness.known.may_concern(indices) and any(map(self._screen, indices)):
             return self._one_by_one(indices, _NONE_GIVEN)
         self._slots[crumb.PHASE] = crumb.GETITEMS
         try:
@@ -215,7 +214,7 @@ class IndexedFetcher(SampleFetcher):
                 break
             index = offer[0]
             with self._aside_notes():  # its rescues and repairs are counted at its own turn
-                sample, incident = self._load(index)
+                sample, incident = self._load_unsuspected(index)
                 if incident is None and type(sample) is not Opaque:
                     sample, incident = self._checked(index, sample)
             if incident is None:

@@ -57,9 +57,7 @@ class SampleFetcher(Fetcher):
         """Load a sample once, with the crumb naming it and its files noted."""
         witness = self.witness
         count = len(witness.incidents)
-        self._index = index
-        self._crumb.name(index)
-        witness.forget_sample()
+        self._name(index)
         try:
             with self._attention(fallback):
                 sample = self._get(index)
@@ -68,6 +66,23 @@ class SampleFetcher(Fetcher):
             witness.discard_since(count)
             return Try(None, error, witness.opened, witness.decoding)
         return Try(sample, None, witness.opened, None)
+
+    def _name(self, index: Any) -> None:
+        self._index = index
+        self._crumb.name(index)
+        self.witness.forget_sample()
+
+    def _load_unsuspected(self, index: Any) -> tuple[Any, Incident | None]:
+        """`_load` for a sample that is most likely good: its files are noted only if it fails."""
+        if self._screen(index) is None:
+            before = self._random_now()
+            self._name(index)
+            try:
+                return self._get(index), None
+            except (*FAILURES, Quarantined) as error:
+                let_shutdown_pass(error)
+            rng.restore(before)
+        return self._load(index)
 
     def _get(self, index: Any) -> Any:
         if self._getitems is None:

@@ -82,10 +82,16 @@ class Witness:
             # Only without rescue is a reader called on a file that it crashed on.
             if (known := self.known.file(path)) is not None and decoder in known.crashed_in:
                 raise Quarantined(path, known)
-        self.decoding = path if decoder else None
-        self._crumb.reading(path, decoder)
+        if decoder:
+            self.decoding = path
+            self._crumb.reading(path, decoder)
+        else:
+            self.decoding = None
+            self._crumb.done_reading()
 
     def banned(self, path: str | None) -> frozenset[str]:
+        if not (self.known.files or self.known.crashed_on):
+            return self.known.routed
         if path is None and self.known.crashed_on:
             return self.known.routed.union(self.known.crashed_on.get(key_of(self._index_now()), ()))
         known = self.known.file(path)

@@ -3,8 +3,10 @@
 import array
 import os
 import pickle
+import select
 import socket
 import struct
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +16,28 @@ _CHUNK = 2**18
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4 * 64)
 _SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 _RECEIVE_FLAGS = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+_SPIN = 0.0003
+
+
+class Spinner:
+    """While messages come in quick succession, waits for the next without going to sleep: being
+    woken costs as much as a batch of small samples."""
+
+    def __init__(self) -> None:
+        self._brisk = False
+
+    def poll(self, poller: "select.poll", seconds: float | None) -> list[tuple[int, int]]:
+        if events := poller.poll(0):
+            return events
+        if seconds == 0:
+            return []
+        start = time.perf_counter()
+        while self._brisk and not events and time.perf_counter() - start < _SPIN:
+            os.sched_yield()
+            events = poller.poll(0)
+        events = events or poller.poll(None if seconds is None else 1000 * seconds)
+        self._brisk = time.perf_counter() - start < 3 * _SPIN
+        return events
 
 
 class Channel:

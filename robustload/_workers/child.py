@@ -12,7 +12,6 @@ import signal
 import socket
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -20,7 +19,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from robustload import _torch
+from robustload import _rescue, _torch
 from robustload._faults import trace
 from robustload._faults.caught import Caught
 from robustload._faults.incident import Incident, Known
@@ -31,11 +30,10 @@ from robustload._fetch.indexed import IndexedFetcher
 from robustload._fetch.job import BATCH, ERROR, Outcome
 from robustload._fetch.stream import StreamFetcher
 from robustload._workers import memory, packing
-from robustload._workers.channel import Channel
+from robustload._workers.channel import Channel, Spinner
 from robustload._workers.messages import Ask, Begin, Extras, Identity, Learn, Offer, Trial, Tried
 from robustload._workers.slabs import Slabs
-
-_SPIN = 0.0003
+from robustload._workers.task import next_spare
 
 
 class _Dismissed(BaseException):
@@ -49,7 +47,8 @@ def main(end: socket.socket, identities: list[Identity]) -> None:
     with suppress(_Dismissed):
         _receive(channel)
         trail = _attach(*(channel.descriptors.popleft() for _ in range(3)))
-        _Worker(channel, trail, identities.pop()).serve()
+        with _rescue.watching():  # all along, which spares each batch the patching
+            _Worker(channel, trail, identities.pop()).serve()
 
 
 def _receive(channel: Channel) -> Any:
@@ -109,7 +108,8 @@ class _Worker:
         self._channel, self._crumb, self._identity = channel, trail, identity
         self._slabs = Slabs(channel, identity.spare_slabs)
         self._waiting: deque[Any] = deque()
-        self._brisk = False
+        self._spares: Sequence[Any] = ()
+        self._spinner = Spinner()
         self._poller = select.poll()
         self._poller.register(channel.socket, select.POLLIN)
         self._fetcher: IndexedFetcher | StreamFetcher | None = None
@@ -133,16 +133,9 @@ class _Worker:
                 self._fetcher.witness.known = message.known
 
     def _next_message(self) -> Any:
-        """While tasks come in quick succession, wait for the next without going to sleep: being
-        woken costs as much as a batch of small samples."""
-        if self._channel.messages:
-            return self._channel.messages.popleft()
-        start = time.perf_counter()
-        while self._brisk and not self._poller.poll(0) and time.perf_counter() - start < _SPIN:
-            os.sched_yield()
-        message = _receive(self._channel)
-        self._brisk = time.perf_counter() - start < 3 * _SPIN
-        return message
+        if not self._channel.messages:
+            self._spinner.poll(self._poller, None)
+        return _receive(self._channel)
 
     def _begin(self, begin: Begin) -> None:
         self._crumb.slots[crumb.PHASE] = crumb.SETUP
@@ -189,7 +182,10 @@ class _Worker:
         collating = self._crumb.slots[crumb.PHASE] == crumb.COLLATE
         return self._slabs.tensor(shape, dtype, size) if collating else None
 
-    def _answer(self, indices: Any, returned: list[int], extras: Extras | None) -> None:
+    def _answer(
+        self, indices: Any, spares: Sequence[Any], returned: list[int], extras: Extras | None
+    ) -> None:
+        self._spares = spares
         if returned:
             self._slabs.take_back(returned)
         status, batch, incidents, changes, error = self._fetch(indices, extras)
@@ -233,6 +229,8 @@ class _Worker:
         ]
 
     def _ask(self, taken: list[Any], bad: set[Hashable]) -> list[Any]:
+        if spare := next_spare(self._spares, taken, bad):
+            return spare
         self._channel.send(Ask(taken, bad))
         while not isinstance(message := _receive(self._channel), Offer):
             self._waiting.append(message)

@@ -2,7 +2,7 @@
 
 The two messages that every batch needs are plain tuples, which pickle fastest:
 
-    to the worker:    (indices, slab numbers handed back, Extras or None)
+    to the worker:    (indices, spare indices, slab numbers handed back, Extras or None)
     from the worker:  (status, Parcel or None, incidents, changes to the mark, error)
 
 A worker answers tasks in the order that it gets them.

@@ -9,24 +9,23 @@ import numpy as np
 import torch
 
 from robustload import _torch
-from robustload._workers.slabs import INLINE_BYTES, Slabs
+from robustload._workers.slabs import INLINE_BYTES, NUMPY_TWINS, Slabs
 
 Span = tuple[int, int, int]
-Parcel = tuple[bytes | None, list[Span]]
+_Flat = tuple[list[str] | None, list[tuple[bytearray | None, int, tuple[int, ...]]]]
+"""A list of plain tensors, or a dict and its keys. Each has its bytes, unless they are a span."""
+Parcel = tuple[bytes | _Flat | None, list[Span]]
 """The pickle, and its buffers. A large pickle is `None` here, and is the last span."""
 
 _DTYPES = sorted({kind for kind in vars(torch).values() if isinstance(kind, torch.dtype)}, key=str)
 _CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
-_IN_NUMPY = {
-    _CODES[getattr(torch, name)]: np.dtype(name)
-    for name in ("float32", "float64", "float16", "int64", "int32", "uint8", "bool")
-}
+_IN_NUMPY = {_CODES[dtype]: twin for dtype, twin in NUMPY_TWINS.items()}
 _LARGE_PICKLE = 2 * INLINE_BYTES
 _IN_A_SLAB = bytearray(1)
 
 
 def _tensor(buffer: Any, code: int, shape: Any = None, strides: Any = None) -> torch.Tensor:
-    if shape is not None and strides is None and code in _IN_NUMPY:  # the quickest way to a shape
+    if shape is not None and strides is None and code in _IN_NUMPY:
         return torch.from_numpy(np.ndarray(shape, _IN_NUMPY[code], buffer))
     flat = torch.frombuffer(buffer, dtype=_DTYPES[code])
     if strides is not None:
@@ -101,8 +100,45 @@ def _empty(shape: tuple[int, ...], code: int) -> torch.Tensor:
     return torch.empty(shape, dtype=_DTYPES[code])
 
 
+def _is_plain(tensor: Any) -> bool:
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.dtype in NUMPY_TWINS
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.requires_grad or tensor.__dict__ or tensor.is_nested or tensor.is_neg())
+        and tensor.is_contiguous()
+    )
+
+
+def _pack_flat(batch: Any, slabs: Slabs) -> Parcel | None:
+    """What default collation mostly gives needs no pickle of its own, which halves the cost."""
+    if type(batch) is list:
+        keys, tensors = None, batch
+    elif type(batch) is dict and set(map(type, batch)) == {str}:
+        keys, tensors = list(batch), list(batch.values())
+    else:
+        return None
+    if not all(map(_is_plain, tensors)) or len(set(map(id, tensors))) < len(tensors):
+        return None
+    sizes = [tensor.nbytes for tensor in tensors]
+    if 0 in sizes or sum(size for size in sizes if size < INLINE_BYTES) >= _LARGE_PICKLE:
+        return None
+    fields, spans = [], []
+    for tensor, size in zip(tensors, sizes, strict=True):
+        address, inline = tensor.data_ptr(), None
+        if size >= INLINE_BYTES and (span := slabs.place(address, size)) is not None:
+            spans.append(span)
+        else:
+            inline = bytearray(ctypes.string_at(address, size))
+        fields.append((inline, _CODES[tensor.dtype], tuple(tensor.shape)))
+    return (keys, fields), spans
+
+
 def pack(batch: Any, slabs: Slabs) -> Parcel:
     """The spans are final once the batch has been dropped and they have been through `seal`."""
+    if (parcel := _pack_flat(batch, slabs)) is not None:
+        return parcel
     file, spans = io.BytesIO(), list[Span]()
     _Packer(file, slabs, spans).dump(batch)
     data = file.getvalue()
@@ -113,5 +149,12 @@ def pack(batch: Any, slabs: Slabs) -> Parcel:
     return data, spans
 
 
-def unpack(data: bytes | None, buffers: list[Any]) -> Any:
+def unpack(data: bytes | _Flat | None, buffers: list[Any]) -> Any:
+    if isinstance(data, tuple):
+        (keys, fields), placed = data, iter(buffers)
+        tensors = [
+            torch.from_numpy(np.ndarray(shape, _IN_NUMPY[code], inline or next(placed)))
+            for inline, code, shape in fields
+        ]
+        return tensors if keys is None else dict(zip(keys, tensors, strict=True))
     return pickle.loads(buffers.pop() if data is None else data, buffers=buffers)

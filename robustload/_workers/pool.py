@@ -16,6 +16,7 @@ from robustload._faults.ledger import Account
 from robustload._fetch import generators, rng
 from robustload._fetch.job import BATCH, ERROR, Job, Mark
 from robustload._workers.blame import Inquest, Stopped
+from robustload._workers.channel import Spinner
 from robustload._workers.leases import Kept
 from robustload._workers.messages import Ask, Begin, Extras, Identity, Learn, Offer
 from robustload._workers.process import WorkerProcess
@@ -46,6 +47,7 @@ class Pool:
         self._good: list[Any] = []
         self._clock = Clock()
         self._poller = select.poll()
+        self._spinner = Spinner()
         self._polled: dict[int, Seat] = {}
         self._staffed = False
         self._owner = os.getpid()
@@ -75,7 +77,7 @@ class Pool:
         for descriptor, seat in self._polled.items():
             if seat.process is not None and seat.process.channel.unsent:
                 self._poller.modify(descriptor, select.POLLIN | select.POLLOUT)
-        for descriptor, events in self._poller.poll(1000 * min(seconds, TICK)):
+        for descriptor, events in self._spinner.poll(self._poller, min(seconds, TICK)):
             seat = self._polled[descriptor]
             process = seat.process
             assert process is not None

@@ -63,7 +63,8 @@ class Seat:
 
     def send(self, task: Task) -> None:
         if (process := self.process) is not None:
-            process.channel.send((task.indices, process.leases.returned(), task.extras))
+            returned = process.leases.returned()
+            process.channel.send((task.indices, task.spares, returned, task.extras))
             self.sent += 1
 
     def indices_of(self, task: Task) -> list[Any]:

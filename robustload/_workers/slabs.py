@@ -10,6 +10,7 @@ import weakref
 from itertools import count
 from typing import Any
 
+import numpy as np
 import torch
 
 from robustload._workers import memory
@@ -18,6 +19,11 @@ from robustload._workers.messages import DropSlab, NewSlab
 
 INLINE_BYTES = 16384
 """Less than this is cheaper to send through the socket."""
+NUMPY_TWINS = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("float32", "float64", "float16", "int64", "int32", "uint8", "bool")
+}
+"""The quickest way from memory to a tensor of some shape leads through numpy."""
 _ALIGNMENT = 64
 _GRANULE = 65536
 
@@ -44,6 +50,8 @@ class Slabs:
         if size < INLINE_BYTES or (place := self._reserve(size)) is None:
             return None
         slab, start = place
+        if (twin := NUMPY_TWINS.get(dtype)) is not None:
+            return torch.from_numpy(np.ndarray(shape, twin, slab.window, start))
         elements = size // dtype.itemsize
         return torch.frombuffer(slab.window, dtype=dtype, count=elements, offset=start).view(shape)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from robustload._faults.caught import Caught
-from robustload._faults.incident import Incident
+from robustload._faults.incident import Incident, key_of
 from robustload._fetch.job import Mark
 from robustload._workers import packing
 from robustload._workers.leases import Leases
@@ -22,6 +22,8 @@ class Task:
     changes: Mark | None = None
     error: Caught | None = None
     extras: Extras | None = None
+    spares: Sequence[Any] = ()
+    """The first substitutes, which save a worker from waiting for the main process's answer."""
     prepared = False
 
     def __init__(self, number: int, worker: int, indices: Any) -> None:
@@ -39,10 +41,18 @@ class Task:
 Substitutes = Callable[[Task, list[Any], set[Hashable]], list[Any]]
 
 
+def next_spare(spares: Sequence[Any], taken: list[Any], bad: set[Hashable]) -> list[Any]:
+    """The spare whose turn it is, in a list that is empty if there is none or it will not do."""
+    if len(taken) >= len(spares):
+        return []
+    key = key_of(spares[len(taken)])
+    return [] if key in bad or key in map(key_of, taken) else [spares[len(taken)]]
+
+
 def detached(indices: Any) -> Any:
     """A tensor that is a view of a long list of indices would be pickled with all of that list."""
-    if isinstance(indices, torch.Tensor):
-        return indices.clone()
-    if type(indices) is list and indices and isinstance(indices[0], torch.Tensor):
+    if type(indices) is not list:
+        return indices.clone() if isinstance(indices, torch.Tensor) else indices
+    if indices and type(indices[0]) is not int and isinstance(indices[0], torch.Tensor):
         return [detached(index) for index in indices]
     return indices

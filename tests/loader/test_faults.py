@@ -100,6 +100,33 @@ def test_substitutes_come_only_from_what_the_sampler_yields():
     assert set(ids(loader)) == {index for index in range(0, 200, 2) if index % 8}
 
 
+def test_substitutes_are_the_same_however_far_the_workers_are_ahead():
+    def epoch(**how):
+        dataset = Faulty(600, "exception", tuple(range(0, 600, 7)))
+        shuffle = torch.Generator().manual_seed(1)
+        return ids(DataLoader(dataset, 8, True, generator=shuffle, max_bad=None, **how))
+
+    close_behind = epoch(num_workers=2, prefetch_factor=1)
+    assert epoch(num_workers=2, prefetch_factor=40) == close_behind
+    assert len(set(close_behind)) == 600 - 86
+
+
+def test_after_the_first_loss_a_worker_finds_its_substitute_while_the_user_is_busy(tmp_path):
+    class Marking(Faulty):
+        def __getitem__(self, index):
+            (tmp_path / str(index)).touch()
+            return super().__getitem__(index)
+
+    dataset = Marking(40, "exception", (1, 21))
+    batches = iter(DataLoader(dataset, 4, num_workers=1, on_error="replace"))
+    for _ in range(5):  # the next two have been handed out, and hold samples 20 to 27
+        next(batches)
+    deadline = time.monotonic() + 60
+    while not (tmp_path / "27").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def test_under_a_batch_sampler_a_substitute_comes_from_the_same_batch():
     buckets = [[0, 1, 2], [3, 4, 5], [6, 7], [8, 9, 10]]
     loader = DataLoader(Faulty(40, "exception", (4, 6, 7)), batch_sampler=buckets, num_workers=1)

@@ -186,6 +186,49 @@ def test_whatever_a_collate_fn_returns_arrives_as_it_was(value):
         assert batch[0].requires_grad == value.requires_grad
 
 
+@pytest.mark.parametrize(
+    "container", [list, lambda values: dict(zip("abcdef", values, strict=True))]
+)
+@pytest.mark.parametrize(
+    "odd",
+    [
+        torch.tensor(True),
+        torch.empty(0, 3),
+        torch.ones(9, 9).T,
+        torch.ones(3, requires_grad=True),
+        torch.ones(3, dtype=torch.bfloat16),
+        torch.tensor([1 + 2j]).conj().imag,
+        tv_tensors.Mask(torch.ones(2, 2)),
+        torch.arange(100_000.0)[50_000:],
+    ],
+)
+def test_a_flat_batch_of_tensors_arrives_as_it_was_whatever_one_of_them_is(odd, container):
+    values = [torch.arange(size).view(-1, 2) for size in (2, 6000, 10, 9000, 400)]
+    values.insert(2, odd)
+    (batch,) = DataLoader([0], num_workers=1, collate_fn=lambda _: container(values))
+    assert_same(batch, container(values))
+    arrived = batch[2 if container is list else "c"]
+    assert (type(arrived), arrived.requires_grad) == (type(odd), odd.requires_grad)
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        lambda: torch.rand(3, 300, 300),
+        lambda: torch.rand(300, 300, 3).permute(2, 0, 1),
+        lambda: torch.rand(2, 200, 300, 3).permute(0, 3, 1, 2),
+        lambda: torch.rand(3, 300, 300, requires_grad=True),
+        lambda: tv_tensors.Image(torch.rand(3, 300, 300)),
+    ],
+)
+def test_without_workers_a_large_batch_is_an_ordinary_tensor_in_torchs_layout(sample):
+    samples = [sample() for _ in range(5)]
+    (ours,), (theirs,) = DataLoader(samples, 5), data.DataLoader(samples, 5)
+    assert_same(ours, theirs)
+    assert (ours.stride(), ours.requires_grad) == (theirs.stride(), theirs.requires_grad)
+    assert ours.untyped_storage().resizable()
+
+
 def test_a_sparse_batch_arrives():
     (batch,) = DataLoader([0], num_workers=1, collate_fn=lambda _: torch.eye(200).to_sparse())
     assert torch.equal(batch.to_dense(), torch.eye(200))
