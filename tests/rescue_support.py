@@ -20,6 +20,9 @@ class Recorder:
     def reading(self, path, decoder):
         self.reads.append((path, decoder))
 
+    def waves_through(self, path, reader):
+        return False
+
     def banned(self, path):
         return self.ban
 

@@ -56,7 +56,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         options.channels(mode)
         sides = None if size is None else options.size(size)
         self._read = pictures.sized_reader(reader, mode, sides)
-        self._reads_first = pictures.is_ours(reader)
+        self._announces_reads = pictures.is_ours(reader)
         self.transform = transform
         self._csv = absolute(csv)
         image_column, label_column, classes = map(_builtin, (image_column, label_column, classes))
@@ -94,7 +94,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
 
     def _image(self, index: int) -> Any:
         name = self._names[index]
-        if self._reads_first:  # nearly every name is right, and a look costs a trip to the storage
+        if self._announces_reads:  # nearly every name is right, so look only after a failure
             written = self._finder.written(name)
             try:
                 return self._read(written)

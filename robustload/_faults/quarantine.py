@@ -103,4 +103,4 @@ class Quarantine:
                     crashed_in=sorted({*earlier.crashed_in, *entry.crashed_in}),
                     report=entry.report or earlier.report,
                 )
-        store.write_record(file, {"format": FORMAT, **dataclasses.asdict(entry)})
+        store.write_record(file, {"format": FORMAT, **vars(entry)})

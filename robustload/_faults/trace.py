@@ -28,6 +28,9 @@ class Listener(Protocol):
     def rescue(self) -> bool:
         """The user allows reads to be routed or mended at all."""
 
+    def waves_through(self, path: str, reader: str) -> bool:
+        """Whether this read needs no attention. If so, the call stands for one of `reading`."""
+
     def reading(self, path: str | None, decoder: str | None) -> None: ...
 
     def banned(self, path: str | None) -> frozenset[str]: ...

@@ -162,21 +162,22 @@ class Fetcher:
 
     def _guard(self) -> AbstractContextManager[Any]:
         """Watch the user's readers once some file or reader is known to be dangerous."""
-        return self._attention(fallback=False) if self.witness.known.wary else _NOTHING
+        return self._attention(False, routine=True) if self.witness.known.wary else _NOTHING
 
     @contextmanager
-    def _attention(self, fallback: bool) -> Iterator[None]:
+    def _attention(self, fallback: bool, routine: bool = False) -> Iterator[None]:
         witness = self.witness
         hear_opens()
         if self._routing is None:
             self._routing = self._first_routing()
-        before = witness.alert, witness.fallback
+        before = witness.alert, witness.fallback, witness.routine
         with self._routing:
             witness.alert, witness.fallback = True, fallback and self.job.rescue
+            witness.routine = routine
             try:
                 yield
             finally:
-                witness.alert, witness.fallback = before
+                witness.alert, witness.fallback, witness.routine = before
 
     def _first_routing(self) -> AbstractContextManager[Any]:
         """The first entry searches the program for readers, which is not the sample's time."""

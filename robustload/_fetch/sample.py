@@ -51,6 +51,7 @@ class SampleFetcher(Fetcher):
         """The index of a sample that has loaded in this process, once there is one."""
         self._shared: dict[Any, set[str]] = {}
         self._index: Any = None
+        self._names_files = sources.needs_screening(self.job.dataset)
         self.witness.refuses = self._refuses
 
     def attempt(self, index: Any, *, fallback: bool = True) -> Try:
@@ -295,7 +296,7 @@ class SampleFetcher(Fetcher):
             and (self.job.mode != "raise" or earlier.kind in ("crash", "hang"))
         ):
             return dataclasses.replace(earlier, index=index, outcome="skipped", remember=False)
-        if known.wary and known.files:
+        if known.wary and known.files and self._names_files:
             for path in sources.paths_of(self.job.dataset, index):
                 if (file := known.file(path)) is not None and self._refuses(file):
                     return _from_quarantine(index, path, file)

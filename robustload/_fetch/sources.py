@@ -30,14 +30,30 @@ def paths_of(dataset: Any, index: Any) -> tuple[str, ...]:
         dataset, index = _innermost(dataset, index)
         if hasattr(dataset, "sample_path"):
             found = dataset.sample_path(index)
-        elif _is_folder(dataset):
+        elif hasattr(dataset, "samples") and _is_folder(dataset):
             found = dataset.samples[index][0]
         else:
             return ()
+        if type(found) is str:
+            return (found,)
         several = (found,) if isinstance(found, str | bytes | os.PathLike) else found
         return tuple(os.fsdecode(path) for path in several)
     except Exception:
         return ()
+
+
+def needs_screening(dataset: Any) -> bool:
+    """False where no look at `paths_of` can tell more than the sample's own reads will."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    try:
+        if vars(dataset).get("_announces_reads"):
+            return False
+        return isinstance(dataset, Subset | ConcatDataset) or any(
+            hasattr(dataset, name) for name in ("sample_path", "samples")
+        )
+    except Exception:
+        return True
 
 
 def _is_folder(dataset: Any) -> bool:

@@ -14,6 +14,7 @@ _KEPT_PATHS = 8
 _CODE = (".py", ".pyc", ".so", ".pth", ".pyi")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
 _LIBRARIES = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_PATHS = (str, bytes, os.PathLike)
 _hooked = False
 
 
@@ -25,13 +26,21 @@ class Quarantined(BaseException):
         self.path, self.known = path, known
 
 
+def _may_be_data(path: str) -> bool:
+    return not (
+        path.endswith(_CODE)
+        or (path.startswith(_SYSTEM) and not path.startswith("/dev/shm/"))
+        or any(folder in path for folder in _LIBRARIES)
+    )
+
+
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open":
         witness = trace.current.listener
         if isinstance(witness, Witness) and witness.alert:
             file, _, flags = arguments
-            if isinstance(file, str | bytes | os.PathLike) and not flags & os.O_WRONLY:
-                witness.opening(os.fsdecode(file))
+            if isinstance(file, _PATHS) and not flags & os.O_WRONLY:
+                witness.opening(file if type(file) is str else os.fsdecode(file))
 
 
 def hear_opens() -> None:
@@ -51,6 +60,8 @@ class Witness:
         self.fallback = False
         self.alert = False
         """Note the files that are opened, and refuse those that are kept out."""
+        self.routine = False
+        """While alert: only refuse, since a sample that fails will be tried again."""
         self.refuses: Callable[[KnownFile], bool] = lambda file: file.keep_out
         self.incidents: list[Incident] = []
         self.opened: tuple[str, ...] = ()
@@ -63,31 +74,31 @@ class Witness:
     def forget_sample(self) -> None:
         self.opened, self.decoding = (), None
 
-    def opening(self, path: str) -> None:
-        if (
-            path.endswith(_CODE)
-            or (path.startswith(_SYSTEM) and not path.startswith("/dev/shm/"))
-            or any(folder in path for folder in _LIBRARIES)
-        ):
-            return
-        if (known := self.known.file(path)) is not None and self.refuses(known):
+    def opening(self, path: str, decoder: str | None = None) -> None:
+        known = self.known.file(path)
+        # Only without rescue is a reader called on a file that it crashed on.
+        if known is not None and (self.refuses(known) or decoder in known.crashed_in):
             raise Quarantined(path, known)
-        if self.opened[-1:] != (path,):
+        if not self.routine and self.opened[-1:] != (path,) and _may_be_data(path):
             self.opened = (*self.opened[1 - _KEPT_PATHS :], path)
             self._crumb.opened(self.opened)
 
     def reading(self, path: str | None, decoder: str | None) -> None:
-        if self.alert and path is not None:
-            self.opening(path)
-            # Only without rescue is a reader called on a file that it crashed on.
-            if (known := self.known.file(path)) is not None and decoder in known.crashed_in:
-                raise Quarantined(path, known)
+        if self.alert and path is not None and (decoder or path != self.decoding):
+            self.opening(path, decoder)
         if decoder:
             self.decoding = path
             self._crumb.reading(path, decoder)
         else:
             self.decoding = None
             self._crumb.done_reading()
+
+    def waves_through(self, path: str, reader: str) -> bool:
+        if not self.routine or reader in self.known.routed or self.known.file(path) is not None:
+            return False
+        self.decoding = path
+        self._crumb.reading(path, reader)
+        return True
 
     def banned(self, path: str | None) -> frozenset[str]:
         if not (self.known.files or self.known.crashed_on):

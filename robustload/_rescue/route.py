@@ -44,8 +44,18 @@ class Reader:
     understand: Callable[..., Request | None]
 
     def __call__(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        listener = trace.current.listener
-        if listener is None or nested(sys._getframe(1)):
+        current = trace.current
+        if (listener := current.listener) is None:
+            return read(*args, **kwargs)
+        if args and (path := path_of(args[0])) and listener.waves_through(path, self.name):
+            # Nearly every read of a run with a quarantine comes this way.
+            try:
+                current.listener = None
+                return read(*args, **kwargs)
+            finally:
+                current.listener = listener
+                listener.reading(path, None)
+        if nested(sys._getframe(1)):
             return read(*args, **kwargs)
         try:
             request = self.understand(*args, **kwargs)
@@ -116,6 +126,8 @@ def is_binary_file(source: Any) -> bool:
 
 
 def path_of(source: Any) -> str | None:
+    if type(source) is str:
+        return source
     if is_path(source):
         return os.fsdecode(source)
     file = getattr(source, "raw", source)

@@ -48,6 +48,9 @@ class _Repairs:
     def reading(self, path: str | None, decoder: str | None) -> None:
         pass
 
+    def waves_through(self, path: str, reader: str) -> bool:
+        return False
+
     def banned(self, path: str | None) -> frozenset[str]:
         return frozenset()
 
