@@ -7,20 +7,24 @@ import matplotlib
 matplotlib.use("Agg")
 from matplotlib import pyplot
 
-_COLOURS = {"robustload": "#1f6fd0", "robustload, its datasets": "#0b3d80", "torch": "#d9822b"}
+_COLOURS = {
+    "robustload": "#1f6fd0",
+    "robustload, tuned": "#6aa5ea",
+    "robustload, its datasets": "#0b3d80",
+    "torch": "#d9822b",
+}
 
 
-def draw(rates: dict[str, dict[str, float]], file: Path) -> None:
-    """`rates` has samples a second, by workload and then by loader."""
-    columns = min(3, len(rates))
-    rows = -(-len(rates) // columns)
+def draw(workloads: dict[str, dict[str, float]], file: Path) -> None:
+    """`workloads` has the ratios to torch, by workload and then by loader."""
+    columns = min(3, len(workloads))
+    rows = -(-len(workloads) // columns)
     figure, grid = pyplot.subplots(
         rows, columns, figsize=(4.4 * columns, 2.6 * rows), squeeze=False
     )
     for axes in grid.flat:
         axes.set_visible(False)
-    for axes, (workload, by_loader) in zip(grid.flat, rates.items(), strict=False):
-        ratios = {name: rate / by_loader["torch"] for name, rate in by_loader.items()}
+    for axes, (workload, ratios) in zip(grid.flat, workloads.items(), strict=False):
         bars = axes.barh(
             list(ratios),
             list(ratios.values()),

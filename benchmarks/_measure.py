@@ -1,4 +1,4 @@
-"""One timed run of one loader, in a process of its own so that it leaves no thread behind."""
+"""Measure a loader in a process of its own, so that it leaves no thread behind."""
 
 import logging
 import multiprocessing
@@ -8,20 +8,11 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
 import psutil
 import torch
-
-
-class Run(NamedTuple):
-    rate: float
-    """Samples a second, from the first batch on."""
-    first_batch: float
-    main_cpu: float
-    """Seconds of CPU in the main process for each batch."""
-    memory: int
-    """The peak PSS of the main process and all its children."""
 
 
 def touch(batch: Any) -> int:
@@ -41,45 +32,52 @@ def pss() -> int:
     return total
 
 
-def timed(make: Callable[[], Iterable[Any]], seconds: float) -> Run:
-    loader = make()
-    start = time.perf_counter()
-    batches = iter(loader)
-    touch(next(batches))
-    first, cpu = time.perf_counter(), time.process_time()
-    samples = steps = 0
-    for batch in batches:
-        samples += touch(batch)
-        steps += 1
-        if (elapsed := time.perf_counter() - first) >= seconds and steps >= 20:
-            break
-    cpu = time.process_time() - cpu
-    memory = max((pss() for _ in zip(range(3), batches, strict=False)), default=0)
-    return Run(samples / elapsed, first - start, cpu / steps, memory)
+def peak_memory(make: Callable[[], Iterable[Any]]) -> int:
+    """The largest PSS of the main process and all its children, over the first batches."""
+    return max(touch(batch) and pss() for batch in islice(make(), 12))
+
+
+class Child:
+    """Does `work` in a forked process, which leads a process group of its own."""
+
+    def __init__(self, work: Callable[[], Any], quiet: bool = False) -> None:
+        def main() -> None:
+            os.setpgid(0, 0)
+            torch.set_num_threads(1)
+            warnings.simplefilter("ignore")
+            logging.getLogger("robustload").addHandler(logging.NullHandler())
+            if quiet:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            writer.send(work())
+
+        context = multiprocessing.get_context("fork")
+        self._reader, writer = context.Pipe(duplex=False)
+        self._process = context.Process(target=main)
+        self._process.start()
+        self._writer = writer  # held open, or a death would read as an answer
+        self.pid = self._process.pid
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it has answered or died."""
+        return self._reader.poll(seconds) or not self._process.is_alive()
+
+    def result(self) -> Any:
+        if self._reader.poll():
+            return self._reader.recv()
+        return "hung" if self._process.is_alive() else "died"
+
+    def kill(self, patience: float = 0) -> None:
+        self._process.join(patience)
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._process.join()
 
 
 def apart(work: Callable[[], Any], patience: float = 120, quiet: bool = False) -> Any:
     """What `work` returns in a forked process: "died" or "hung" if it returns nothing."""
-
-    def child() -> None:
-        os.setpgid(0, 0)
-        torch.set_num_threads(1)
-        warnings.simplefilter("ignore")
-        logging.getLogger("robustload").addHandler(logging.NullHandler())
-        if quiet:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        writer.send(work())
-
-    context = multiprocessing.get_context("fork")
-    reader, writer = context.Pipe(duplex=False)
-    process = context.Process(target=child)
-    process.start()
-    end = time.monotonic() + patience
-    while process.is_alive() and not reader.poll(0.05) and time.monotonic() < end:
+    child, end = Child(work, quiet), time.monotonic() + patience
+    while not child.wait(0.05) and time.monotonic() < end:
         pass
-    result = reader.recv() if reader.poll() else "hung" if process.is_alive() else "died"
-    process.join(0 if result == "hung" else 3)
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)  # the group that the child made for itself
-    process.join()
+    result = child.result()
+    child.kill(0 if result == "hung" else 3)
     return result

@@ -20,14 +20,14 @@ def ours(dataset: Any, size: int, workers: int = WORKERS, **arguments: Any) -> I
     )
 
 
-def stock(dataset: Any, size: int, workers: int = WORKERS) -> Iterable[Any]:
-    return torch.utils.data.DataLoader(dataset, size, True, num_workers=workers)
+def stock(dataset: Any, size: int, workers: int = WORKERS, **arguments: Any) -> Iterable[Any]:
+    return torch.utils.data.DataLoader(dataset, size, True, num_workers=workers, **arguments)
 
 
-def stateful(dataset: Any, size: int, workers: int = WORKERS) -> Iterable[Any]:
+def stateful(dataset: Any, size: int, workers: int = WORKERS, **arguments: Any) -> Iterable[Any]:
     from torchdata.stateful_dataloader import StatefulDataLoader
 
-    return StatefulDataLoader(dataset, size, True, num_workers=workers)
+    return StatefulDataLoader(dataset, size, True, num_workers=workers, **arguments)
 
 
 def _batch(dataset: Any, indices: list[int]) -> Any:
@@ -89,13 +89,20 @@ def grain_loader(dataset: Any, size: int, threads: int, processes: int) -> Itera
     )
 
 
+def _settings(make: Any) -> dict[str, Make]:
+    """For a loader with torch's arguments."""
+    return {
+        "2 workers": make,
+        "2 workers, prefetch 8": partial(make, prefetch_factor=8),
+        "no workers": partial(make, workers=0),
+    }
+
+
 _PEERS: dict[str, tuple[str, dict[str, Make]]] = {
+    "robustload, tuned": ("robustload", _settings(ours)),
     "torch": ("torch", {"2 workers": stock}),
-    "torch, no workers": ("torch", {"": partial(stock, workers=0)}),
-    "StatefulDataLoader": (
-        "torchdata",
-        {"2 workers": stateful, "no workers": partial(stateful, workers=0)},
-    ),
+    "torch, tuned": ("torch", _settings(stock)),
+    "StatefulDataLoader": ("torchdata", _settings(stateful)),
     "torchdata.nodes": (
         "torchdata",
         {
@@ -116,5 +123,5 @@ _PEERS: dict[str, tuple[str, dict[str, Make]]] = {
 
 
 def installed() -> dict[str, dict[str, Make]]:
-    """Each peer that is installed, with its settings. The first setting uses processes."""
+    """Each loader that is installed, with its settings. The first setting uses processes."""
     return {name: settings for name, (package, settings) in _PEERS.items() if find_spec(package)}
