@@ -10,18 +10,21 @@ import signal
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack, suppress
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from _measure import Child, touch
 
 TURN = 0.05
+WARM_UP = 10
+"""Batches before the clock starts."""
 _PATIENCE = 120
 _Name = TypeVar("_Name", bound=Hashable)
 
 
 class Run(NamedTuple):
     rate: float
-    """Samples a second, from the second batch on."""
+    """Samples a second."""
     first_batch: float
     main_cpu: float
     """Seconds of CPU in the main process for each batch."""
@@ -48,7 +51,8 @@ class _Runner:
         touch(next(batches))
         first_batch = time.perf_counter() - start
         os.killpg(0, signal.SIGSTOP)
-        touch(next(batches))
+        for batch in islice(batches, WARM_UP - 1):
+            touch(batch)
         start, cpu = self._clock(), time.process_time()
         samples = 0
         for steps, batch in enumerate(batches, 1):
@@ -74,7 +78,7 @@ class _Runner:
 
 
 def race(
-    rivals: Mapping[_Name, Callable[[], Iterable[Any]]], seconds: float, batches: int = 20
+    rivals: Mapping[_Name, Callable[[], Iterable[Any]]], seconds: float, batches: int = 30
 ) -> dict[_Name, Run]:
     """One run of each rival, of at least so many seconds and batches."""
     with ExitStack() as stack:

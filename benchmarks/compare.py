@@ -172,7 +172,7 @@ def main() -> None:
         "--data", type=Path, default=ROOT.parent / "shared" / "data", help="holds photos/"
     )
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1.5, help="of each run")
+    parser.add_argument("--seconds", type=float, default=2.0, help="of each run")
     parser.add_argument("--write", action="store_true")
     arguments = parser.parse_args()
     rounds, seconds = arguments.rounds, arguments.seconds
@@ -197,7 +197,7 @@ def main() -> None:
         text, ratios[name] = speed_table(clean, bad, rounds, seconds)
         publish(name, text)
     if "bad files" in arguments.only:
-        rows = [row for one in workloads(FILES) for row in bad_file_rows(*one, rounds, 4 * seconds)]
+        rows = [row for one in workloads(FILES) for row in bad_file_rows(*one, rounds, 3 * seconds)]
         publish("bad files", table(["workload", "robustload with", "first run", "next run"], rows))
     if "faults" in arguments.only:
         publish("faults", table(*fault_table()))

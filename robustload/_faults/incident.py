@@ -101,10 +101,10 @@ class Known:
     """A worker has crashed, or another run has named a file: every sample's files are checked.
     That has a cost, and what this loader has lost itself it knows by index."""
 
-    def may_concern(self, indices: list[Any]) -> bool:
-        """False if none of these samples needs a look before it is loaded."""
-        if self.wary or not self.lost:
-            return self.wary
+    def may_have_lost(self, indices: list[Any]) -> bool:
+        """False only if none of these samples is among the lost."""
+        if not self.lost:
+            return False
         return set(map(type, indices)) != {int} or not self.lost.keys().isdisjoint(indices)
 
     def file(self, path: str | None) -> KnownFile | None:

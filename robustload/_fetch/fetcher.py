@@ -173,7 +173,7 @@ class Fetcher:
         before = witness.alert, witness.fallback, witness.routine
         with self._routing:
             witness.alert, witness.fallback = True, fallback and self.job.rescue
-            witness.routine = routine
+            witness.routine, witness.cleared = routine, None
             try:
                 yield
             finally:

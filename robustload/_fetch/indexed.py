@@ -68,7 +68,7 @@ class IndexedFetcher(SampleFetcher):
 
     def _in_a_loop(self, indices: list[Any]) -> Rows:
         dataset, slots = self.job.dataset, self._slots
-        screening = self.witness.known.may_concern(indices)
+        screening = self._need_screening(indices)
         samples: list[Any] = []
         rows = Rows(indices, samples)
         slots[crumb.POSITION] = 0
@@ -135,7 +135,7 @@ class IndexedFetcher(SampleFetcher):
         return rows
 
     def _all_at_once(self, asked: Any, indices: list[Any]) -> Rows:
-        if self.witness.known.may_concern(indices) and any(map(self._screen, indices)):
+        if self._need_screening(indices) and any(map(self._screen, indices)):
             return self._one_by_one(indices, _NONE_GIVEN)
         self._slots[crumb.PHASE] = crumb.GETITEMS
         try:

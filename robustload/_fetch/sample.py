@@ -285,6 +285,10 @@ class SampleFetcher(Fetcher):
         own = sources.paths_of(self.job.dataset, index) if path is not None else ()
         return not own or os.path.abspath(path or "") in map(os.path.abspath, own)
 
+    def _need_screening(self, indices: list[Any]) -> bool:
+        known = self.witness.known
+        return (known.wary and self._names_files) or known.may_have_lost(indices)
+
     def _screen(self, index: Any) -> Incident | None:
         """The loss of a sample that is not to be tried at all."""
         known = self.witness.known

@@ -62,6 +62,8 @@ class Witness:
         """Note the files that are opened, and refuse those that are kept out."""
         self.routine = False
         """While alert: only refuse, since a sample that fails will be tried again."""
+        self.cleared: str | None = None
+        """The last file that was found to have no entry."""
         self.refuses: Callable[[KnownFile], bool] = lambda file: file.keep_out
         self.incidents: list[Incident] = []
         self.opened: tuple[str, ...] = ()
@@ -75,7 +77,10 @@ class Witness:
         self.opened, self.decoding = (), None
 
     def opening(self, path: str, decoder: str | None = None) -> None:
-        known = self.known.file(path)
+        if self.routine and path is self.cleared:  # a read announces its file several times
+            return
+        if (known := self.known.file(path)) is None:
+            self.cleared = path
         # Only without rescue is a reader called on a file that it crashed on.
         if known is not None and (self.refuses(known) or decoder in known.crashed_in):
             raise Quarantined(path, known)
