@@ -15,6 +15,7 @@ from robustload._datasets.files import PathArray, absolute
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
 from robustload._images import options
+from robustload._images.sniff import EXTENSIONS
 from robustload._labels.table import ClassesArgument
 from robustload._tables import read_table
 
@@ -38,6 +39,9 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
             passed on to robustload's own readers; any other reader chooses its channels itself.
         missing: With several columns of 0 and 1, the target that a blank or -1 stands for.
     """
+
+    _announces_reads = False
+    """The reader is ours, and tells the loader of each file before it opens it."""
 
     def __init__(
         self,
@@ -94,7 +98,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
 
     def _image(self, index: int) -> Any:
         name = self._names[index]
-        if self._announces_reads:  # nearly every name is right, so look only after a failure
+        if self._announces_reads and name.endswith(EXTENSIONS):  # nearly always right as it is
             written = self._finder.written(name)
             try:
                 return self._read(written)

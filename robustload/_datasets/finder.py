@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -33,7 +33,10 @@ class Finder:
 
     def __init__(self, root: str, parts: int = 0, unpadded: bool = False) -> None:
         self.root, self.parts, self.unpadded = root, parts, unpadded
-        self._prefix = os.path.join(root, "")
+
+    @cached_property
+    def _prefix(self) -> str:
+        return os.path.join(self.root, "")
 
     def matches(self, name: str) -> list[str]:
         """The files that fit the name best."""

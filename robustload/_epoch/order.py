@@ -51,6 +51,8 @@ class Order:
             return EXHAUSTED
         if (stock := self._stock) is None:
             indices = next(self.iterator, EXHAUSTED)
+            if self._batched and type(indices) is list:  # a sampler may fill the same list again
+                indices = indices.copy()
         else:
             indices = list(islice(self.iterator if self._opened else self.open(), stock.batch_size))
             self.exhausted = len(indices) < stock.batch_size

@@ -68,7 +68,7 @@ class IndexedFetcher(SampleFetcher):
 
     def _in_a_loop(self, indices: list[Any]) -> Rows:
         dataset, slots = self.job.dataset, self._slots
-        screening = self._need_screening(indices)
+        screening = self._screen.concerns(indices)
         samples: list[Any] = []
         rows = Rows(indices, samples)
         slots[crumb.POSITION] = 0
@@ -76,7 +76,7 @@ class IndexedFetcher(SampleFetcher):
         position_slot = crumb.POSITION
         for position, index in enumerate(indices):
             slots[position_slot] = position
-            if screening and (incident := self._screen(index)) is not None:
+            if screening and (incident := self._screen.loss_of(index)) is not None:
                 sample = None
             else:
                 error: BaseException
@@ -135,7 +135,7 @@ class IndexedFetcher(SampleFetcher):
         return rows
 
     def _all_at_once(self, asked: Any, indices: list[Any]) -> Rows:
-        if self._need_screening(indices) and any(map(self._screen, indices)):
+        if self._screen.concerns(indices) and any(map(self._screen.loss_of, indices)):
             return self._one_by_one(indices, _NONE_GIVEN)
         self._slots[crumb.PHASE] = crumb.GETITEMS
         try:

@@ -1,18 +1,18 @@
 """One sample of a map-style dataset, loaded with care: retried, rescued, and blamed on its file."""
 
-import dataclasses
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 
 from robustload._faults import policy
-from robustload._faults.incident import Incident, KnownFile, key_of, stamp_of
+from robustload._faults.incident import Incident, key_of, stamp_of
 from robustload._faults.types import DecodeError
-from robustload._fetch import generators, rng, sources
+from robustload._fetch import generators, rng, screen, sources
 from robustload._fetch.fetcher import FAILURES, Fetcher, let_shutdown_pass
 from robustload._fetch.witness import Quarantined
 
@@ -51,8 +51,8 @@ class SampleFetcher(Fetcher):
         """The index of a sample that has loaded in this process, once there is one."""
         self._shared: dict[Any, set[str]] = {}
         self._index: Any = None
-        self._names_files = sources.needs_screening(self.job.dataset)
-        self.witness.refuses = self._refuses
+        self._screen = screen.Screen(self.job, self.witness)
+        self.witness.refuses = partial(screen.refuses, self.job.mode)
 
     def attempt(self, index: Any, *, fallback: bool = True) -> Try:
         """Load a sample once, with the crumb naming it and its files noted."""
@@ -75,7 +75,7 @@ class SampleFetcher(Fetcher):
 
     def _load_unsuspected(self, index: Any) -> tuple[Any, Incident | None]:
         """`_load` for a sample that is most likely good: its files are noted only if it fails."""
-        if self._screen(index) is None:
+        if self._screen.loss_of(index) is None:
             before = self._random_now()
             self._name(index)
             try:
@@ -98,7 +98,7 @@ class SampleFetcher(Fetcher):
     def _load(self, index: Any, error: BaseException | None = None) -> tuple[Any, Incident | None]:
         """The sample, or the reason why it is lost. `error` is what a first try has raised."""
         if error is None:
-            if (known := self._screen(index)) is not None:
+            if (known := self._screen.loss_of(index)) is not None:
                 return None, known
             last = self._try(index, fallback=False)
             if (error := last.error) is None:
@@ -192,7 +192,7 @@ class SampleFetcher(Fetcher):
     def _others(self, index: Any, count: int) -> Iterator[Try]:
         good = [other for other in self._good if key_of(other) != key_of(index)]
         for other in (*good, *sources.probes(self.job.dataset, index, count)):
-            if self._screen(other) is None:
+            if self._screen.loss_of(other) is None:
                 result = self.attempt(other)
                 if result.error is None:
                     self._good = [other]
@@ -212,7 +212,7 @@ class SampleFetcher(Fetcher):
         error = last.error
         assert error is not None
         if isinstance(error, Quarantined):
-            return _from_quarantine(index, error.path, error.known)
+            return screen.from_quarantine(index, error.path, error.known)
         if policy.is_bug(error):
             first = error
         incident = self._loss(index, "error", _describe(error), error, first)
@@ -257,7 +257,7 @@ class SampleFetcher(Fetcher):
                 with self._aside():  # a shard is opened only by the samples nearby
                     for other in sources.neighbours(dataset, index):
                         if (
-                            self._screen(other) is None
+                            self._screen.loss_of(other) is None
                             and (near := self.attempt(other)).error is None
                         ):
                             shared.update(near.opened)
@@ -276,43 +276,8 @@ class SampleFetcher(Fetcher):
             path for key, paths in self._shared.items() if key != key_of(index) for path in paths
         }
 
-    def _refuses(self, file: KnownFile) -> bool:
-        """In raise mode an undecodable file is tried again, for the sake of its own exception."""
-        return file.keep_out and (self.job.mode != "raise" or file.kind in ("crash", "hang"))
-
-    def _still_reads(self, index: Any, path: str | None) -> bool:
-        """A dataset may put its files in another order between epochs."""
-        own = sources.paths_of(self.job.dataset, index) if path is not None else ()
-        return not own or os.path.abspath(path or "") in map(os.path.abspath, own)
-
-    def _need_screening(self, indices: list[Any]) -> bool:
-        known = self.witness.known
-        return (known.wary and self._names_files) or known.may_have_lost(indices)
-
-    def _screen(self, index: Any) -> Incident | None:
-        """The loss of a sample that is not to be tried at all."""
-        known = self.witness.known
-        earlier = known.lost.get(key_of(index)) if known.lost else None
-        if (
-            earlier is not None
-            and earlier.stamp == stamp_of(earlier.path)
-            and self._still_reads(index, earlier.path)
-            and (self.job.mode != "raise" or earlier.kind in ("crash", "hang"))
-        ):
-            return dataclasses.replace(earlier, index=index, outcome="skipped", remember=False)
-        if known.wary and known.files and self._names_files:
-            for path in sources.paths_of(self.job.dataset, index):
-                if (file := known.file(path)) is not None and self._refuses(file):
-                    return _from_quarantine(index, path, file)
-        return None
-
 
 def _describe(error: BaseException) -> str:
     return (
         "the dataset returned None" if isinstance(error, ReturnedNone) else policy.describe(error)
     )
-
-
-def _from_quarantine(index: Any, path: str, file: KnownFile) -> Incident:
-    message = f"in quarantine until it is mended or released: {file.message}"
-    return Incident(index, file.kind, "skipped", message, path, file.stamp, report=file.report)

@@ -42,20 +42,6 @@ def paths_of(dataset: Any, index: Any) -> tuple[str, ...]:
         return ()
 
 
-def needs_screening(dataset: Any) -> bool:
-    """False where no look at `paths_of` can tell more than the sample's own reads will."""
-    while type(dataset) is Subset:
-        dataset = dataset.dataset
-    try:
-        if vars(dataset).get("_announces_reads"):
-            return False
-        return isinstance(dataset, Subset | ConcatDataset) or any(
-            hasattr(dataset, name) for name in ("sample_path", "samples")
-        )
-    except Exception:
-        return True
-
-
 def _is_folder(dataset: Any) -> bool:
     """torchvision's layout: `samples` holds (path, class), the paths usable as they stand."""
     kinds = {kind.__name__ for kind in type(dataset).__mro__}

@@ -47,8 +47,7 @@ def main(end: socket.socket, identities: list[Identity]) -> None:
     with suppress(_Dismissed):
         _receive(channel)
         trail = _attach(*(channel.descriptors.popleft() for _ in range(3)))
-        with _rescue.watching():  # all along, which spares each batch the patching
-            _Worker(channel, trail, identities.pop()).serve()
+        _Worker(channel, trail, identities.pop()).serve()
 
 
 def _receive(channel: Channel) -> Any:
@@ -168,6 +167,8 @@ class _Worker:
         held = generators.held_states(job.dataset) if who.number == 1 and not job.stream else {}
         if who.init is not None:
             who.init(who.number)
+        # For good, which spares each batch the patching; and last, over any wrapper of the user's.
+        _rescue.watching().__enter__()
         if held:
             after = generators.held_states(job.dataset)
             self._held_generators = {

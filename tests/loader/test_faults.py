@@ -136,6 +136,17 @@ def test_under_a_batch_sampler_a_substitute_comes_from_the_same_batch():
     assert [len(batch) for batch in batches] == [3, 3, 2, 3]
 
 
+def test_a_batch_sampler_that_fills_one_list_again_gives_substitutes_from_the_same_batch():
+    def buckets():
+        batch = []
+        for start in range(0, 40, 4):
+            batch[:] = range(start, start + 4)
+            yield batch
+
+    loader = DataLoader(Faulty(40, "exception", (6,)), batch_sampler=buckets(), num_workers=1)
+    assert set(list(loader)[1][1].tolist()) == {4, 5, 7}
+
+
 def test_a_skipped_batch_is_dropped_alone_but_replaced_among_several_ranks():
     dataset = Faulty(40, "exception", (0, 2))
     assert len(list(DataLoader(dataset, 2, sampler=range(0, 40, 2)))) == 9

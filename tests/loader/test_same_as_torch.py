@@ -229,6 +229,18 @@ def test_without_workers_a_large_batch_is_an_ordinary_tensor_in_torchs_layout(sa
     assert ours.untyped_storage().resizable()
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_clean_run_reads_none_of_the_attributes_that_name_a_samples_file(workers):
+    class Listing(Clean):
+        samples = property(lambda self: [torch.rand(1)])
+
+    batches = []
+    for kind in (DataLoader, data.DataLoader):
+        seed_all(0)
+        batches.append(list(kind(Listing(8), 4, num_workers=workers)))
+    assert_same(*batches)
+
+
 def test_a_sparse_batch_arrives():
     (batch,) = DataLoader([0], num_workers=1, collate_fn=lambda _: torch.eye(200).to_sparse())
     assert torch.equal(batch.to_dense(), torch.eye(200))

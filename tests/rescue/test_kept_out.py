@@ -71,3 +71,13 @@ def test_a_table_leaves_it_out_even_with_a_reader_that_opens_nothing(reader, suf
     table = Path(files[0]).parents[1] / "table.csv"
     table.write_text("file,label\n" + "".join(f"images/{n}{suffix},{n}\n" for n in range(12)))
     check(Subset(robustload.CsvDataset(table, reader=reader), range(12)), files, 0)
+
+
+def test_a_subclass_of_the_table_that_reads_in_its_own_way_leaves_it_out(files):
+    class Native(robustload.CsvDataset):
+        def __getitem__(self, index):
+            return os.path.getsize(self.sample_path(index)), index
+
+    table = Path(files[0]).parents[1] / "table.csv"
+    table.write_text("file,label\n" + "".join(f"images/{n}.png,{n}\n" for n in range(12)))
+    check(Native(table), files, 0)
