@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable
@@ -25,15 +26,16 @@ def touch(batch: Any) -> int:
 
 
 def pss() -> int:
-    total = 0
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+    """In a `Child`: with its workers, and with the parent whose pages it shares."""
+    total, own = 0, psutil.Process()
+    for process in (own.parent(), own, *own.children(recursive=True)):
         with suppress(psutil.Error):
             total += process.memory_full_info().pss
     return total
 
 
 def peak_memory(make: Callable[[], Iterable[Any]]) -> int:
-    """The largest PSS of the main process and all its children, over the first batches."""
+    """The largest `pss` over the first batches."""
     return max(touch(batch) and pss() for batch in islice(make(), 12))
 
 
@@ -43,6 +45,7 @@ class Child:
     def __init__(self, work: Callable[[], Any], quiet: bool = False) -> None:
         def main() -> None:
             os.setpgid(0, 0)
+            tempfile.tempdir = self._scratch.name
             torch.set_num_threads(1)
             warnings.simplefilter("ignore")
             logging.getLogger("robustload").addHandler(logging.NullHandler())
@@ -50,6 +53,7 @@ class Child:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             writer.send(work())
 
+        self._scratch = tempfile.TemporaryDirectory()
         context = multiprocessing.get_context("fork")
         self._reader, writer = context.Pipe(duplex=False)
         self._process = context.Process(target=main)
@@ -67,17 +71,35 @@ class Child:
         return "hung" if self._process.is_alive() else "died"
 
     def kill(self, patience: float = 0) -> None:
+        """SIGTERM first: the resource tracker outlives it, and frees a peer's shared memory."""
         self._process.join(patience)
         with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGTERM)
+            os.killpg(self.pid, signal.SIGCONT)
+            end = time.monotonic() + 1
+            while time.monotonic() < end and self._has_processes():
+                time.sleep(0.02)
             os.killpg(self.pid, signal.SIGKILL)
+        self._process.kill()  # in case it has not made its group yet
         self._process.join()
+        self._scratch.cleanup()
+
+    def _has_processes(self) -> bool:
+        for process in psutil.process_iter():
+            with suppress(ProcessLookupError, psutil.Error):
+                if os.getpgid(process.pid) == self.pid and process.status() != psutil.STATUS_ZOMBIE:
+                    return True
+        return False
 
 
 def apart(work: Callable[[], Any], patience: float = 120, quiet: bool = False) -> Any:
     """What `work` returns in a forked process: "died" or "hung" if it returns nothing."""
     child, end = Child(work, quiet), time.monotonic() + patience
-    while not child.wait(0.05) and time.monotonic() < end:
-        pass
-    result = child.result()
-    child.kill(0 if result == "hung" else 3)
+    result = "hung"
+    try:
+        while not child.wait(0.05) and time.monotonic() < end:
+            pass
+        result = child.result()
+    finally:
+        child.kill(0 if result == "hung" else 3)
     return result

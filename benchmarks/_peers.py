@@ -42,19 +42,22 @@ def nodes(dataset: Any, size: int, method: str) -> Iterable[Any]:
     from torchdata import nodes
 
     source = nodes.SamplerWrapper(_indices(dataset, size))
-    return nodes.Loader(
-        nodes.ParallelMapper(source, partial(_batch, dataset), WORKERS, method=method)
-    )
+    load = partial(_batch, dataset)
+    return nodes.Loader(nodes.ParallelMapper(source, load, WORKERS, method=method))
 
 
-def spdl_threads(dataset: Any, size: int) -> Iterator[Any]:
+def spdl_threads(dataset: Any, size: int, ahead: int = 2) -> Iterator[Any]:
     from spdl.pipeline import PipelineBuilder
 
     builder = PipelineBuilder().add_source(_indices(dataset, size))
-    builder.pipe(partial(_batch, dataset), concurrency=WORKERS).add_sink(2 * WORKERS)
+    builder.pipe(partial(_batch, dataset), concurrency=WORKERS).add_sink(ahead * WORKERS)
     pipeline = builder.build(num_threads=WORKERS)
-    with pipeline.auto_stop():
-        yield from pipeline
+
+    def batches() -> Iterator[Any]:
+        with pipeline.auto_stop():
+            yield from pipeline
+
+    return batches()
 
 
 def spdl_processes(dataset: Any, size: int) -> Iterable[Any]:
@@ -75,13 +78,15 @@ def _one_thread(*_: int) -> None:
     torch.set_num_threads(1)
 
 
-def grain_loader(dataset: Any, size: int, threads: int, processes: int) -> Iterable[Any]:
+def grain_loader(
+    dataset: Any, size: int, threads: int, processes: int, ahead: int = 2
+) -> Iterable[Any]:
     import grain
     from absl import flags
 
     flags.FLAGS.mark_as_parsed()
     batches = grain.MapDataset.source(dataset).shuffle(seed=0).batch(size, batch_fn=_arrays)
-    stream = batches.to_iter_dataset(grain.ReadOptions(threads, 2 * threads))
+    stream = batches.to_iter_dataset(grain.ReadOptions(threads, ahead * threads))
     if not processes:
         return stream
     return stream.mp_prefetch(
@@ -110,12 +115,20 @@ _PEERS: dict[str, tuple[str, dict[str, Make]]] = {
             "2 threads": partial(nodes, method="thread"),
         },
     ),
-    "SPDL": ("spdl", {"2 processes": spdl_processes, "2 threads": spdl_threads}),
+    "SPDL": (
+        "spdl",
+        {
+            "2 processes": spdl_processes,
+            "2 threads": spdl_threads,
+            "2 threads, prefetch 8": partial(spdl_threads, ahead=8),
+        },
+    ),
     "Grain": (
         "grain",
         {
             "2 processes": partial(grain_loader, threads=0, processes=WORKERS),
             "2 threads": partial(grain_loader, threads=WORKERS, processes=0),
+            "2 threads, prefetch 8": partial(grain_loader, threads=WORKERS, processes=0, ahead=8),
             "no workers": partial(grain_loader, threads=0, processes=0),
         },
     ),

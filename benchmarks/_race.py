@@ -1,7 +1,8 @@
 """Loaders race in turns of a twentieth of a second, so that a noisy machine slows them all alike.
 
 Each runs in a process group of its own, which is stopped outside its turn. Its workers stop with
-it, so it cannot prefetch on another's time, and its clock leaves those pauses out.
+it, so it cannot prefetch on another's time, and its clock leaves those pauses out. A sleep does
+go on through a pause, so this suits only work that is bound by the CPU.
 """
 
 import multiprocessing
@@ -13,6 +14,7 @@ from contextlib import ExitStack, suppress
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
+import psutil
 from _measure import Child, touch
 
 TURN = 0.05
@@ -35,7 +37,12 @@ class _Runner:
         self._paused = multiprocessing.RawValue("d")
         self._given = 0.0
         self.child = Child(lambda: self._run(make, seconds, batches))
-        os.waitid(os.P_PID, self.child.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def await_first_batch(self) -> None:
+        process, end = psutil.Process(self.child.pid), time.monotonic() + _PATIENCE
+        while process.status() != psutil.STATUS_STOPPED and not self.child.wait(0.02):
+            if time.monotonic() > end:
+                raise RuntimeError(f"no first batch came within {_PATIENCE} s")
         self._stopped_at = time.perf_counter()
 
     def _clock(self) -> float:
@@ -86,6 +93,7 @@ def race(
         for name, make in rivals.items():
             runners[name] = _Runner(make, seconds, batches)
             stack.callback(runners[name].child.kill)
+            runners[name].await_first_batch()
         racing = list(runners.values())
         while racing:
             racing = [runner for runner in racing if runner.take_turn()]

@@ -161,7 +161,10 @@ def _quarantine_all(dataset: Any, folder: str) -> None:
 def write_section(name: str, text: str) -> None:
     page = ROOT / "docs" / "benchmarks.md"
     between = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(between.sub(lambda _: f"{text}\n", page.read_text(), count=1))
+    written, found = between.subn(lambda _: f"{text}\n", page.read_text(), count=1)
+    if not found:
+        raise SystemExit(f"{page} has no table between <!-- {name} --> and <!-- end -->")
+    page.write_text(written)
 
 
 def main() -> None:
