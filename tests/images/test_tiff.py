@@ -72,3 +72,39 @@ def test_a_tiff_that_does_not_say_what_is_white_follows_the_custom_of_its_kind()
     for data, expected in [(unsaid(save(gray, "TIFF")), gray), (fax, pillow(fax, "L"))]:
         for decoder in (None, "pillow"):
             np.testing.assert_array_equal(chain.decode(data, decoder=decoder).pixels, expected)
+
+
+@pytest.mark.parametrize("pages", [1, 2])
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("kept", ["1001", "1010", "1100", "1110"])
+def test_empty_tiles_may_have_the_offset_that_their_data_would_have_had(kept, compression, pages):
+    tile = photo((32, 32))
+    tiles = [tile if flag == "1" else None for flag in kept]
+    options = {"tile": (32, 32), "compression": compression, "photometric": "rgb"}
+    data = tiff(iter(tiles * pages), shape=(pages, 64, 64, 3), dtype="u1", **options)
+    page = tifffile.TiffFile(io.BytesIO(data)).pages.first
+    offsets = np.cumsum([min(filter(None, page.dataoffsets)), *page.databytecounts[:-1]])
+    pixels = read(edited(data, [324], lambda _: tuple(offsets.tolist())))
+    for flag, (y, x) in zip(kept, [(0, 0), (0, 32), (32, 0), (32, 32)], strict=True):
+        np.testing.assert_array_equal(pixels[y : y + 32, x : x + 32], tile * int(flag))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_lost_last_length_is_not_taken_for_an_empty_piece(layout):
+    options, _, lengths = LAYOUTS[layout]
+    with pytest.raises(DecodeError, match="truncated"):
+        read(edited(tiff(photo(), **options), [lengths], lambda values: (*values[:-1], 0)))
+
+
+@pytest.mark.parametrize("compression", ["zstd", "lzma", "webp"])
+def test_a_codec_that_pillow_lacks_is_not_available_and_the_file_not_damaged(compression):
+    data = tiff(photo(), compression=compression)
+    try:
+        outcome = chain.decode(data, decoder="pillow").pixels
+    except DecodeError as error:
+        outcome = str(error)
+    if isinstance(outcome, str):
+        assert "not available" in outcome
+        assert "damaged" not in outcome
+    else:
+        np.testing.assert_array_equal(outcome, read(data))

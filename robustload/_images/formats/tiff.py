@@ -123,9 +123,29 @@ def _share_present(
     needed = max(-(header.width // -across) * -(header.height // -down) * planes, 1)
     pieces = list(zip(offsets[:needed], lengths, strict=False))
     present = sum(bool(at) == bool(length) for at, length in pieces)
+    if present < len(pieces) and _gapless(data, pieces):
+        present = len(pieces)
     if compression == _JPEG and lengths is not offsets:
         # An unfinished copy may be zeros up to its full size, and libjpeg decodes them.
         at, length = max(pieces)
         if data[at + max(length - 16, 0) : at + length] == bytes(16):
             present -= jpeg.END not in data[at : at + length]
     return present / needed
+
+
+def _gapless(data: Data, pieces: list[tuple[int, int]]) -> bool:
+    """There is some data, and no room for more where the pieces of no length are said to lie.
+
+    Older versions of tifffile give an empty tile the offset that its data would have had.
+    """
+    offsets, lengths = zip(*pieces, strict=True)
+    if not (offsets[0] and any(lengths)) or tuple(map(add, offsets[:-1], lengths)) != offsets[1:]:
+        return False
+    end = offsets[-1]
+    if lengths[-1] or not lengths[-2] or end + 1 >= len(data):
+        return True
+    # What follows a lone empty piece at the end is its data, unless a second pointer claims it.
+    head, little = data[: min(offsets[0], 1 << 24)], data[:2] == b"II"
+    size = 4 if end + 1 < 1 << 32 else 8
+    pointers = (at.to_bytes(size, "little" if little else "big") for at in (end, end + 1))
+    return sum(map(head.count, pointers)) > 1
