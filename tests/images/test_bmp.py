@@ -1,4 +1,5 @@
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -39,8 +40,14 @@ def test_a_short_grey_palette_does_not_change_the_depth(bits, levels):
         ("0101 0002 0101 0202 0001", 8, [[1, 0, 0, 0], [0, 0, 2, 2]]),
         ("0401 0001", 8, [[1, 1, 1, 1], [0, 0, 0, 0]]),
         ("0601 0000 0402", 8, [[1, 1, 1, 1], [2, 2, 2, 2]]),
+        ("0401 0102 0003 03040500 0001", 8, [[1, 1, 1, 1], [2, 3, 4, 5]]),
+        ("0412 0434 0001", 4, [[1, 2, 1, 2], [3, 4, 3, 4]]),
+        ("0411 0400 0000 0422 0400 0000 0001", 4, [[1, 1, 1, 1], [2, 2, 2, 2]]),
     ],
-    ids=["8 bits", "odd nibbles", "a move", "an early end", "a long run"],
+    ids=[
+        *("8 bits", "odd nibbles", "a move", "an early end", "a long run"),
+        *("no row marks", "nibbles with no row marks", "padded rows"),
+    ],
 )
 def test_run_lengths_give_their_indices(text, bits, rows):
     assert read_mask(runs(text, bits)).tolist() == rows[::-1]
@@ -58,6 +65,35 @@ def test_run_lengths_that_stop_early_are_truncated(tail, listener):
 def test_run_lengths_past_the_last_row_are_damaged():
     with pytest.raises(DecodeError, match="damaged"):
         read(runs("0000 0000 0401 0001", 8))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("text", ["0401 0001 0402 0000 0001", "0401 0000 0102 0001 0302 0001"])
+def test_an_end_mark_among_the_runs_never_leaves_pixels_blank(text, bits):
+    with pytest.raises(DecodeError, match="after its end mark"):
+        read(runs(text, bits), allow_truncated=True)
+
+
+def test_padding_and_junk_after_an_early_end_mark_are_harmless():
+    assert read_mask(runs("0401 0001 0000 0001", 8) + b"junk").tolist() == [[0] * 4, [1] * 4]
+
+
+@pytest.mark.parametrize("text", ["0401 0402 0000 0403 0001", "0401 0402 0001", "0002 0500 0101"])
+def test_runs_that_start_past_the_end_of_a_row_are_never_dropped(text):
+    with pytest.raises(DecodeError, match="past the end of a row"):
+        read(runs(text, 8, height=3))
+
+
+@pytest.mark.parametrize("text", ["0001", "0000 0002 0505 0001", "0000 0000"])
+def test_run_lengths_that_paint_nothing_are_refused_before_the_image_is_made(text):
+    data = bmp(bytes.fromhex(text), 12000, 12000, 8, compression=1)
+    tracemalloc.start()
+    try:
+        with pytest.raises(DecodeError, match=r"holds no pixel|truncated"):
+            read(data, allow_truncated=True)
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * 12000**2  # one canvas, never touched
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_spare_byte_is_no_alpha_whatever_pillow_was_told(monkeypatch):

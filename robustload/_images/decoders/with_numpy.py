@@ -25,9 +25,40 @@ def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
 
 
 def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    pixels = _unbroken_runs(data, header)
+    if pixels is None:
+        pixels = _runs_in_rows(data, header, partial)
+    return pixels if "top-down" in header.traits else pixels[::-1].copy()
+
+
+def _unbroken_runs(data: bytes, header: Header) -> Array | None:
+    """The image, if its runs fill each row exactly and no mark comes between them."""
+    width, depth, size = header.width, header.depth, header.width * header.height
+    at, pixels = header.spans[0][0], bytearray()
+    while len(pixels) < size and at + 2 <= len(data):
+        count, code, at = data[at], data[at + 1], at + 2
+        if count:
+            run = bytes([code]) * count
+        elif code > _MOVE:
+            count, run = code, data[at : at + (code * depth + 7) // 8]
+            at += len(run) + len(run) % 2
+        else:
+            return None
+        if len(pixels) % width + count > width:
+            return None
+        pixels += (run.hex().encode().translate(_NIBBLES) if depth == 4 else run)[:count]
+    # A narrow image's first row and its padding may be as long, but other rows follow them.
+    if len(pixels) < size or _more_runs(data[at : header.spans[0][1]]):
+        return None
+    return np.frombuffer(pixels, np.uint8).reshape(-1, width)
+
+
+def _runs_in_rows(data: bytes, header: Header, partial: bool) -> Array:
     height, width, depth = header.height, header.width, header.depth
+    padded = width + -width % (32 // depth)  # some writers encode the padding of a plain row too
     pixels = np.zeros((height, width), np.uint8)  # what the runs pass over keeps index 0
-    flat, at, x, y, whole = pixels.reshape(-1).data, header.spans[0][0], 0, 0, False
+    flat, (at, end) = pixels.reshape(-1).data, header.spans[0]
+    x, y, whole, painted = 0, 0, False, False
     while not whole and at + 2 <= len(data):
         count, code, at = data[at], data[at + 1], at + 2
         if count:
@@ -40,18 +71,33 @@ def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array
             x, y, at = x + right, y + up, at + 2
             continue
         else:
-            x, y, whole = 0, y + 1, code == _END_OF_IMAGE
+            whole = code == _END_OF_IMAGE
+            if whole and y < height and _more_runs(data[at:end]):
+                raise Damaged("damaged: its pixel data goes on after its end mark")
+            x, y = 0, y + 1
             continue
         if y >= height:
             raise Damaged("damaged: its pixel data goes on past the last row")
+        if x >= width:
+            x += count
+            if x > padded:
+                raise Damaged("damaged: its pixel data goes on past the end of a row")
+            continue
         run = run.hex().encode().translate(_NIBBLES) if depth == 4 else run
-        run = run[: max(min(count, width - x), 0)]
+        run = run[: min(count, width - x)]
         flat[y * width + x : y * width + x + len(run)] = run
         x += len(run)
-        whole = y == height - 1 and x >= width
-    if not whole and not partial:
+        whole, painted = y == height - 1 and x >= width, True
+    if not whole and not (partial and painted):
         raise Truncated(y / height if y < height else None)
-    return pixels if "top-down" in header.traits else pixels[::-1].copy()
+    if not painted:
+        raise Damaged("damaged: its pixel data holds no pixel")
+    return pixels
+
+
+def _more_runs(rest: bytes) -> bool:
+    """Whether this is more than padding and marks for the end of a row or of the image."""
+    return bool(rest[:-1:2].strip(b"\0") or rest[1::2].strip(b"\0\1"))
 
 
 def decode_pnm(data: bytes, header: Header, shrink: int, partial: bool) -> Array:

@@ -38,7 +38,7 @@ def parse(data: Data) -> Header:
         header.depth, header.samples = bits, 1
         if compression == _RUNS.get(bits):
             header.traits = ("runs",) if height > 0 else ("runs", "top-down")
-            header.spans = [(start, len(data))]
+            header.spans = [(start, _end_of_runs(data, start, length))]
         ramp = np.arange(count) * (255 // header.peak)
         if bits != 4 and (palette == ramp[:, None]).all():  # how BMP stores grey and 1-bit
             header.color = "gray"
@@ -49,6 +49,13 @@ def parse(data: Data) -> Header:
     elif bits == 24 and compression == _NONE:
         header.traits = ("plain",)
     return header
+
+
+def _end_of_runs(data: Data, start: int, length: int) -> int:
+    """By their stated size, if any. A colour profile or junk may follow them."""
+    size = int.from_bytes(data[34:38], "little")
+    profile = 14 + int.from_bytes(data[126:130], "little") if length >= 124 else 0
+    return min(end for end in (start + size, profile, len(data)) if end > start)
 
 
 def tidy(data: bytes, header: Header, partial: bool) -> bytes:
