@@ -71,3 +71,32 @@ def test_an_arithmetic_jpeg_is_read_whole_and_refused_cut(decoder):
     np.testing.assert_array_equal(pixels, pillow(ARITHMETIC))
     with pytest.raises(DecodeError, match="truncated"):
         chain.decode(ARITHMETIC[:-30], decoder=decoder)
+
+
+LAYOUTS = [
+    {"progressive": progressive, "subsampling": subsampling, "restart_marker_blocks": interval}
+    for progressive in (False, True)
+    for subsampling in (0, 1, 2)
+    for interval in (0, 5)
+]
+
+
+@pytest.mark.parametrize("decoder", chain.decoders_for(RESTARTS))
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_a_stray_restart_marker_after_the_last_block_is_harmless(layout, decoder):
+    data = save(photo((41, 71)), "JPEG", **layout)
+    for code in range(0xD0, 0xD8):
+        padded = data[:-2] + b"pad" * 9 + bytes([0xFF, code]) + b"pad" + data[-2:]
+        np.testing.assert_array_equal(chain.decode(padded, decoder=decoder).pixels, pillow(data))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_a_restart_marker_that_costs_pixels_is_refused(layout):
+    data = save(photo((41, 71), grain=30), "JPEG", **layout)
+    damaged = [data[:-150] + b"\xff\xd3" + data[-150:]]
+    if layout["restart_marker_blocks"]:
+        *_, before, last = (found.start() for found in re.finditer(b"\xff[\xd0-\xd7]", data))
+        damaged.append(data[:before] + data[last:])
+    for file in damaged:
+        with pytest.raises(DecodeError, match=r"damaged|truncated"):
+            read(file)

@@ -13,7 +13,7 @@ from robustload._images.formats.ifd import exif_orientation
 from robustload._images.types import Array, Color, Damaged, Data, Header, Truncated, Unsupported
 
 END = b"\xff\xd9"
-_EOI, _SOS, _JFIF, _EXIF = 0xD9, 0xDA, 0xE0, 0xE1
+_EOI, _SOS, _INTERVAL, _JFIF, _EXIF = 0xD9, 0xDA, 0xDD, 0xE0, 0xE1
 _FRAMES = {
     0xC0: (),
     0xC1: (),
@@ -22,7 +22,7 @@ _FRAMES = {
     0xC9: ("arithmetic",),
     0xCA: ("progressive", "arithmetic"),
 }
-_NEEDED = {*_FRAMES, 0xC4, 0xCC, 0xDB, 0xDD, _JFIF, 0xEE}
+_NEEDED = {*_FRAMES, 0xC4, 0xCC, 0xDB, _INTERVAL, _JFIF, 0xEE}
 """Frames, tables, the restart interval, and the JFIF and Adobe segments that fix the colours."""
 _COLORS: dict[int, Color] = {1: "gray", 3: "rgb", 4: "cmyk"}
 _SEGMENT = struct.Struct(">HH")
@@ -135,7 +135,7 @@ def decode(data: bytes, header: Header, partial: bool, lenient: Callable[[bytes]
         changed: Array = np.atleast_3d(pixels != lenient(stream + _PROBE + END))
         return changed
 
-    padded = body if arithmetic else _padded(body)
+    padded = body if arithmetic else _padded(body, header)
     if not (anywhere := probe(padded)).any():
         return pixels
     rows: Array = (anywhere if padded == body else probe(body)).max(axis=(1, 2))
@@ -147,19 +147,39 @@ def decode(data: bytes, header: Header, partial: bool, lenient: Callable[[bytes]
     return pixels
 
 
-def _padded(body: bytes) -> bytes:
+def _padded(body: bytes, header: Header) -> bytes:
     """More scan data before each marker that follows some. Raises if a restart marker is lost."""
     parts: list[bytes] = []
-    at, scanning = 0, False
+    at, scanning, components, interval, needed = 0, False, b"", 0, 0
     for marker, start, end in (*_segments(body), (_EOI, len(body), len(body))):
         if scanning:
             scan = body[at:start].rstrip(b"\xff")
-            if any(code[0] != 0xD0 + n % 8 for n, code in enumerate(_RESTART.findall(scan))):
+            restarts = _RESTART.findall(scan)[:needed]  # any others lie in padding
+            if any(code[0] != 0xD0 + n % 8 for n, code in enumerate(restarts)):
                 raise Damaged("damaged: a part of its pixel data is lost")
             parts += _RESTART.sub(lambda found: _NOISE + found[0], scan), _NOISE * (marker != _EOI)
         parts.append(body[start if scanning else at : end])
         at, scanning = end, marker == _SOS
+        if marker in _FRAMES:
+            components = body[start + 10 : end]
+        elif marker == _INTERVAL:
+            interval = int.from_bytes(body[start + 4 : start + 6])
+        elif scanning:
+            needed = (
+                interval and (_units(header, components, body[start + 4 : end]) - 1) // interval
+            )
     return b"".join(parts)
+
+
+def _units(header: Header, components: bytes, scan_header: bytes) -> int:
+    """The minimum coded units of a scan, in which its restart interval is counted."""
+    factors = [divmod(both, 16) for both in components[1::3]]
+    across, down = 1, 1
+    if scan_header[0] == 1:  # a component on its own is coded block by block
+        across, down = factors[max(components[::3].find(scan_header[1]), 0)]
+    side = 1 if "lossless" in header.traits else 8
+    wide, high = side * max(n for n, _ in factors), side * max(n for _, n in factors)
+    return -(header.width * across // -wide) * -(header.height * down // -high)
 
 
 def inks(pixels: Array, header: Header) -> Array:
