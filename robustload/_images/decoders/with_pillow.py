@@ -1,8 +1,10 @@
 """Pillow, through its plugin classes, so that neither a patched `Image.open` nor the program's
 `LOAD_TRUNCATED_IMAGES` and `MAX_IMAGE_PIXELS` have any say, and none of them is changed."""
 
+import ctypes
 import io
 import zlib
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -79,8 +81,21 @@ def decode_jpeg(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
     return jpeg.decode(data, header, partial, run)
 
 
+@cache
+def _libtiff_lacks(compression: int) -> bool:
+    """Pillow has the same error for a codec that its libtiff was built without as for damage."""
+    try:
+        return not ctypes.CDLL(import_module("PIL._imaging").__file__).TIFFIsCODECConfigured(
+            compression
+        )
+    except (OSError, AttributeError):  # linked in such a way that it cannot be asked
+        return False
+
+
 def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
     image = _open("Tiff", data)
+    if image.use_load_libtiff and _libtiff_lacks(compression := image.tag_v2.get(_COMPRESSION, 1)):
+        raise Unsupported(f"not available (it has no codec for compression {compression})")
     if "ycbcr" in header.traits and not image.use_load_libtiff:
         # Only libtiff converts these. It gets what seems compressed, and reads the tags itself.
         image.tag_v2[_COMPRESSION] = _PACKBITS
