@@ -1,5 +1,6 @@
 """What imageio's `imread` gives for a stored image: tifffile's array, or else Pillow's."""
 
+import copy
 import io
 import math
 
@@ -7,13 +8,15 @@ import numpy as np
 from imageio.config import known_extensions
 from PIL import ExifTags
 
-from robustload._images import color
+from robustload._faults import trace
+from robustload._images import chain, color
 from robustload._images.formats import ifd
 from robustload._images.types import Array
 from robustload._rescue import like_pillow
 from robustload._rescue.stored import Stored
 
-_PLANAR = 284
+_COMPRESSION, _PLANAR, _SUBSAMPLING = 259, 284, 530
+_OLD_JPEG = 6
 
 
 def plugin_for(extension: str) -> str | None:
@@ -45,7 +48,7 @@ def imread(
 
 def _series(stored: Stored) -> Array:
     header = stored.header
-    pixels = stored.samples()
+    pixels = _luma_and_chroma(stored) if "ycbcr" in header.traits else stored.samples()
     pixels = pixels.astype(bool) if header.depth == 1 else pixels
     if header.samples == 1:
         pixels = pixels[..., 0]
@@ -60,3 +63,15 @@ def _series(stored: Stored) -> Array:
     if math.prod(shape) != pixels.size:
         raise stored.beyond("several frames")
     return pixels.reshape(shape)
+
+
+def _luma_and_chroma(stored: Stored) -> Array:
+    """tifffile leaves them as stored. A file that it cannot read at all gives RGB."""
+    tags = ifd.read_tags(stored.data, {_COMPRESSION, _SUBSAMPLING})
+    if tags.get(_COMPRESSION) == (_OLD_JPEG,) or tags.get(_SUBSAMPLING, (1, 1)) != (1, 1):
+        return stored.samples()
+    if "tifffile" in trace.banned(stored.path):
+        raise stored.beyond("YCbCr samples")
+    header = copy.copy(stored.header)
+    header.traits = tuple(trait for trait in header.traits if trait != "ycbcr")
+    return chain.run(header, stored.data, stored.path, only="tifffile").pixels

@@ -1,6 +1,7 @@
 """What `cv2.imread` gives for a stored image: H×W or H×W×C, blue first."""
 
 import io
+import re
 from functools import cache
 
 import cv2
@@ -13,6 +14,7 @@ from robustload._images.types import Array
 from robustload._rescue.stored import Stored, as_rgb, high_bytes
 
 _EXTRA_SAMPLES, _STRAIGHT_ALPHA = 338, 2
+_PREFIXED_EXIF = re.compile(rb"EXIF....Exif\0\0", re.DOTALL)
 _ANYTHING = cv2.IMREAD_COLOR | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
 _COLOR_RGB = getattr(cv2, "IMREAD_COLOR_RGB", 0)
 _REDUCED = {
@@ -39,24 +41,25 @@ def imread(stored: Stored, flags: int) -> Array:
     if pixels.shape[:2] != (height, width):
         pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR_EXACT)
         pixels = pixels.reshape(height, width, -1)
-    if header.orientation != 1 and _rotates(header.format, flags):
+    if header.orientation != 1 and _rotates(stored, flags):
         pixels = color.upright(pixels, header.orientation)
     return np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _rotates(kind: str, flags: int) -> bool:
+def _rotates(stored: Stored, flags: int) -> bool:
     """The TIFF decoder does whatever the flags say. IMREAD_UNCHANGED has every bit set."""
+    kind = stored.header.format
     if kind in ("TIFF", "AVIF") or flags & cv2.IMREAD_IGNORE_ORIENTATION:
         return kind == "TIFF"
-    return kind != "WEBP" or _rotates_webp()
+    return kind != "WEBP" or _rotates_webp(bool(_PREFIXED_EXIF.search(stored.data)))
 
 
 @cache
-def _rotates_webp() -> bool:
-    """Older versions read no EXIF in a WebP."""
+def _rotates_webp(prefixed: bool) -> bool:
+    """Older versions read no EXIF in a WebP, and newer ones none that has a JPEG's prefix."""
     exif, file = Image.Exif(), io.BytesIO()
     exif[ifd.ORIENTATION] = 6
-    Image.new("RGB", (2, 1)).save(file, "WEBP", exif=exif)
+    Image.new("RGB", (2, 1)).save(file, "WEBP", exif=b"Exif\0\0" * prefixed + exif.tobytes())
     probe = cv2.imdecode(np.frombuffer(file.getvalue(), np.uint8), cv2.IMREAD_COLOR)
     return probe is None or len(probe) == 2
 

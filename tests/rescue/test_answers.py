@@ -12,6 +12,7 @@ import imageio.v3
 import numpy as np
 import pytest
 import tifffile
+from images_support import specimens
 from PIL import Image, ImageOps, ImageSequence, PngImagePlugin
 from rescue_support import READERS, listening, noise, png_bytes
 from torchvision import io as vision
@@ -142,7 +143,7 @@ FILES = {
     "deep-alpha.tif": _tiff(DEEP, "rgb", extrasamples=[2]),
     "deep-gray-alpha.tif": _tiff(DEEP[..., :2], extrasamples=[2]),
     "deep-inverted.tif": _tiff(DEEP[..., 0], "miniswhite"),
-    "twelve.tif": _tiff(TWELVE_BITS, bitspersample=12),
+    "twelve.tif": lambda path: path.write_bytes(specimens()["TIFF-12bit"][0]),
     "shaped.tif": _tiff(COLOR[None, ..., 0]),
     "tiff.png": _saved("P", format="TIFF"),
     "twelve.jp2": _written(imagecodecs.jpeg2k_encode, TWELVE_BITS, bitspersample=12),
@@ -154,6 +155,7 @@ FILES = {
     "clear.gif": _saved("P", transparency=130, background=50, optimize=False),
     "canvas.gif": _gif_on_a_larger_canvas,
     "xmp.jpg": _saved("RGB", xmp=XMP),
+    "prefixed-exif.webp": _saved("RGB", lossless=True, exif=b"Exif\0\0" * 2 + TURN),
     "late-exif.png": partial(_png_with, b"eXIf", TURN, -12),
     "one-frame.png": _one_frame_apng,
 }
@@ -229,6 +231,22 @@ def test_the_answer_is_the_readers_own_on_real_files(shared_data):
 @pytest.mark.parametrize("name", ["P.tif", "planar.tif", "deep-color.tif"])
 def test_imageio_answers_with_the_plugin_that_it_would_choose(name, read, tmp_path):
     FILES[name](path := tmp_path / name)
+    with listening(ROUTES, ban=READERS) as heard:
+        ours = read(path)
+    assert heard.notes
+    np.testing.assert_array_equal(ours, np.asarray(read(path)), strict=True)
+
+
+@pytest.mark.parametrize("read", [imageio.v2.imread, imageio.v3.imread])
+@pytest.mark.parametrize(
+    "write",
+    [
+        *(_saved("YCbCr", compression=name) for name in ("raw", "tiff_lzw", "jpeg")),
+        _tiff(COLOR.transpose(2, 0, 1), "ycbcr", planarconfig="separate", subsampling=(1, 1)),
+    ],
+)
+def test_imageio_gets_luma_and_chroma_where_it_would_itself(write, read, tmp_path):
+    write(path := tmp_path / "a.tif")
     with listening(ROUTES, ban=READERS) as heard:
         ours = read(path)
     assert heard.notes
