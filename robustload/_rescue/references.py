@@ -1,6 +1,6 @@
 """Find every place that holds a callable written in C, which has no code to swap.
 
-A search walks the whole heap, so it is repeated only when the callable has gained a reference.
+A search walks the whole heap, so it is repeated only when the callable's references have changed.
 """
 
 import gc
@@ -41,20 +41,26 @@ class StandIn:
 class References:
     """The patches that put a stand-in wherever the program keeps a callable."""
 
+    _freed = 0
+    """Each one that goes takes references along, and as many new ones would hide in the count."""
+
     def __init__(self, original: Callable[..., Any], handler: Handler) -> None:
         self._stand_in = StandIn(original, handler)
         self._patches: list[Patch] = []
-        self._count = 0
+        self._seen = 0, 0
+
+    def __del__(self) -> None:
+        type(self)._freed += 1
 
     def patches(self) -> list[Patch]:
-        if self._references() > self._count or not all(p.holds(p.old) for p in self._patches):
+        if self._state() != self._seen or not all(p.holds(p.old) for p in self._patches):
             self._patches = []
             self._patches = _search(_Swap(self._stand_in._original, self._stand_in))
-            self._count = self._references()
+            self._seen = self._state()
         return self._patches
 
-    def _references(self) -> int:
-        return sys.getrefcount(self._stand_in._original)
+    def _state(self) -> tuple[int, int]:
+        return sys.getrefcount(self._stand_in._original), self._freed
 
 
 class _Swap:

@@ -122,7 +122,6 @@ def test_a_storage_error_is_not_hidden_by_a_second_read():
         lambda path: decode_gif(read_file(path), "RGB"),
         lambda path: decode_webp(read_file(path), apply_exif_orientation=True),
         lambda path: cv2.imread(path, "colour"),
-        lambda path: cv2.imread(path, cv2.IMREAD_COLOR_BGR | cv2.IMREAD_COLOR_RGB),
         lambda path: imageio.v2.imread(path, plugin="pillow"),
         lambda path: imageio.v3.imread(path, index=4),
         lambda path: imageio.v3.imread(path, mode="PURPLE"),
@@ -135,6 +134,17 @@ def test_a_mistake_in_the_call_is_not_rescued(misuse, good):
         misuse(good)
     with listening(ROUTES), pytest.raises(plain.type):
         misuse(good)
+
+
+def test_asking_opencv_for_both_channel_orders_is_not_rescued(good):
+    both = cv2.IMREAD_COLOR_BGR | cv2.IMREAD_COLOR_RGB
+    try:
+        cv2.imread(good, both)
+    except cv2.error:
+        with listening(ROUTES), pytest.raises(cv2.error):
+            cv2.imread(good, both)
+    else:
+        pytest.skip("this OpenCV accepts both channel orders at once")
 
 
 def test_a_plugin_that_is_not_imitated_is_not_answered_for(good):
@@ -217,7 +227,44 @@ def test_a_builtin_is_reached_wherever_it_is_kept_and_then_put_back(frozen, odd)
     assert [holder() for holder in holders] == before
 
 
+@pytest.mark.parametrize("surplus", [0, 1])
+def test_a_new_holder_is_reached_though_an_earlier_loader_was_freed_meanwhile(surplus, odd):
+    earlier, routes = routing(), routing()
+    gc.collect()
+    for each in (earlier, routes):
+        with each:
+            pass
+    before = sys.getrefcount(imported_imread)
+    del earlier
+    gc.collect()
+    holder = [imported_imread] * (before - sys.getrefcount(imported_imread) - surplus)
+    with listening(routes):
+        assert np.array_equal(holder[0](odd), PIXELS[..., ::-1])
+
+
+def test_a_new_holder_is_reached_though_other_references_were_dropped_meanwhile(odd):
+    unseen = {imported_imread: imported_imread.__name__}, {imported_imread}
+    with ROUTES:
+        pass
+    del unseen
+    holder = [imported_imread]
+    with listening(ROUTES):
+        assert np.array_equal(holder[0](odd), PIXELS[..., ::-1])
+
+
+def test_two_loaders_do_not_keep_each_other_searching(monkeypatch):
+    first, second = routing(), routing()
+    gc.collect()
+    for turn in range(4):
+        if turn == 2:
+            monkeypatch.setattr(gc, "get_referrers", lambda *_: pytest.fail("searched again"))
+        for routes in (first, second):
+            with routes:
+                pass
+
+
 def test_the_heap_is_not_searched_again_while_nothing_changes(monkeypatch):
+    gc.collect()
     with ROUTES:
         pass
     monkeypatch.setattr(gc, "get_referrers", lambda *_: pytest.fail("searched again"))
