@@ -294,8 +294,8 @@ finders = list(sys.meta_path)
 with support.listening() as heard:
     shapes = [read({odd!r}).shape for read in support.READS]
 assert shapes == [(9, 7, 3)] * 4 and len(heard.notes) == 4
-assert not any("robustload" in repr(finder) for finder in set(sys.meta_path) - set(finders))
-assert "robustload" not in repr(sys.modules["imageio.v3"].__spec__)
+left = [*set(sys.meta_path) - set(finders), sys.modules["imageio.v3"].__spec__.loader]
+assert not any(type(one).__module__.startswith("robustload") for one in left)
 assert type(sys.modules["cv2"].imread) is type(len)
 """
     subprocess.run(
