@@ -195,7 +195,7 @@ def error_for(incident: Incident) -> BaseException:
 def _light(incident: Incident) -> Incident:
     """A copy that holds no frames, and so no samples."""
     caught = incident.caught and incident.caught.without_frames()
-    return Incident(**{**vars(incident), "caught": caught, "record": False, "substitute": None})
+    return dataclasses.replace(incident, caught=caught, record=False, substitute=None)
 
 
 def _cause(incident: Incident) -> str:

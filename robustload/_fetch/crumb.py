@@ -38,7 +38,7 @@ class Crumb:
         self.beat()
 
     def reading(self, path: str | None, decoder: str) -> None:
-        text = f"{decoder}\0{path or ''}".encode("utf-8", "surrogatepass")
+        text = _encode(f"{decoder}\0{path or ''}")
         self.slots[_READING_LENGTH] = 0
         if (length := len(text)) <= len(self._reading):
             self._reading[:length] = text

@@ -90,9 +90,8 @@ class Watch:
         seen = self._legacy_memory.raw, self._bits_memory.raw
         if seen != self._seen_numpy:
             self._seen_numpy, changed["numpy"] = seen, _numpy_state()
-        state = torch.default_generator.get_state()
-        if (seen := ctypes.string_at(state.data_ptr(), state.nbytes)) != self.states.get("torch"):
-            changed["torch"] = seen
+        if (state := torch_state(torch.default_generator)) != self.states.get("torch"):
+            changed["torch"] = state
         if changed:
             self.states = {**self.states, **changed}
         return changed

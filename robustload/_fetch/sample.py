@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from torch.utils.data import Subset
-
 from robustload._faults import policy
 from robustload._faults.incident import Incident, key_of, stamp_of
 from robustload._faults.types import DecodeError
@@ -37,9 +35,7 @@ class Try(NamedTuple):
 
 def batch_getter(dataset: Any) -> Any:
     """The dataset's `__getitems__`. A Subset always has one, which mostly just loops."""
-    inner = dataset
-    while type(inner) is Subset:
-        inner = inner.dataset
+    inner = sources.without_subsets(dataset)
     return getattr(dataset, "__getitems__", None) if getattr(inner, "__getitems__", None) else None
 
 

@@ -52,9 +52,7 @@ class Screen:
 
         This may run the user's properties, so a clean run never comes here.
         """
-        dataset = self._dataset
-        while type(dataset) is Subset:
-            dataset = dataset.dataset
+        dataset = sources.without_subsets(self._dataset)
         # A subclass of one of our datasets may read in a way of its own.
         if "_announces_reads" in vars(type(dataset)) and dataset._announces_reads:
             return False

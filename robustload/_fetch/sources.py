@@ -10,6 +10,13 @@ from typing import Any
 from torch.utils.data import ConcatDataset, Subset
 
 
+def without_subsets(dataset: Any) -> Any:
+    """What lies under torch's own Subsets. A subclass of Subset may load in its own way."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return dataset
+
+
 def _innermost(dataset: Any, index: Any) -> tuple[Any, Any]:
     while not hasattr(dataset, "sample_path"):
         if isinstance(dataset, Subset):
@@ -30,7 +37,7 @@ def paths_of(dataset: Any, index: Any) -> tuple[str, ...]:
         dataset, index = _innermost(dataset, index)
         if hasattr(dataset, "sample_path"):
             found = dataset.sample_path(index)
-        elif hasattr(dataset, "samples") and _is_folder(dataset):
+        elif _is_folder(dataset):
             found = dataset.samples[index][0]
         else:
             return ()

@@ -40,13 +40,13 @@ def convert(
 
 def rescale(pixels: Array, peak: int, dtype: np.dtype[np.generic]) -> Array:
     """Values from 0 to `peak` on the full range of `dtype`, rounded."""
-    if dtype.kind == "f" and (peak != 1 or pixels.dtype != dtype):
-        floats = pixels.astype(dtype)
-        floats /= float(peak)  # numpy takes longer to look at an int
-        return floats
     white = white_of(dtype)
     if peak == white and pixels.dtype == dtype:
         return pixels
+    if dtype.kind == "f":
+        floats = pixels.astype(dtype)
+        floats /= float(peak)  # numpy takes longer to look at an int
+        return floats
     if (peak, white) == (65535, 255):
         shifted = np.minimum(pixels, 65535 - 128)
         shifted += 128

@@ -64,6 +64,7 @@ def _rotates_webp(prefixed: bool) -> bool:
     return probe is None or len(probe) == 2
 
 
+@cache
 def _anything_is_unchanged() -> bool:
     """Whether these three flags together keep the file's channels, as in newer versions."""
     gray = cv2.imdecode(np.frombuffer(b"P5 1 1 255 \0", np.uint8), _ANYTHING)

@@ -152,9 +152,6 @@ def pack(batch: Any, slabs: Slabs) -> Parcel:
 def unpack(data: bytes | _Flat | None, buffers: list[Any]) -> Any:
     if isinstance(data, tuple):
         (keys, fields), placed = data, iter(buffers)
-        tensors = [
-            torch.from_numpy(np.ndarray(shape, _IN_NUMPY[code], inline or next(placed)))
-            for inline, code, shape in fields
-        ]
+        tensors = [_tensor(inline or next(placed), code, shape) for inline, code, shape in fields]
         return tensors if keys is None else dict(zip(keys, tensors, strict=True))
     return pickle.loads(buffers.pop() if data is None else data, buffers=buffers)

@@ -31,22 +31,28 @@ def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array
     return pixels if "top-down" in header.traits else pixels[::-1].copy()
 
 
+def _run(data: bytes, at: int, count: int, code: int, depth: int) -> tuple[int, bytes, int]:
+    """The run whose two leading bytes end at `at`: its stated length, its pixels, and its end."""
+    if count:
+        run = bytes([code]) * count
+    else:  # so many pixels as they are, padded to an even number of bytes
+        count, run = code, data[at : at + (code * depth + 7) // 8]
+        at += len(run) + len(run) % 2
+    return count, (run.hex().encode().translate(_NIBBLES) if depth == 4 else run)[:count], at
+
+
 def _unbroken_runs(data: bytes, header: Header) -> Array | None:
     """The image, if its runs fill each row exactly and no mark comes between them."""
     width, depth, size = header.width, header.depth, header.width * header.height
     at, pixels = header.spans[0][0], bytearray()
     while len(pixels) < size and at + 2 <= len(data):
         count, code, at = data[at], data[at + 1], at + 2
-        if count:
-            run = bytes([code]) * count
-        elif code > _MOVE:
-            count, run = code, data[at : at + (code * depth + 7) // 8]
-            at += len(run) + len(run) % 2
-        else:
+        if not count and code <= _MOVE:
             return None
+        count, run, at = _run(data, at, count, code, depth)
         if len(pixels) % width + count > width:
             return None
-        pixels += (run.hex().encode().translate(_NIBBLES) if depth == 4 else run)[:count]
+        pixels += run
     # A narrow image's first row and its padding may be as long, but other rows follow them.
     if len(pixels) < size or _more_runs(data[at : header.spans[0][1]]):
         return None
@@ -61,11 +67,8 @@ def _runs_in_rows(data: bytes, header: Header, partial: bool) -> Array:
     x, y, whole, painted = 0, 0, False, False
     while not whole and at + 2 <= len(data):
         count, code, at = data[at], data[at + 1], at + 2
-        if count:
-            run = bytes([code]) * count
-        elif code > _MOVE:  # so many pixels as they are, padded to an even number of bytes
-            count, run = code, data[at : at + (code * depth + 7) // 8]
-            at += len(run) + len(run) % 2
+        if count or code > _MOVE:
+            count, run, at = _run(data, at, count, code, depth)
         elif code == _MOVE:
             right, up = data[at : at + 2].ljust(2, b"\0")
             x, y, at = x + right, y + up, at + 2
@@ -83,8 +86,7 @@ def _runs_in_rows(data: bytes, header: Header, partial: bool) -> Array:
             if x > padded:
                 raise Damaged("damaged: its pixel data goes on past the end of a row")
             continue
-        run = run.hex().encode().translate(_NIBBLES) if depth == 4 else run
-        run = run[: min(count, width - x)]
+        run = run[: width - x]
         flat[y * width + x : y * width + x + len(run)] = run
         x += len(run)
         whole, painted = y == height - 1 and x >= width, True
