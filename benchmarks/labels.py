@@ -84,13 +84,13 @@ def mask_rows(rounds):
         "0 and 255 with noise": (ringing, Mask([0, 255], tolerance=85)),
         "RGB colours": (palette[ids], Mask(palette)),
     }
-    trace.current.listener = Deaf()
+    trace.current.context = Deaf()
     for name, (mask, spec) in cases.items():
         rivals = {"spec": partial(spec, mask), "unique": partial(np.unique, np.asarray(mask))}
         seconds = alternate(rivals, rounds)
         times = [f"{1000 * statistics.median(seconds[k]):.2f}" for k in rivals]
         yield name, *times, speedup(seconds["spec"], seconds["unique"])
-    trace.current.listener = None
+    trace.current.context = None
 
 
 def main():

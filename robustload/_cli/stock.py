@@ -69,14 +69,14 @@ class Reader:
         would mend the very read that is being judged.
         """
         trace.reading(path, self.title)
-        listener, trace.current.listener = trace.current.listener, None
+        listener, trace.current.context = trace.current.context, None
         try:
             with warnings.catch_warnings(action="ignore"):
                 return np.atleast_3d(self.call(path))
         except Exception as error:
             return policy.describe(error).split("\n")[0]
         finally:
-            trace.current.listener = listener
+            trace.current.context = listener
             trace.reading(path, None)
 
 

@@ -38,6 +38,10 @@ class Entry:
     host: str = field(default_factory=socket.gethostname)
     rank: int = 0
     time: str = field(default_factory=store.now)
+    cause: str | None = None
+    """A `Cause`. The first release wrote none."""
+    scanned: bool = False
+    """A scan wrote the entry: our own decoders refused the file, and the user's reader may not."""
 
     @property
     def stamp(self) -> Stamp | None:

@@ -1,7 +1,7 @@
 """How code that runs inside a sample talks to the loader that is fetching it.
 
 Decoders, label specs and datasets call these functions without knowing whether a loader is
-listening. A listener belongs to one thread, so other threads of the program are never affected.
+at work. A context belongs to one thread, so other threads of the program are never affected.
 """
 
 import logging
@@ -17,7 +17,7 @@ _unheard_repairs = count(1)
 _warned: set[str] = set()
 
 
-class Listener(Protocol):
+class Context(Protocol):
     """The loader's side of the functions below."""
 
     @property
@@ -43,7 +43,7 @@ class Listener(Protocol):
 
 
 class _Current(threading.local):
-    listener: Listener | None = None
+    context: Context | None = None
 
 
 current = _Current()
@@ -55,26 +55,26 @@ def reading(path: str | None, decoder: str | None) -> None:
     If the process dies in between, that decoder is blamed. For a quarantined file this raises an
     exception that is no `Exception`; let it pass.
     """
-    if (listener := current.listener) is not None:
-        listener.reading(path, decoder)
+    if (context := current.context) is not None:
+        context.reading(path, decoder)
 
 
 def banned(path: str | None) -> frozenset[str]:
     """The decoders and readers that crashed or hung on this file, and must not see it again."""
-    listener = current.listener
-    return frozenset() if listener is None else listener.banned(path)
+    context = current.context
+    return frozenset() if context is None else context.banned(path)
 
 
 def rescued(message: str, path: str | None) -> None:
     """Count a read that the decoder chain made in place of the user's reader."""
-    if (listener := current.listener) is not None:
-        listener.note("rescued", "error", message, path)
+    if (context := current.context) is not None:
+        context.note("rescued", "error", message, path)
 
 
 def repaired(message: str, path: str | None = None, kind: Kind = "label") -> None:
     """Count a change made to the sample. With no loader listening, it is logged."""
-    if (listener := current.listener) is not None:
-        listener.note("repaired", kind, message, path)
+    if (context := current.context) is not None:
+        context.note("repaired", kind, message, path)
         return
     number = next(_unheard_repairs)
     loud = number <= _LOGGED_REPAIRS or number.bit_count() == 1
@@ -89,8 +89,8 @@ def repaired(message: str, path: str | None = None, kind: Kind = "label") -> Non
 
 def warn_once(topic: str, message: str) -> None:
     """Warn once per topic: once per loader over all its workers, or else once per process."""
-    if (listener := current.listener) is not None:
-        listener.warn(topic, message)
+    if (context := current.context) is not None:
+        context.warn(topic, message)
     elif topic not in _warned:
         _warned.add(topic)
         warnings.warn(message, stacklevel=3)

@@ -6,6 +6,30 @@ from typing import Any, Literal
 
 Kind = Literal["error", "crash", "hang", "shape", "label"]
 Action = Literal["retried", "rescued", "repaired", "replaced", "skipped", "raised"]
+Cause = Literal[
+    "exception",
+    "none",
+    "bug",
+    "missing",
+    "permission",
+    "storage",
+    "memory",
+    "descriptors",
+    "truncated",
+    "damaged",
+    "not-an-image",
+    "unsupported",
+    "clipped",
+    "label",
+    "shape",
+    "channels",
+    "dtype",
+    "non-finite",
+    "crash",
+    "killed",
+    "hang",
+]
+"""Why a fault happened, for code to act on. Messages are for people, and are never parsed."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +49,7 @@ class Fault:
     rank: int = 0
     substitute: Any = None
     report: str | None = None
+    cause: Cause = "exception"
 
 
 class LoadError(RuntimeError):
@@ -36,6 +61,12 @@ class DecodeError(OSError):
 
     path: str | None = None
     """The file, where the image came from one."""
+
+    _cause: Cause = "unsupported"
+    """`"truncated"`, `"damaged"`, `"not-an-image"` or `"unsupported"`."""
+
+    _problem: str = ""
+    """The message without the file's name."""
 
     _damaged: bool = False
     """The bytes are at fault, whatever the arguments and the installed decoders. Only such a

@@ -109,7 +109,7 @@ class Fetcher:
         moved = self._watch.changes() if self._stale or not own_rng else {}
         self._stale = False
         self._rng_before = self._watch.states
-        outer, current.listener = current.listener, witness
+        outer, current.context = current.context, witness
         self._slots[crumb.BEAT] += 1
         batch = error = None
         try:
@@ -122,7 +122,7 @@ class Fetcher:
             let_shutdown_pass(failure)
             status, error, changes = ERROR, self._catch(failure), {}
         finally:
-            current.listener = outer
+            current.context = outer
         if own_rng:
             changes = moved | changes | self._watch.changes()
         incidents: Sequence[Incident] = ()

@@ -30,7 +30,7 @@ class IndexedFetcher(SampleFetcher):
 
     def alone(self, index: Any) -> tuple[Try, bool]:
         """Load one sample apart from any batch. Also says whether it had to be rescued."""
-        trace.current.listener = self.witness
+        trace.current.context = self.witness
         with self._watching, self._aside():
             result = self.attempt(index)
             return result, any(note.outcome == "rescued" for note in self.witness.incidents)

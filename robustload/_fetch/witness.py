@@ -36,7 +36,7 @@ def _may_be_data(path: str) -> bool:
 
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open":
-        witness = trace.current.listener
+        witness = trace.current.context
         if isinstance(witness, Witness) and witness.alert:
             file, _, flags = arguments
             if isinstance(file, _PATHS) and not flags & os.O_WRONLY:

@@ -74,7 +74,7 @@ def read(
         size = resize.by_shorter_side(height, width, size)
     if size and size[0] * size[1] > _MOST_PIXELS:
         return None
-    listener = trace.current.listener
+    listener = trace.current.context
     if listener is not None:
         if _DECODER in listener.banned(path):
             return None

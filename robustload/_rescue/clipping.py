@@ -31,7 +31,7 @@ class Convert:
         result = convert(image, *args, **kwargs)
         if image.mode not in _DEEP or result.mode in _DEEP or result.mode in ("F", "1"):
             return result
-        listener = trace.current.listener
+        listener = trace.current.context
         caller = sys._getframe(2)
         if listener is None or nested(caller):
             return result
@@ -112,7 +112,7 @@ def _any_clips(paths: list[str]) -> bool:
     from PIL import Image
 
     # These files belong to other samples, so nothing about them is reported for this one.
-    listener, trace.current.listener = trace.current.listener, None
+    listener, trace.current.context = trace.current.context, None
     try:
         deep = 0
         for path in filter(os.path.isfile, paths):
@@ -128,4 +128,4 @@ def _any_clips(paths: list[str]) -> bool:
                 break
         return False
     finally:
-        trace.current.listener = listener
+        trace.current.context = listener

@@ -52,7 +52,7 @@ def _proven(open_it: Callable[[], Any]) -> Any:
 
 def _read_file(read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     data = read(*args, **kwargs)
-    if trace.current.listener is not None:
+    if trace.current.context is not None:
         _origins[id(data)] = str(args[0] if args else kwargs["path"])
         weakref.finalize(data, _origins.pop, id(data), None)
     return data

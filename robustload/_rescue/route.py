@@ -45,15 +45,15 @@ class Reader:
 
     def __call__(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         current = trace.current
-        if (listener := current.listener) is None:
+        if (listener := current.context) is None:
             return read(*args, **kwargs)
         if args and (path := path_of(args[0])) and listener.waves_through(path, self.name):
             # Nearly every read of a run with a quarantine comes this way.
             try:
-                current.listener = None
+                current.context = None
                 return read(*args, **kwargs)
             finally:
-                current.listener = listener
+                current.context = listener
                 listener.reading(path, None)
         if nested(sys._getframe(1)):
             return read(*args, **kwargs)

@@ -115,7 +115,7 @@ class _Worker:
         self._failed_setup: Caught | None = None
         self._held_generators: dict[str, Any] = {}
         self._where = f"in DataLoader worker process {identity.number}"
-        trace.current.listener = None
+        trace.current.context = None
         torch.set_num_threads(1)
         memory.keep_freed_memory()
 

@@ -1,5 +1,5 @@
 import pytest
-from cli_support import clean_tree
+from support.cli import clean_tree
 
 
 @pytest.fixture

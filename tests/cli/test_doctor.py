@@ -3,7 +3,7 @@ import os
 import resource
 
 import pytest
-from cli_support import run, write
+from support.cli import run, write
 
 from robustload._cli import doctor
 

@@ -7,8 +7,8 @@ import shutil
 
 import numpy as np
 import pytest
-from cli_support import cut, encoded, pixels, run, write
 from PIL import Image
+from support.cli import cut, encoded, pixels, run, write
 
 from robustload._cli import page as html
 from robustload._cli.outcome import Outcome

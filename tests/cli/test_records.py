@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from cli_support import Files, clean_tree, cut, encoded, pixels, run, snapshot, write
+from support.cli import Files, clean_tree, cut, encoded, pixels, run, snapshot, write
 
 import robustload
 from robustload._cli import trial
@@ -42,7 +42,7 @@ def test_a_report_gives_causes_crashes_and_losses_per_class(trained):
     ]
     (crash,) = document["crashes"]
     assert (crash["signal"], crash["path"]) == ("SIGSEGV", str(trained / "data/a/deadly.png"))
-    assert "cli_support.py" in crash["user_line"]
+    assert os.path.join("support", "cli.py") in crash["user_line"]
     assert crash["user_line"].endswith("in __getitem__: ctypes.string_at(0)")
     assert "raise ZeroDivisionError" in ran.found(trained)["exception"]["data/b/odd.png"]
     text = run("report", trained / "q").out

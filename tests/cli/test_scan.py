@@ -8,7 +8,8 @@ import threading
 import numpy as np
 import pytest
 import torch
-from cli_support import (
+from PIL import Image
+from support.cli import (
     bad_checksum,
     clean_tree,
     cut,
@@ -22,7 +23,6 @@ from cli_support import (
     turned,
     write,
 )
-from PIL import Image
 
 import robustload
 from robustload._cli import main

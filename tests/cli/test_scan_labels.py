@@ -3,7 +3,7 @@ import os
 
 import numpy as np
 import pytest
-from cli_support import cut, encoded, paste, pixels, run, turned, write
+from support.cli import cut, encoded, paste, pixels, run, turned, write
 
 
 def mask(shape=(24, 32), value=255):
@@ -136,7 +136,7 @@ def test_real_annotations_give_the_expected_counts(shared_data):
 
 
 def test_a_user_s_dataset_is_loaded_sample_by_sample():
-    ran = run("scan", "cli_support:Troubled", "--json")
+    ran = run("scan", "support.cli:Troubled", "--json")
     found = {cause: messages[""] for cause, messages in ran.found("").items()}
     assert set(found) == {"exception", "crash", "shapes", "generator"}
     assert found["exception"].startswith("sample 5: KeyError")
@@ -148,7 +148,7 @@ def test_a_user_s_dataset_is_loaded_sample_by_sample():
 
 @pytest.mark.parametrize(("name", "ids"), [("sound", {0, 1, 2}), ("Stream", {0, 1})])
 def test_a_sound_dataset_ends_with_a_loader_that_maps_its_labels(name, ids):
-    ran = run("scan", f"cli_support:{name}", "--json")
+    ran = run("scan", f"support.cli:{name}", "--json")
     assert (ran.status, ran.json["findings"]) == (0, [])
     assert set(paste(ran.json["code"])[1].tolist()) == ids
 
@@ -165,7 +165,7 @@ def test_a_dataset_s_files_are_scanned_and_a_bad_one_is_named_once(data, tmp_pat
 
 
 def test_a_bug_in_the_dataset_is_reported_as_one():
-    ran = run("scan", "cli_support:Hopeless", "--json")
+    ran = run("scan", "support.cli:Hopeless", "--json")
     assert ran.status == 1 and "wrong key" in ran.found("")["stopped"][""]
 
 
@@ -173,8 +173,8 @@ def test_a_bug_in_the_dataset_is_reported_as_one():
     ("target", "complaint"),
     [
         ("no_such_module:make", "No module named"),
-        ("cli_support:nothing", "has no attribute"),
-        ("cli_support:Files", "missing 1 required"),
+        ("support.cli:nothing", "has no attribute"),
+        ("support.cli:Files", "missing 1 required"),
         ("os:getcwd", "gives a str"),
     ],
 )

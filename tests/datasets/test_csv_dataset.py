@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from datasets_support import flat_image, save, write
+from support.datasets import flat_image, save, write
 
 from robustload import Binary, Classes, CsvDataset, LabelError, Values, open_image, read_image
 

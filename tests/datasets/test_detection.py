@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from datasets_support import (
+from support.datasets import (
     BOX,
     FORMATS,
     SCENES,

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from datasets_support import exif, flat_image, save, write
 from PIL import Image
+from support.datasets import exif, flat_image, save, write
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 

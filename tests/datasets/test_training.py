@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from datasets_support import BOX, FORMATS, SCENES, detection_files, flat_image, save, write
+from support.datasets import BOX, FORMATS, SCENES, detection_files, flat_image, save, write
 from torch.utils.data import ConcatDataset
 
 from robustload import (

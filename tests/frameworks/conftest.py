@@ -1,6 +1,6 @@
 import pytest
 import torch
-from frameworks_support import RANK, RANKS, Pictures, from_all_ranks, write_pictures
+from support.frameworks import RANK, RANKS, Pictures, from_all_ranks, write_pictures
 
 from robustload._faults import trace
 

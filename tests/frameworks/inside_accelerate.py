@@ -3,7 +3,7 @@
 import accelerate
 import pytest
 import torch
-from frameworks_support import (
+from support.frameworks import (
     BOTH_LOST,
     CORRUPT,
     COUNT,
@@ -20,7 +20,7 @@ from frameworks_support import (
     train,
     with_noise,
 )
-from loader_support import records
+from support.loader import records
 from torch.utils.data import BatchSampler, SequentialSampler
 
 from robustload import DataLoader

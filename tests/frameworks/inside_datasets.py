@@ -5,7 +5,7 @@ from pathlib import Path
 import datasets
 import pytest
 import torch
-from frameworks_support import (
+from support.frameworks import (
     BAD,
     BOTH_LOST,
     CORRUPT,
@@ -17,7 +17,7 @@ from frameworks_support import (
     numbers,
     to_sample,
 )
-from loader_support import Trouble
+from support.loader import Trouble
 
 from robustload import DataLoader, RobustDataset
 

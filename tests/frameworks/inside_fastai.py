@@ -4,8 +4,8 @@ import pytest
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner
 from fastai.losses import CrossEntropyLossFlat
-from frameworks_support import BAD, COUNT, GOOD, Pictures, flat, numbers, tiny_model
-from loader_support import records
+from support.frameworks import BAD, COUNT, GOOD, Pictures, flat, numbers, tiny_model
+from support.loader import records
 
 from robustload import RobustDataset
 

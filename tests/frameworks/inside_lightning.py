@@ -3,7 +3,8 @@
 import lightning
 import pytest
 import torch
-from frameworks_support import (
+from lightning.pytorch.callbacks import ModelCheckpoint
+from support.frameworks import (
     BOTH_LOST,
     GOOD,
     RANKS,
@@ -17,8 +18,7 @@ from frameworks_support import (
     tiny_model,
     with_noise,
 )
-from lightning.pytorch.callbacks import ModelCheckpoint
-from loader_support import records
+from support.loader import records
 
 from robustload import DataLoader
 

@@ -9,8 +9,8 @@ import pytest
 import ray
 import ray.train.torch
 import torch
-from frameworks_support import BAD, BOTH_LOST, GOOD, flat, lost, tiny_model, train
-from loader_support import records
+from support.frameworks import BAD, BOTH_LOST, GOOD, flat, lost, tiny_model, train
+from support.loader import records
 
 from robustload import DataLoader, Fault
 from robustload.integrations.ray import prepare_data_loader

@@ -3,8 +3,8 @@
 import pytest
 import timm.data
 import torch
-from frameworks_support import BAD, COUNT, GOOD, Pictures
-from loader_support import records
+from support.frameworks import BAD, COUNT, GOOD, Pictures
+from support.loader import records
 from torchvision.transforms.functional import to_pil_image
 
 from robustload import RobustDataset

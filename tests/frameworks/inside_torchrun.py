@@ -4,7 +4,7 @@ import socket
 
 import pytest
 import torch
-from frameworks_support import (
+from support.frameworks import (
     BAD,
     BOTH_LOST,
     CORRUPT,
@@ -20,7 +20,7 @@ from frameworks_support import (
     train,
     with_noise,
 )
-from loader_support import records
+from support.loader import records
 from torch.utils.data import DistributedSampler
 
 from robustload import DataLoader

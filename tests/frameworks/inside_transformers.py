@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from frameworks_support import (
+from support.frameworks import (
     BOTH_LOST,
     COUNT,
     GOOD,
@@ -14,7 +14,7 @@ from frameworks_support import (
     one_process,
     with_noise,
 )
-from loader_support import records
+from support.loader import records
 
 from robustload import DataLoader
 from robustload.integrations.transformers import Trainer

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 import webdataset
-from frameworks_support import CORRUPT, COUNT, Mapped, flat, numbers, to_sample
-from loader_support import Trouble
 from PIL import Image
+from support.frameworks import CORRUPT, COUNT, Mapped, flat, numbers, to_sample
+from support.loader import Trouble
 
 from robustload import DataLoader, LoadError
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import torch
-from frameworks_support import RANK, Pictures, loss_of, tiny_model, write_pictures
+from support.frameworks import RANK, Pictures, loss_of, tiny_model, write_pictures
 from torch.utils.data import DistributedSampler
 
 from robustload import DataLoader

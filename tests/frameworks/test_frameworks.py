@@ -4,7 +4,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
-from frameworks_support import run
+from support.frameworks import run
 
 HERE = Path(__file__).parent
 # fastai patches torch as it is imported, so it is kept from the trainers.

@@ -3,13 +3,13 @@
 import json
 from importlib.util import find_spec
 
-import frameworks_support
 import pytest
-from cli_support import bad_checksum, clean_tree, cut, encoded, pixels, run, write
+from support import frameworks as frameworks_support
+from support.cli import bad_checksum, clean_tree, cut, encoded, pixels, run, write
 
 DRIVER = """
 import json, os, ray
-from cli_support import run
+from support.cli import run
 
 asked = {"RAY_ADDRESS": os.environ.pop("RAY_ADDRESS")}
 os.environ["RAY_TMPDIR"] = os.getcwd()  # where no cluster has left its address
@@ -20,7 +20,7 @@ files = run("scan", "data", "--ray", "--json", "--quarantine-dir", "q").json
 assert not ray.is_initialized()
 ray.init(num_cpus=1, include_dashboard=False, object_store_memory=2**27)
 assert ray.util.get_node_ip_address() == "127.0.0.1"
-samples = run("scan", "cli_support:Troubled", "--ray", "--json").json
+samples = run("scan", "support.cli:Troubled", "--ray", "--json").json
 assert ray.is_initialized()
 with open("scans.json", "w") as file:
     json.dump([files, samples], file)
@@ -42,6 +42,6 @@ def test_a_scan_on_ray_finds_the_same_and_a_crash_costs_one_file(tmp_path):
     local = run("scan", data, "--json").json
     assert gist(files) == gist(local) and files["tallies"] == local["tallies"]
     assert files["tallies"]["formats"] == {"PNG": 11} and any((tmp_path / "q/entries").iterdir())
-    assert gist(samples) == gist(run("scan", "cli_support:Troubled", "--json").json)
+    assert gist(samples) == gist(run("scan", "support.cli:Troubled", "--json").json)
     assert ("crash", None, "sample 21: the worker died of SIGSEGV") in gist(samples)
     assert samples["counts"]["samples"] == 40

@@ -1,10 +1,10 @@
 import pytest
-from images_support import Listener
+from support.images import Listener
 
 from robustload._faults import trace
 
 
 @pytest.fixture
 def listener(monkeypatch):
-    monkeypatch.setattr(trace.current, "listener", Listener())
-    return trace.current.listener
+    monkeypatch.setattr(trace.current, "context", Listener())
+    return trace.current.context

@@ -4,8 +4,8 @@ import os
 import numpy as np
 import pytest
 import torch
-from images_support import exif, noise, paletted, photo, picture, read, save, specimens, tiff
 from PIL import Image, ImageOps
+from support.images import exif, noise, paletted, photo, picture, read, save, specimens, tiff
 from torchvision.io import ImageReadMode
 from torchvision.transforms.v2 import Resize
 

@@ -3,8 +3,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from images_support import PALETTE, noise, pack, read, save
 from PIL import BmpImagePlugin
+from support.images import PALETTE, noise, pack, read, save
 
 from robustload import DecodeError, read_mask
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import simplejpeg
-from images_support import INDICES, PALETTE, read, specimens
+from support.images import INDICES, PALETTE, read, specimens
 
 from robustload import DecodeError
 from robustload._images import chain

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from images_support import chunk, exif, noise, photo, png_from_stream, read, save, specimens, tiff
 from PIL import Image, ImageFile
+from support.images import chunk, exif, noise, photo, png_from_stream, read, save, specimens, tiff
 
 from robustload import DecodeError
 from robustload._images import chain, sniff

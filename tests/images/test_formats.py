@@ -3,8 +3,8 @@ import json
 
 import numpy as np
 import pytest
-from images_support import exif, noise, photo, picture, read, save, specimens
 from PIL import GifImagePlugin, Image, ImageOps
+from support.images import exif, noise, photo, picture, read, save, specimens
 
 from robustload import DecodeError
 from robustload._images import chain, decoders, sniff

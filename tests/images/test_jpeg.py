@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from images_support import photo, pillow, read, save, specimens
+from support.images import photo, pillow, read, save, specimens
 
 from robustload import DecodeError
 from robustload._images import chain

@@ -2,8 +2,8 @@ import struct
 
 import numpy as np
 import pytest
-from images_support import noise, photo, picture, read, save
 from PIL import ImageCms
+from support.images import noise, photo, picture, read, save
 
 from robustload import DecodeError
 from robustload._images import chain

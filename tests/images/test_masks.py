@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from images_support import INDICES, noise, paletted, picture, png, save, tiff
+from support.images import INDICES, noise, paletted, picture, png, save, tiff
 
 from robustload import DecodeError, LabelError, read_mask
 

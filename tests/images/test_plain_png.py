@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from images_support import chunk, exif, noise, photo, picture, png, png_from_stream, save
+from support.images import chunk, exif, noise, photo, picture, png, png_from_stream, save
 
 from robustload import DecodeError, open_image, read_image
 from robustload._images import plain_png

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 import tifffile
-from images_support import photo, picture, pillow, read, save, tiff
+from support.images import photo, picture, pillow, read, save, tiff
 
 from robustload import DecodeError
 from robustload._images import chain

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from labels_support import offered, refusal, repairs
+from support.labels import offered, refusal, repairs
 from torchvision import tv_tensors
 
 from robustload import Boxes

@@ -5,7 +5,7 @@ from types import MappingProxyType, SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from labels_support import Listed, Pair, Record, offered, refusal, repairs, stripes
+from support.labels import Listed, Pair, Record, offered, refusal, repairs, stripes
 from torch.utils.data import ConcatDataset, Subset, default_collate
 
 from robustload import Binary, Boxes, Classes, LabelError, Mask, Values

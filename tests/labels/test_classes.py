@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from labels_support import offered, paste, refusal
+from support.labels import offered, paste, refusal
 
 from robustload import Binary, Boxes, Classes, Mask, Values
 

@@ -2,8 +2,8 @@ import pickle
 
 import numpy as np
 import pytest
-from labels_support import blobs, refusal, resized, stripes, through_jpeg
 from PIL import Image
+from support.labels import blobs, refusal, resized, stripes, through_jpeg
 
 from robustload import Binary, Boxes, Classes, LabelError, Mask, Values
 from robustload._labels.inference import Summary, fitting_mask, fitting_spec

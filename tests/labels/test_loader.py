@@ -7,8 +7,8 @@ import time
 import numpy as np
 import pytest
 import torch
-from labels_support import Listed, blobs, offered, refusal, through_jpeg
 from PIL import Image
+from support.labels import Listed, blobs, offered, refusal, through_jpeg
 from torch.utils.data import IterableDataset, Subset
 
 from robustload import (

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from labels_support import blobs, offered, refusal, repairs, resized, stripes, through_jpeg
 from PIL import Image
+from support.labels import blobs, offered, refusal, repairs, resized, stripes, through_jpeg
 from torchvision import tv_tensors
 from torchvision.transforms.functional import to_tensor
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from labels_support import blobs, offered, refusal, repairs
+from support.labels import blobs, offered, refusal, repairs
 
 from robustload import Binary, Values
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from labels_support import repairs
+from support.labels import repairs
 from torch.utils.data import default_collate
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import generalized_box_iou_loss

@@ -1,7 +1,7 @@
 import gc
 
-import loader_support
 import pytest
+from support import loader as loader_support
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,9 @@
 import dataclasses
 
-import loader_support as support
 import pytest
 import torch
-from loader_support import Clean, Faulty, assert_same, seed_all
+from support import loader as support
+from support.loader import Clean, Faulty, assert_same, seed_all
 from torch.nn.utils.rnn import pack_sequence
 from torchvision import tv_tensors
 

@@ -6,12 +6,12 @@ import signal
 import sys
 import time
 
-import loader_support as support
 import numpy as np
 import pytest
 import torch
-from loader_support import Clean, Faulty, FaultyBatched, ids, records
 from PIL import Image
+from support import loader as support
+from support.loader import Clean, Faulty, FaultyBatched, ids, records
 from torch.utils import data
 from torchvision.io import decode_image
 

@@ -6,12 +6,12 @@ import signal
 import threading
 import time
 
-import loader_support as support
 import numpy as np
 import psutil
 import pytest
 import torch
-from loader_support import Clean, footprint, start_script
+from support import loader as support
+from support.loader import Clean, footprint, start_script
 from torch.utils.data import Dataset, default_collate
 
 from robustload import DataLoader
@@ -217,7 +217,7 @@ def test_persistent_workers_end_with_their_loader_and_outlive_their_thread():
 def test_workers_die_with_a_killed_parent_even_if_they_hold_the_gil(method, tmp_path):
     script = f"""
         import multiprocessing, os, pathlib, time
-        from loader_support import Faulty
+        from support.loader import Faulty
         from robustload import DataLoader
 
         if __name__ == "__main__":

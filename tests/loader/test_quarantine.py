@@ -5,10 +5,10 @@ import shutil
 import socket
 from pathlib import Path
 
-import loader_support as support
 import pytest
 import torch
-from loader_support import Files, NamedFiles, ids, records, write_files
+from support import loader as support
+from support.loader import Files, NamedFiles, ids, records, write_files
 from torch.utils.data import ConcatDataset, Subset
 
 from robustload import DataLoader

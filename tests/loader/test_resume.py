@@ -2,13 +2,13 @@ import io
 import itertools
 from pathlib import Path
 
-import loader_support as support
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from loader_support import Clean, CleanStream, Faulty, assert_same, ids, seed_all
+from support import loader as support
+from support.loader import Clean, CleanStream, Faulty, assert_same, ids, seed_all
 from torch.utils import data
 
 from robustload import DataLoader

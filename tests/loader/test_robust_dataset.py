@@ -2,9 +2,9 @@ import copy
 import gc
 import pickle
 
-import loader_support as support
 import pytest
-from loader_support import Clean, Faulty, FaultyBatched, assert_same, ids, seed_all
+from support import loader as support
+from support.loader import Clean, Faulty, FaultyBatched, assert_same, ids, seed_all
 from torch.utils import data
 
 from robustload import RobustDataset

@@ -3,13 +3,13 @@ import pickle
 import random
 import warnings
 
-import loader_support as support
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from loader_support import Clean, CleanStream, Faulty, FaultyBatched, assert_same, seed_all
+from support import loader as support
+from support.loader import Clean, CleanStream, Faulty, FaultyBatched, assert_same, seed_all
 from torch.utils import data
 from torchvision import tv_tensors
 

@@ -1,9 +1,9 @@
 import os
 
-import loader_support as support
 import pytest
 import torch
-from loader_support import FaultyStream, ids
+from support import loader as support
+from support.loader import FaultyStream, ids
 from torch.utils.data import IterableDataset
 
 from robustload import DataLoader, LoadError

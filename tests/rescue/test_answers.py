@@ -12,9 +12,9 @@ import imageio.v3
 import numpy as np
 import pytest
 import tifffile
-from images_support import specimens
 from PIL import Image, ImageOps, ImageSequence, PngImagePlugin
-from rescue_support import READERS, listening, noise, png_bytes
+from support.images import specimens
+from support.rescue import READERS, listening, noise, png_bytes
 from torchvision import io as vision
 
 from robustload import DecodeError

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
-from rescue_support import noise
+from support.rescue import noise
 
 from robustload import DataLoader, ImageFolder, LabelError
 

@@ -18,11 +18,11 @@ import imageio.v2
 import imageio.v3
 import numpy as np
 import pytest
-import rescue_support
 import torchvision
 from cv2 import imread as imported_imread
 from PIL import Image, UnidentifiedImageError
-from rescue_support import READERS, READS, listening, noise, png_bytes, with_bad_checksum
+from support import rescue as rescue_support
+from support.rescue import READERS, READS, listening, noise, png_bytes, with_bad_checksum
 from torchvision.io import (
     decode_gif,
     decode_image,
@@ -288,7 +288,7 @@ def test_readers_that_are_first_imported_inside_the_sample_are_reached(odd):
 import sys
 from robustload._rescue import routing
 assert not {{"numpy", "PIL", "torch"}} & set(sys.modules)
-import rescue_support as support
+from support import rescue as support
 assert not {{"cv2", "imageio", "torchvision"}} & set(sys.modules)
 finders = list(sys.meta_path)
 with support.listening() as heard:
@@ -299,7 +299,7 @@ assert not any(type(one).__module__.startswith("robustload") for one in left)
 assert type(sys.modules["cv2"].imread) is type(len)
 """
     subprocess.run(
-        [sys.executable, "-c", script], cwd=Path(rescue_support.__file__).parent, check=True
+        [sys.executable, "-c", script], cwd=Path(rescue_support.__file__).parents[1], check=True
     )
 
 

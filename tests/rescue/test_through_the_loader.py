@@ -12,7 +12,7 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
-from rescue_support import (
+from support.rescue import (
     READS,
     Files,
     noise,

@@ -20,9 +20,9 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-import loader_support as support
 import psutil
 import torch
+from support import loader as support
 
 from robustload import DataLoader
 

@@ -1,8 +1,8 @@
 import json
 from pathlib import Path
 
-import loader_support as support
 import pytest
+from support import loader as support
 
 
 @pytest.mark.timeout(3600)

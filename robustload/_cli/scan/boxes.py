@@ -137,8 +137,8 @@ def _check(survey: Survey, dataset: DetectionDataset, canvas: _Canvas, index: in
 
 def _target(dataset: DetectionDataset, index: int) -> tuple[Any, list[tuple[str | None, str]]]:
     repairs = _Repairs()
-    outer, trace.current.listener = trace.current.listener, repairs
+    outer, trace.current.context = trace.current.context, repairs
     try:
         return dataset[index][1], repairs.heard
     finally:
-        trace.current.listener = outer
+        trace.current.context = outer

@@ -36,12 +36,12 @@ class Recorder:
 @contextmanager
 def listening(context=None, **settings):
     """Run inside `context`, a fresh routing by default, with a `Recorder` as the listener."""
-    trace.current.listener = recorder = Recorder(**settings)
+    trace.current.context = recorder = Recorder(**settings)
     try:
         with context or routing():
             yield recorder
     finally:
-        trace.current.listener = None
+        trace.current.context = None
 
 
 def noise(*shape, dtype=np.uint8, seed=0):

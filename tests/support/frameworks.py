@@ -161,7 +161,7 @@ def run(folder, *arguments, ranks=1):
         *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"),
     ]
     environment = offline(folder) | {
-        "PYTHONPATH": str(Path(__file__).parent),
+        "PYTHONPATH": str(Path(__file__).parents[1]),
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
     }

@@ -267,7 +267,7 @@ def with_small_disk(folder, size):
 def start_python(*arguments, before=(), **options):
     return subprocess.Popen(
         [*before, sys.executable, *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parent)},
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -96,8 +96,8 @@ def repairs():
             assert (action, kind) == ("repaired", "label")
             messages.append(message)
 
-    trace.current.listener = Listener()
+    trace.current.context = Listener()
     try:
         yield messages
     finally:
-        trace.current.listener = None
+        trace.current.context = None
