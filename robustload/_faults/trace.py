@@ -10,7 +10,7 @@ import warnings
 from itertools import count
 from typing import Literal, Protocol
 
-from robustload._faults.types import Kind
+from robustload._faults.types import Cause, Kind
 
 _LOGGED_REPAIRS = 10
 _unheard_repairs = count(1)
@@ -28,15 +28,23 @@ class Context(Protocol):
     def rescue(self) -> bool:
         """The user allows reads to be routed or mended at all."""
 
-    def waves_through(self, path: str, reader: str) -> bool:
-        """Whether this read needs no attention. If so, the call stands for one of `reading`."""
-
     def reading(self, path: str | None, decoder: str | None) -> None: ...
+
+    def failed(self, path: str | None) -> None:
+        """One of the user's readers is about to raise, or to give `None`, for this file.
+
+        `path` is `None` for bytes that came from no known file.
+        """
 
     def banned(self, path: str | None) -> frozenset[str]: ...
 
     def note(
-        self, action: Literal["rescued", "repaired"], kind: Kind, message: str, path: str | None
+        self,
+        action: Literal["rescued", "repaired"],
+        kind: Kind,
+        message: str,
+        path: str | None,
+        cause: Cause,
     ) -> None: ...
 
     def warn(self, topic: str, message: str) -> None: ...
@@ -65,16 +73,18 @@ def banned(path: str | None) -> frozenset[str]:
     return frozenset() if context is None else context.banned(path)
 
 
-def rescued(message: str, path: str | None) -> None:
+def rescued(message: str, path: str | None, cause: Cause) -> None:
     """Count a read that the decoder chain made in place of the user's reader."""
     if (context := current.context) is not None:
-        context.note("rescued", "error", message, path)
+        context.note("rescued", "error", message, path, cause)
 
 
-def repaired(message: str, path: str | None = None, kind: Kind = "label") -> None:
+def repaired(
+    message: str, path: str | None = None, kind: Kind = "label", cause: Cause = "label"
+) -> None:
     """Count a change made to the sample. With no loader listening, it is logged."""
     if (context := current.context) is not None:
-        context.note("repaired", kind, message, path)
+        context.note("repaired", kind, message, path, cause)
         return
     number = next(_unheard_repairs)
     loud = number <= _LOGGED_REPAIRS or number.bit_count() == 1

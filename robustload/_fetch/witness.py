@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from robustload._faults import trace
 from robustload._faults.incident import Incident, Known, KnownFile, key_of
-from robustload._faults.types import Kind
+from robustload._faults.types import Cause, Kind
 from robustload._fetch.crumb import Crumb
 
 _KEPT_PATHS = 8
@@ -98,12 +98,8 @@ class Witness:
             self.decoding = None
             self._crumb.done_reading()
 
-    def waves_through(self, path: str, reader: str) -> bool:
-        if not self.routine or reader in self.known.routed or self.known.file(path) is not None:
-            return False
-        self.decoding = path
-        self._crumb.reading(path, reader)
-        return True
+    def failed(self, path: str | None) -> None:
+        pass
 
     def banned(self, path: str | None) -> frozenset[str]:
         if not (self.known.files or self.known.crashed_on):
@@ -114,7 +110,12 @@ class Witness:
         return self.known.routed if known is None else self.known.routed | known.crashed_in
 
     def note(
-        self, action: Literal["rescued", "repaired"], kind: Kind, message: str, path: str | None
+        self,
+        action: Literal["rescued", "repaired"],
+        kind: Kind,
+        message: str,
+        path: str | None,
+        cause: Cause,
     ) -> None:
         incident = Incident(self._index_now(), kind, action, message, path)
         known = self.known.file(path) if action == "rescued" else None

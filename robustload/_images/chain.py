@@ -105,7 +105,7 @@ def run(
             outcome = _ask(name, header, data, path, shrink, True)
             if not isinstance(outcome, Exception):
                 message = f"this {header.format} is {proof}; the missing pixels were filled in"
-                trace.repaired(message, path, kind="error")
+                trace.repaired(message, path, kind="error", cause="truncated")
                 return Decoded(outcome, header, name, path)
     raise _failure(header, path, proof, outcomes, allow_truncated, alone=only is not None)
 

@@ -12,6 +12,9 @@ from robustload._rescue import readers
 from robustload._rescue.clipping import Convert
 from robustload._rescue.patching import Patch, Patched, Switch, divert
 
+READERS = frozenset({"PIL.Image.open", "torchvision.io", "cv2.imread", "imageio.imread"})
+"""The names under which records store the user's readers."""
+
 _routes = Switch()
 _watch = Switch()
 
@@ -19,6 +22,11 @@ _watch = Switch()
 def routing() -> Patched:
     """A context in which the usual image readers fall back on the decoder chain."""
     return Patched(_routes, readers.plans())
+
+
+def guarding() -> Patched:
+    """A context in which each read is announced, and a banned reader is answered for."""
+    return routing()
 
 
 def watching() -> Patched:

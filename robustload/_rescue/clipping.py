@@ -97,7 +97,7 @@ def _mended(path: str, format: str | None) -> Any:
     except DecodeError:  # Signed and 32-bit data have no range to scale by.
         return None
     message = "torchvision's default loader clips 16-bit images; this one was scaled to 8 bits"
-    trace.repaired(message, path, kind="error")
+    trace.repaired(message, path, kind="error", cause="clipped")
     return image
 
 

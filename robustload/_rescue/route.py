@@ -47,14 +47,6 @@ class Reader:
         current = trace.current
         if (listener := current.context) is None:
             return read(*args, **kwargs)
-        if args and (path := path_of(args[0])) and listener.waves_through(path, self.name):
-            # Nearly every read of a run with a quarantine comes this way.
-            try:
-                current.context = None
-                return read(*args, **kwargs)
-            finally:
-                current.context = listener
-                listener.reading(path, None)
         if nested(sys._getframe(1)):
             return read(*args, **kwargs)
         try:
@@ -98,7 +90,7 @@ class Reader:
 
         result = request.answer(locate(request.source, request.path))
         message = f"a fallback decoder read the image in place of {self.name}{cause}"
-        trace.rescued(message, request.path)
+        trace.rescued(message, request.path, "exception" if cause else "crash")
         return result
 
 

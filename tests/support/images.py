@@ -246,7 +246,7 @@ class Listener:
     def banned(self, path):
         return frozenset(self.bans)
 
-    def note(self, action, kind, message, path):
+    def note(self, action, kind, message, path, cause):
         self.notes.append((action, kind, message, path))
 
     def warn(self, topic, message):

@@ -92,7 +92,7 @@ def repairs():
     messages = []
 
     class Listener:
-        def note(self, action, kind, message, path):
+        def note(self, action, kind, message, path, cause):
             assert (action, kind) == ("repaired", "label")
             messages.append(message)
 

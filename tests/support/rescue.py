@@ -7,27 +7,28 @@ import numpy as np
 from PIL import Image
 
 from robustload._faults import trace
+from robustload._rescue import READERS as READERS
 from robustload._rescue import routing
-
-READERS = frozenset({"PIL.Image.open", "torchvision.io", "cv2.imread", "imageio.imread"})
 
 
 class Recorder:
     def __init__(self, *, fallback=True, rescue=True, ban=frozenset()):
         self.fallback, self.rescue, self.ban = fallback, rescue, frozenset(ban)
         self.reads, self.notes, self.warnings = [], [], []
+        self.failures, self.causes = [], []
 
     def reading(self, path, decoder):
         self.reads.append((path, decoder))
 
-    def waves_through(self, path, reader):
-        return False
+    def failed(self, path):
+        self.failures.append(path)
 
     def banned(self, path):
         return self.ban
 
-    def note(self, action, kind, message, path):
+    def note(self, action, kind, message, path, cause):
         self.notes.append((action, kind, path))
+        self.causes.append(cause)
 
     def warn(self, topic, message):
         self.warnings.append(message)

@@ -15,7 +15,7 @@ from robustload._datasets.annotations.yolo import NAME_LISTS
 from robustload._datasets.detection import DetectionDataset
 from robustload._datasets.pairing import extension
 from robustload._faults import trace
-from robustload._faults.types import Kind, LabelError
+from robustload._faults.types import Cause, Kind, LabelError
 
 _KEPT_OVERLAYS = 200
 
@@ -38,7 +38,12 @@ class _Repairs:
         self.heard: list[tuple[str | None, str]] = []
 
     def note(
-        self, action: Literal["rescued", "repaired"], kind: Kind, message: str, path: str | None
+        self,
+        action: Literal["rescued", "repaired"],
+        kind: Kind,
+        message: str,
+        path: str | None,
+        cause: Cause,
     ) -> None:
         self.heard.append((path, message))
 
@@ -48,8 +53,8 @@ class _Repairs:
     def reading(self, path: str | None, decoder: str | None) -> None:
         pass
 
-    def waves_through(self, path: str, reader: str) -> bool:
-        return False
+    def failed(self, path: str | None) -> None:
+        pass
 
     def banned(self, path: str | None) -> frozenset[str]:
         return frozenset()
