@@ -9,7 +9,16 @@ from robustload._faults.types import DecodeError
 from robustload._images import decoders, sniff
 from robustload._images.color import expand
 from robustload._images.source import Source, load, refusal
-from robustload._images.types import Array, Damaged, Data, Decoded, Header, Truncated, Unsupported
+from robustload._images.types import (
+    Array,
+    Damaged,
+    Data,
+    Decoded,
+    Header,
+    Truncated,
+    Unavailable,
+    Unsupported,
+)
 
 MAX_PIXELS = 2**30
 EAGER = 1 << 25
@@ -121,12 +130,12 @@ def _ask(
     try:
         decoder = decoders.load(name, header.format)
         if isinstance(decoder, str):
-            return Unsupported(f"not available ({decoder})")
+            return Unavailable(decoder)
         return _checked(decoder(data, header, shrink, partial), header, shrink)
     except MemoryError:
         raise
     except (ImportError, NotImplementedError) as error:
-        return Unsupported(f"not available ({error})")
+        return Unavailable(error)
     except Exception as error:
         return error.with_traceback(None)
     finally:
@@ -163,9 +172,13 @@ def _failure(
         )
     elif proof or all_refused:
         problem = f"this {header.format} is {proof or 'damaged'}. Copy or download it again"
-    elif header.format == "HEIC" and "not available" in str(outcomes.get("pillow-heif")):
+    elif header.format == "HEIC" and isinstance(outcomes.get("pillow-heif"), Unavailable):
         problem = "this is a HEIC file, which needs `pip install 'robustload[heic]'`"
     else:
         problem = f"no decoder at hand reads this {header.format}; see `robustload doctor`"
     lines = "".join(f"\n  {name}: {said}" for name, said in outcomes.items())
-    return refusal(path, f"{problem}.{lines}", damaged=bool(proof) or (all_refused and not alone))
+    cause = proof.cause if proof else "damaged" if all_refused else "unsupported"
+    error = refusal(path, f"{problem}.{lines}", cause)
+    if alone and not proof:  # another decoder may read the file
+        error._damaged = False
+    return error

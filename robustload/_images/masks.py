@@ -73,12 +73,12 @@ def _from_npy(data: bytes, path: str | None) -> Array:
         read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, fortran, dtype = read(file)
     except Exception as error:
-        raise refusal(path, f"this .npy has a damaged header ({error})", damaged=True) from None
+        raise refusal(path, f"this .npy has a damaged header ({error})", "damaged") from None
     if dtype.kind not in "buif":
         raise refusal(path, f"this .npy holds {dtype}, not numbers, and is never unpickled")
     count = math.prod(shape)
     if min(shape, default=0) < 0 or file.tell() + count * dtype.itemsize > len(data):
-        raise refusal(path, f"this .npy is truncated: too short for {shape}", damaged=True)
+        raise refusal(path, f"this .npy is truncated: too short for {shape}", "truncated")
     array: Array = np.ndarray(shape, dtype, data, file.tell(), order="F" if fortran else "C")
     if count and array.ndim == 2:
         return array

@@ -49,7 +49,7 @@ def parse(data: Data, path: str | None) -> tuple[Header, Data]:
     """The header, and the data without any junk before it. Raises `DecodeError`."""
     found = _locate(data)
     if found is None:
-        raise refusal(path, diagnose.describe(data[:_HEAD]), damaged=True)
+        raise refusal(path, diagnose.describe(data[:_HEAD]), "not-an-image")
     name = str(found.lastgroup)
     if found.start():
         data = data[found.start() :]
@@ -60,10 +60,10 @@ def parse(data: Data, path: str | None) -> tuple[Header, Data]:
     except Unsupported as error:
         raise refusal(path, f"this {name} has {error}, which is not supported") from None
     except Damaged as error:
-        raise refusal(path, f"this {name} is {error}", damaged=True) from None
+        raise refusal(path, f"this {name} is {error}", error.cause) from None
     except (struct.error, LookupError):
         problem = f"this {name} is truncated or damaged in its header ({len(data):,} bytes in all)"
-        raise refusal(path, problem, damaged=True) from None
+        raise refusal(path, problem, "truncated") from None
     return header, data
 
 

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from robustload._faults import trace
-from robustload._faults.types import DecodeError
+from robustload._faults.types import Cause, DecodeError
 from robustload._images.types import Array, Data
 
 if TYPE_CHECKING:
@@ -100,8 +100,9 @@ def label(path: str | None) -> str:
     return "the image data" if path is None else repr(path)
 
 
-def refusal(path: str | None, problem: str, *, damaged: bool = False) -> DecodeError:
-    """The error for a source that cannot be read."""
+def refusal(path: str | None, problem: str, cause: Cause = "unsupported") -> DecodeError:
+    """The error for a source that cannot be read. Any other `cause` blames the file's bytes."""
     error = DecodeError(f"cannot read {label(path)}: {problem}")
-    error.path, error._damaged = path, damaged
+    error.path, error._problem = path, problem
+    error._cause, error._damaged = cause, cause != "unsupported"
     return error

@@ -6,6 +6,8 @@ from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
+from robustload._faults.types import Cause
+
 Array = NDArray[Any]
 Color = Literal["gray", "rgb", "palette", "cmyk"]
 
@@ -51,6 +53,9 @@ class Header:
     """The bytes that the file needs to hold all its pixels, where the header tells."""
     tile: int = field(default=0, init=False)
     """Pixels in a buffer that a decoder allocates whatever the image's size."""
+    other_pages: int = field(default=0, init=False)
+    """A TIFF's further pages of the first page's size, which reading one page leaves out.
+    Thumbnails, pyramid levels and transparency masks do not count."""
 
     @property
     def peak(self) -> int:
@@ -88,8 +93,16 @@ class Decoded:
 class Damaged(Exception):
     """Proof that the bytes do not hold the image. No decoder's pixels count after it."""
 
+    cause: Cause = "damaged"
 
-class Truncated(Damaged):
+
+class Incomplete(Damaged):
+    """The file ends, or seems to end, before all that its format requires."""
+
+    cause = "truncated"
+
+
+class Truncated(Incomplete):
     """The pixel data stops early, at `share` of the image if that is known."""
 
     def __init__(self, share: float | None = None) -> None:
@@ -103,3 +116,10 @@ class Truncated(Damaged):
 
 class Unsupported(Exception):
     """The file may be sound, but uses a feature that cannot be read."""
+
+
+class Unavailable(Unsupported):
+    """A decoder, or a codec that the decoder needs, is not installed or does not load."""
+
+    def __init__(self, reason: object) -> None:
+        super().__init__(f"not available ({reason})")

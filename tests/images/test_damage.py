@@ -85,7 +85,7 @@ def test_no_decoder_makes_up_the_rest_of_a_cut_file(name, monkeypatch):
     cut = data[: len(data) // (8 if name in ("TIFF-pages", "JPEG-mpo") else 2)]
     with pytest.raises(DecodeError, match="truncated") as refused:
         read(cut, dtype=None)
-    assert refused.value._damaged
+    assert (refused.value._damaged, refused.value._cause) == (True, "truncated")
     for decoder in chain.decoders_for(data):
         with pytest.raises(DecodeError):
             chain.decode(cut, decoder=decoder)
@@ -185,7 +185,30 @@ def test_a_file_that_is_no_image_is_called_what_it_is(content, words, tmp_path):
     path.write_bytes(content)
     with pytest.raises(DecodeError, match=f"photo.jpg.*{words}") as refused:
         read(path)
-    assert refused.value._damaged
+    assert (refused.value._damaged, refused.value._cause) == (True, "not-an-image")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (PNG[:20], "truncated"),
+        (PNG[:33], "truncated"),
+        (PNG[:900], "truncated"),
+        (flip(PNG, 900), "damaged"),
+        (b"<html>", "not-an-image"),
+        (tiff(noise(1).astype("f4")), "unsupported"),
+        (tiff(noise(1).astype("c8")), "unsupported"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_carries_its_cause_and_its_problem_through_pickle(content, cause, tmp_path):
+    path = tmp_path / "this PNG is damaged.png"
+    path.write_bytes(content)
+    with pytest.raises(DecodeError) as refused:
+        read(path)
+    error = pickle.loads(pickle.dumps(refused.value))
+    assert error._cause == cause
+    assert str(error) == f"cannot read {str(path)!r}: {error._problem}"
 
 
 def claims(side):

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from robustload._images.formats import bmp, jpeg, jpeg2000, png, webp
-from robustload._images.types import Array, Header, Truncated, Unsupported
+from robustload._images.types import Array, Header, Truncated, Unavailable, Unsupported
 
 _BYTE_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _COMPRESSION, _PHOTOMETRIC, _PACKBITS = 259, 262, 32773
@@ -95,7 +95,7 @@ def _libtiff_lacks(compression: int) -> bool:
 def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
     image = _open("Tiff", data)
     if image.use_load_libtiff and _libtiff_lacks(compression := image.tag_v2.get(_COMPRESSION, 1)):
-        raise Unsupported(f"not available (it has no codec for compression {compression})")
+        raise Unavailable(f"it has no codec for compression {compression}")
     if "ycbcr" in header.traits and not image.use_load_libtiff:
         # Only libtiff converts these. It gets what seems compressed, and reads the tags itself.
         image.tag_v2[_COMPRESSION] = _PACKBITS

@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from robustload._images.types import Damaged, Data, Header, Unsupported
+from robustload._images.types import Damaged, Data, Header, Incomplete, Unsupported
 
 _NONE, _BIT_FIELDS = 0, 3
 _RUNS = {8: 1, 4: 2}
@@ -24,7 +24,7 @@ def parse(data: Data) -> Header:
             raise Damaged("damaged: its header is not valid")
         raise Unsupported(f"{bits} bits per pixel with compression {compression}")
     if start >= len(data):
-        raise Damaged("truncated or damaged: it ends before its pixel data begins")
+        raise Incomplete("truncated or damaged: it ends before its pixel data begins")
     header = Header("BMP", width, abs(height), 8, "rgb", 3)
     if compression in (_NONE, _BIT_FIELDS):
         padded, row = (width * bits + 31) // 32 * 4, (width * bits + 7) // 8

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 
 from robustload._images.formats import boxes
-from robustload._images.types import Damaged, Data, Header
+from robustload._images.types import Data, Header, Incomplete
 
 _ORIENTATIONS = {None: (1, 8, 3, 6), 0: (4, 5, 2, 7), 1: (2, 7, 4, 5)}
 """By the axis of mirroring, then by quarter turns anticlockwise."""
@@ -51,7 +51,7 @@ def _parse(data: Data, name: str) -> tuple[Header, dict[bytes, bytes], dict[byte
         elif box == b"mdat":
             extent = end
     if b"iprp" not in meta:
-        raise Damaged("truncated or damaged: it describes no image")
+        raise Incomplete("truncated or damaged: it describes no image")
     primary = int.from_bytes(meta[b"pitm"][4:8])
     tables = boxes.children(meta[b"iprp"])
     listed = [(box, tables[b"ipco"][start:end]) for box, start, end in boxes.walk(tables[b"ipco"])]

@@ -1,7 +1,7 @@
-"""The first tag directory of a TIFF structure, which is also how EXIF is stored."""
+"""The tag directories of a TIFF structure, one for each page. EXIF is stored in the same way."""
 
 import struct
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from robustload._images.types import Data
 
@@ -29,11 +29,27 @@ _LAYOUTS = {
 }
 
 
-def read_tags(data: Data, wanted: Container[int]) -> dict[int, tuple[int, ...]]:
-    """The values of the wanted integer tags. Bad data raises `struct.error` or `KeyError`."""
+def directories(data: Data) -> Iterator[int]:
+    """Where each directory starts. A link that leaves the data or leads back ends the chain."""
+    offset, counter, entry, _ = _LAYOUTS[data[:4]]
+    link, seen = offset.size, {0}
+    while link + offset.size <= len(data):
+        (at,) = offset.unpack(data[link : link + offset.size])
+        if at in seen or at + counter.size > len(data):
+            return
+        seen.add(at)
+        yield at
+        link = at + counter.size + counter.unpack(data[at : at + counter.size])[0] * entry.size
+
+
+def read_tags(data: Data, wanted: Container[int], at: int = 0) -> dict[int, tuple[int, ...]]:
+    """The values of the wanted integer tags in the directory at `at`, or else in the first.
+
+    Bad data raises `struct.error` or `KeyError`.
+    """
     offset, counter, entry, integers = _LAYOUTS[data[:4]]
     size = offset.size
-    (at,) = offset.unpack(data[size : 2 * size])
+    at = at or offset.unpack(data[size : 2 * size])[0]
     first = at + counter.size
     (entries,) = counter.unpack(data[at:first])
     table = data[first : first + min(entries, 4096) * entry.size]

@@ -10,7 +10,16 @@ from collections.abc import Callable, Container, Iterator
 import numpy as np
 
 from robustload._images.formats.ifd import exif_orientation
-from robustload._images.types import Array, Color, Damaged, Data, Header, Truncated, Unsupported
+from robustload._images.types import (
+    Array,
+    Color,
+    Damaged,
+    Data,
+    Header,
+    Incomplete,
+    Truncated,
+    Unsupported,
+)
 
 END = b"\xff\xd9"
 _EOI, _SOS, _INTERVAL, _JFIF, _EXIF = 0xD9, 0xDA, 0xDD, 0xE0, 0xE1
@@ -72,7 +81,7 @@ def parse(data: Data) -> Header:
             raise Unsupported("hierarchical, arithmetic lossless or JPEG-LS coding")
         elif marker in (_SOS, _EOI):
             raise Damaged("damaged: it has no frame header before its pixel data")
-    raise Damaged("truncated or damaged: it ends before its pixel data begins")
+    raise Incomplete("truncated or damaged: it ends before its pixel data begins")
 
 
 def is_embedded(data: bytes) -> bool:

@@ -3,7 +3,7 @@
 import struct
 
 from robustload._images.formats import boxes
-from robustload._images.types import Color, Damaged, Data, Header, Unsupported
+from robustload._images.types import Color, Data, Header, Incomplete, Unsupported
 
 _CODESTREAM, _END, _TILE_PART = b"\xff\x4f\xff\x51", b"\xff\xd9", 0xFF90
 _CMYK, _YCC = 12, 18
@@ -20,7 +20,7 @@ def parse(data: Data) -> Header:
             elif name == b"jp2c":
                 break
     if data[at : at + 4] != _CODESTREAM:
-        raise Damaged("truncated or damaged: it has no pixel data")
+        raise Incomplete("truncated or damaged: it has no pixel data")
     right, bottom, left, top, count = struct.unpack(">4I16xH", data[at + 8 : at + 42])
     components = data[at + 42 : at + 42 + 3 * count]
     depth, signed = (components[0] & 0x7F) + 1, components[0] > 0x7F

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from robustload._images.formats.ifd import exif_orientation
-from robustload._images.types import Array, Color, Damaged, Data, Header, Truncated
+from robustload._images.types import Array, Color, Damaged, Data, Header, Incomplete, Truncated
 
 Unfilter = Callable[[bytes, bytes, int, int, int], Array]
 """From filtered rows, the filter of each, the width, the samples per pixel and their depth (8 or
@@ -61,7 +61,7 @@ def parse(data: Data) -> Header:
         elif name in (b"PLTE", b"tRNS") and not spans and at <= last:
             _read_colors(header, name, data, start, start + length)
     if not spans:
-        raise Damaged("truncated or damaged: it has no pixel data")
+        raise Incomplete("truncated or damaged: it has no pixel data")
     if color == "palette" and header.palette is None:
         raise Damaged("damaged: it has no palette")
     return header

@@ -2,7 +2,7 @@
 
 import re
 
-from robustload._images.types import Damaged, Data, Header
+from robustload._images.types import Damaged, Data, Header, Incomplete
 
 _NUMBER = re.compile(rb"(?:\s|#[^\r\n]*+)++(\d{1,18})(?!\d)")
 
@@ -14,7 +14,7 @@ def parse(data: Data) -> Header:
     at, numbers = 2, []
     for _ in range(2 if bitmap else 3):
         if not (found := _NUMBER.match(head, at)):
-            raise Damaged("truncated or damaged in its header")
+            raise Incomplete("truncated or damaged in its header")
         numbers.append(int(found[1]))
         at = found.end()
     width, height, maxval = [*numbers, 1][:3]

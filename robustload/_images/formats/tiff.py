@@ -1,5 +1,8 @@
 """TIFF and BigTIFF: the first page."""
 
+import struct
+from contextlib import suppress
+from itertools import islice
 from operator import add
 
 import numpy as np
@@ -11,6 +14,7 @@ _WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER = 256, 257, 258,
 _STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR = 273, 277, 279, 284, 317
 _COLOR_MAP, _TILE_WIDTH, _TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES = 320, 322, 323, 324, 325
 _STRIP_ROWS, _EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG = 278, 338, 339, 32997, 50706
+_SUBFILE, _REDUCED_OR_MASK = 254, 0b101
 _WANTED = frozenset(
     (
         *(_WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER, ifd.ORIENTATION),
@@ -71,7 +75,20 @@ def parse(data: Data) -> Header:
         header.traits += ("premultiplied",)
     if data[:4] == b"MM\0+":
         header.traits += ("big-endian BigTIFF",)
+    header.other_pages = len(later_pages(data, header))
     return header
+
+
+def later_pages(data: Data, first: Header) -> list[int]:
+    """Where the directories of the further pages of the first page's size start."""
+    found = []
+    with suppress(struct.error):  # a broken directory does not fail the pages before it
+        for at in islice(ifd.directories(data), 1, None):
+            tags = ifd.read_tags(data, (_SUBFILE, _WIDTH, _HEIGHT), at)
+            same = (tags.get(_WIDTH), tags.get(_HEIGHT)) == ((first.width,), (first.height,))
+            if same and not tags.get(_SUBFILE, (0,))[0] & _REDUCED_OR_MASK:
+                found.append(at)
+    return found
 
 
 def _lay_out(

@@ -3,7 +3,7 @@
 import struct
 
 from robustload._images.formats.ifd import exif_orientation
-from robustload._images.types import Damaged, Data, Header
+from robustload._images.types import Data, Header, Incomplete
 
 
 def parse(data: Data) -> Header:
@@ -24,7 +24,7 @@ def parse(data: Data) -> Header:
             header.extent = start + length
             _read_frame(header, name, data[start : start + 12])
     if not header.extent:
-        raise Damaged("truncated or damaged: it has no pixel data")
+        raise Incomplete("truncated or damaged: it has no pixel data")
     header.samples += header.alpha
     return header
 
