@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from robustload import __version__
-from robustload._cli.terminal import UsageError, complain
+from robustload._scan.options import UsageError
+from robustload._scan.terminal import complain
 
 _COMMANDS = {
     "demo": "train on damaged data, after showing what torch's loader makes of it",

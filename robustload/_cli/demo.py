@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from robustload._cli.crashes import no_core_dumps
-from robustload._cli.demo_stock import attempt
+from robustload._demo.stock import attempt
 from robustload._faults.types import Fault
+from robustload._scan.machine import no_core_dumps
 
 _EPOCHS = 3
 
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
 
     print(f"1. Writing a dataset to {images}", flush=True)
     from robustload import DataLoader
-    from robustload._cli import demo_data
+    from robustload._demo import data as demo_data
 
     demo_data.write_images(images)
     dataset = demo_data.Shapes(images)
@@ -98,15 +98,15 @@ def _train(loader: Any, side: int, classes: int) -> None:
     )
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for epoch in range(1, _EPOCHS + 1):
-        right = seen = 0
+        right = info = 0
         for batch, labels in tqdm(loader, f"   epoch {epoch}", unit="batch", leave=False):
             scores = model(batch)
             optimizer.zero_grad()
             torch.autograd.backward(nn.functional.cross_entropy(scores, labels))
             optimizer.step()
             right += int((scores.argmax(1) == labels).sum())
-            seen += len(labels)
-        _say(f"Epoch {epoch}: {seen} samples, training accuracy {right / seen:.0%}")
+            info += len(labels)
+        _say(f"Epoch {epoch}: {info} samples, training accuracy {right / info:.0%}")
 
 
 def _account(faults: Iterable[Fault], images: Path) -> list[str]:

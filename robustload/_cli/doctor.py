@@ -4,17 +4,16 @@ import argparse
 import json
 import multiprocessing
 import os
-import resource
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from robustload._cli.options import cores
-from robustload._cli.outcome import FORMAT
-from robustload._cli.terminal import say
 from robustload._faults import policy, report
+from robustload._scan.findings import FORMAT
+from robustload._scan.machine import cores, open_file_limits
+from robustload._scan.terminal import say
 
 _GB = 2**30
 _COMMON = ("JPEG", "PNG", "16-bit PNG", "TIFF", "LZW TIFF", "WEBP", "GIF", "BMP")
@@ -25,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from robustload._cli.doctor_decoders import examine
+    from robustload._scan.decoder_check import examine
 
     facts = {
         "format": FORMAT,
@@ -47,10 +46,7 @@ def run(args: argparse.Namespace) -> int:
 def _limits() -> dict[str, Any]:
     import psutil
 
-    memory, (files, most_files) = (
-        psutil.virtual_memory(),
-        resource.getrlimit(resource.RLIMIT_NOFILE),
-    )
+    memory, (files, most_files) = psutil.virtual_memory(), open_file_limits()
     method = multiprocessing.get_start_method(allow_none=True)
     return {
         "cores": cores(),
@@ -60,8 +56,8 @@ def _limits() -> dict[str, Any]:
         **report.cgroup_memory(),
         "dev_shm_free": shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else None,
         "memfd": _has_memfd(),
-        "open_files": None if files == resource.RLIM_INFINITY else files,
-        "open_files_hard": None if most_files == resource.RLIM_INFINITY else most_files,
+        "open_files": files,
+        "open_files_hard": most_files,
         "start_method": method or multiprocessing.get_all_start_methods()[0],
     }
 

@@ -3,15 +3,10 @@
 import argparse
 import os
 
-from robustload._cli.terminal import UsageError
 from robustload._faults.quarantine import Quarantine
+from robustload._scan.options import UsageError
 
 VARIABLE = "ROBUSTLOAD_QUARANTINE_DIR"
-
-
-def cores() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return count or 1
 
 
 def seconds(text: str) -> float:

@@ -1,19 +1,13 @@
-"""Deliver an `Outcome` as the arguments ask: as text or JSON, and as a page."""
+"""Deliver `Findings` as the arguments ask: as text or JSON, and as a page."""
 
 import argparse
-import json
 import os
 import sys
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
 
-from robustload._cli.outcome import Outcome
-from robustload._cli.terminal import UsageError, complain, say
-
-_EXAMPLES = 5
-_VALUES = 12
-_CRASHES = 10
+from robustload._scan import text
+from robustload._scan.findings import Findings
+from robustload._scan.options import UsageError
+from robustload._scan.terminal import complain, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,89 +27,23 @@ def check(args: argparse.Namespace) -> None:
         raise UsageError(f"--html cannot write to the folder {folder}. Make it, or name another.")
 
 
-def deliver(outcome: Outcome, args: argparse.Namespace) -> None:
+def deliver(findings: Findings, args: argparse.Namespace) -> None:
     try:
         if args.json:
-            sys.stdout.writelines(_json(outcome))
+            sys.stdout.writelines(text.as_json(findings))
         else:
-            say(*_text(outcome, args.all))
+            say(*text.as_lines(findings, args.all))
         sys.stdout.flush()
     finally:  # the page is wanted even if `head` has stopped reading
         if args.html is not None:
-            _write_page(outcome, args.html)
+            _write_page(findings, args.html)
 
 
-def _write_page(outcome: Outcome, file: str) -> None:
-    from robustload._cli import page
+def _write_page(findings: Findings, file: str) -> None:
+    from robustload._scan.page import render
 
     try:
-        page.write(outcome, file)
+        render.write(findings, file)
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror or error}") from None
     complain(f"Wrote {file}")
-
-
-def _json(outcome: Outcome) -> Iterator[str]:
-    """A finding to a line, so that they are never all in memory as text."""
-    yield json.dumps(outcome.document(), indent=2).removesuffix("\n}") + ',\n  "findings": ['
-    separator = ""
-    for cause, group in outcome.groups().items():
-        for finding in group:
-            record = {**finding._asdict(), "cause": cause.name, "severity": cause.severity}
-            yield f"{separator}\n    {json.dumps(record)}"
-            separator = ","
-    yield "\n  ]\n}\n"
-
-
-def _text(outcome: Outcome, everything: bool) -> Iterator[str]:
-    def few(items: list[Any], most: int) -> Iterator[Any]:
-        return iter(items if everything else items[:most])
-
-    def rest(items: list[Any], most: int) -> list[str]:
-        hidden = 0 if everything else len(items) - most
-        return [f"  ... and {hidden:,} more; --all lists them"] if hidden > 0 else []
-
-    yield f"{outcome.source}: {outcome.summary}"
-    if not outcome.complete:
-        yield "Interrupted: these are the findings so far."
-    for cause, group in outcome.groups().items():
-        yield from ("", f"{cause.severity.upper()}: {cause.title} ({len(group):,})")
-        for finding in few(group, _EXAMPLES):
-            first, *more = outcome.short(finding.message).split("\n")
-            yield "  " + ": ".join(filter(None, [outcome.short(finding.path), first]))
-            # The decoders' own words, which a refusal indents, are left to --all.
-            yield from (f"    {line}" for line in more if everything or line[:1] != " ")
-        yield from rest(group, _EXAMPLES)
-        yield f"  Fix: {cause.fix}"
-    if outcome.crashes:
-        yield from ("", f"Crashes ({len(outcome.crashes):,})")
-        for crash in few(outcome.crashes, _CRASHES):
-            yield from _crash(crash, outcome)
-        yield from rest(outcome.crashes, _CRASHES)
-    if outcome.losses:
-        yield from ("", "Losses per class")
-        for loss in few(outcome.losses, _VALUES):
-            share = f" of {loss.total:,} ({loss.share:.1%})" if loss.total else ""
-            yield f"  {loss.label}: {loss.lost:,}{share}"
-        yield from rest(outcome.losses, _VALUES)
-    if outcome.tallies:
-        yield ""
-    for name, tally in outcome.tallies.items():
-        yield f"{name.replace('_', ' ').capitalize()}: {_tally(tally, everything)}"
-    if outcome.code:
-        yield from ("", "To load it:", "", *outcome.code.split("\n"))
-
-
-def _crash(crash: dict[str, Any], outcome: Outcome) -> Iterator[str]:
-    times = f" ({crash['count']} times)" if crash["count"] > 1 else ""
-    yield f"  {outcome.short(crash['path']) or 'no known file'}: {crash['message']}{times}"
-    if crash["user_line"]:
-        yield f"    at {crash['user_line']}"
-    yield f"    report: {crash['report']}"
-
-
-def _tally(tally: Counter[str], everything: bool) -> str:
-    ranked = [f"{value} ({count:,})" for value, count in tally.most_common()]
-    if len(ranked) > _VALUES and not everything:
-        ranked[_VALUES - 2 : -2] = [f"... {len(ranked) - _VALUES:,} more ..."]
-    return ", ".join(ranked)

@@ -5,8 +5,9 @@ import functools
 import os
 
 from robustload._cli import options
-from robustload._cli.outcome import count_of
-from robustload._cli.terminal import UsageError, complain, say
+from robustload._scan.findings import count_of
+from robustload._scan.options import UsageError
+from robustload._scan.terminal import complain, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,11 +4,13 @@ import argparse
 import os
 from pathlib import Path
 
-from robustload._cli import options, trial
-from robustload._cli.crashes import user_line
-from robustload._cli.terminal import UsageError, say
+from robustload._cli import options
 from robustload._faults import report, store
 from robustload._faults.types import DecodeError
+from robustload._scan import trial
+from robustload._scan.options import UsageError
+from robustload._scan.stored import user_line
+from robustload._scan.terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from robustload._cli.stock import READERS
     from robustload._images import chain, sniff, source
+    from robustload._scan.stock import READERS
 
     path = _blamed(Path(args.report))
     try:

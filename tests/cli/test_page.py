@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 from support.cli import cut, encoded, pixels, run, write
 
-from robustload._cli import page as html
-from robustload._cli.outcome import Outcome
+from robustload._scan.findings import Findings
+from robustload._scan.page import render as html
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><!--<script>"
 
@@ -94,10 +94,10 @@ def test_labels_are_drawn_where_they_lie(tmp_path, show, partner):
 
 
 def test_a_table_of_50_000_is_filtered_without_being_drawn(tmp_path, show):
-    outcome = Outcome("report", "q")
+    findings = Findings("report", "q")
     for number in range(50_000):
-        outcome.add("missing" if number % 10 else "inaccessible", f"/d/{number:05}.png", "gone")
-    html.write(outcome, str(tmp_path / "page.html"))
+        findings.add("missing" if number % 10 else "inaccessible", f"/d/{number:05}.png", "gone")
+    html.write(findings, str(tmp_path / "page.html"))
     page = show()
     assert (len(cells(page, 2)), page.inner_text("#shown")) == (100, "50,000 of 50,000")
     page.click("#more")

@@ -10,7 +10,7 @@ import pytest
 from support.cli import Files, clean_tree, cut, encoded, pixels, run, snapshot, write
 
 import robustload
-from robustload._cli import trial
+from robustload._scan import trial
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +107,7 @@ def test_help_report_and_a_rescan_do_not_import_torch(data):
         command = [sys.executable, "-X", "importtime", "-m", "robustload", *words]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         modules = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
-        assert "robustload._cli.terminal" in modules and "torch" not in modules
+        assert "robustload._scan.terminal" in modules and "torch" not in modules
 
 
 def test_replay_says_which_readers_crash_refuse_and_read(tmp_path, monkeypatch):
@@ -155,3 +155,26 @@ def test_a_trial_goes_on_after_a_file_that_hangs(tmp_path):
 def test_a_report_that_cannot_be_replayed_says_why(tmp_path, record, complaint):
     ran = run("replay", write(tmp_path, {"r.json": record}) / "r.json")
     assert ran.status == 2 and complaint in ran.err
+
+
+def test_a_scan_s_entries_have_a_cause_and_older_ones_are_given_the_same(data, tmp_path):
+    write(data, {"a/cut.png": cut(encoded(pixels(0))), "a/page.png": "<html>"})
+    run("scan", data, "--quarantine-dir", "q")
+    entries = {file: json.loads(file.read_text()) for file in tmp_path.glob("q/entries/*")}
+    assert sorted((entry.pop("cause"), entry.pop("scanned")) for entry in entries.values()) == [
+        ("not-an-image", True),
+        ("truncated", True),
+    ]
+    with_codes = run("report", "q", "--json").json
+    for file, entry in entries.items():
+        file.write_text(json.dumps(entry))
+    assert run("report", "q", "--json").json == with_codes
+
+
+def test_a_report_goes_by_an_entry_s_cause_and_not_by_its_words(data, tmp_path):
+    run("scan", write(data, {"a/page.png": "<html>"}), "--quarantine-dir", "q")
+    (file,) = tmp_path.glob("q/entries/*")
+    file.write_text(json.dumps({**json.loads(file.read_text()), "message": "Other words."}))
+    assert run("report", "q", "--json").found(data) == {
+        "not-an-image": {"a/page.png": "Other words."}
+    }

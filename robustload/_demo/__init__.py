@@ -1,0 +1,1 @@
+"""What `robustload demo` trains on, and its run of the same data through torch's loader."""

@@ -1,0 +1,84 @@
+"""What earlier scans saw, so that a file with the same size and mtime is not read again.
+
+A file per source, with a checksummed line per image. Lines are added as the scan goes, so one that
+is killed keeps its work, and a line that was torn or damaged costs one more look at its file.
+"""
+
+import hashlib
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from robustload._faults.incident import stamp_of
+from robustload._faults.report import versions
+from robustload._scan.file_info import FileInfo, FileRef
+
+FORMAT = 1
+_DEFAULTS = vars(FileInfo("", False))
+
+
+class Cache:
+    def __init__(self, directory: Path, source: str, thorough: bool) -> None:
+        name = hashlib.sha256(os.fsencode(source)).hexdigest()[:24]
+        self._file = directory / "scans" / f"{name}.jsonl"
+        # Another decoder, or another version of one, may see a file otherwise.
+        packages = {name: version for name, version in versions().items() if name != "platform"}
+        self._heading = {"format": FORMAT, "thorough": thorough, "versions": packages}
+        self._appending: BinaryIO | None = None
+
+    def recall(
+        self, wanted: dict[FileRef, None], passed_over: Callable[[Path, str], object]
+    ) -> Iterator[FileInfo]:
+        """What still holds. It is taken out of `wanted`, and all else is dropped from the file."""
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._file.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            with draft.open("wb") as kept:
+                kept.write(json.dumps(self._heading).encode() + b"\n")
+                for line, info in self._read(passed_over) if wanted else ():
+                    item = FileRef(info.path, info.mask)
+                    if item in wanted and stamp_of(info.path) == (info.size, info.mtime_ns):
+                        del wanted[item]
+                        kept.write(line)
+                        yield info
+            os.replace(draft, self._file)
+        finally:
+            draft.unlink(missing_ok=True)
+        self._appending = self._file.open("ab", buffering=0)
+
+    def _read(self, passed_over: Callable[[Path, str], object]) -> Iterator[tuple[bytes, FileInfo]]:
+        if not self._file.is_file():
+            return
+        damaged = 0
+        with self._file.open("rb") as lines:
+            heading: Any = None
+            with suppress(ValueError, RecursionError):
+                heading = json.loads(lines.readline())
+            if not isinstance(heading, dict) or heading.get("format") != FORMAT:
+                passed_over(self._file, "it is damaged or has a newer format; all is read again")
+            for line in lines if heading == self._heading else ():
+                if _checked(line[9:]) == line:
+                    yield line, FileInfo(**json.loads(line[9:]))
+                else:
+                    damaged += 1
+        if damaged:
+            passed_over(self._file, f"{damaged} line(s) are damaged; their files are read again")
+
+    def keep(self, info: FileInfo) -> None:
+        if self._appending is not None and info.lasting:
+            record = {k: v for k, v in vars(info).items() if k == "mask" or v != _DEFAULTS[k]}
+            self._appending.write(_checked(json.dumps(record).encode() + b"\n"))
+
+    def close(self) -> None:
+        if self._appending is not None:
+            self._appending.close()
+            self._appending = None
+
+
+def _checked(text: bytes) -> bytes:
+    return b"%08x %b" % (zlib.crc32(text), text)

@@ -1,0 +1,100 @@
+"""The kinds of trouble that the commands tell apart, each with its weight and its fix."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from robustload._faults import policy
+from robustload._scan.stored import Details
+
+Severity = Literal["error", "warning", "note"]
+"""An error costs samples. A warning may change what the model sees. A note does neither."""
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    severity: Severity
+    title: str
+    fix: str
+
+
+_AGAIN = "Copy, download or export these files again."
+_OUR_READER = "Read with robustload.read_image or open_image."
+_OWN_RANGE = "Pass value_range=(low, high) to the reader, the same for the whole dataset."
+
+_FIXED: tuple[tuple[str, Severity, str, str], ...] = (
+    ("truncated", "error", "Truncated", f"{_AGAIN} allow_truncated=True fills in what is lost."),
+    ("damaged", "error", "Damaged", _AGAIN),
+    ("not-an-image", "error", "Not an image", f"{_AGAIN} Or take them out of the dataset."),
+    ("unsupported", "error", "Refused by the reader", "Do what the message says, or convert them."),
+    ("missing", "error", "Missing", policy.advice("error", "No such file")),
+    ("inaccessible", "error", "Cannot be opened", "Check their permissions, links and storage."),
+    ("crash", "error", "Crashes its worker, and cannot be read", _AGAIN),
+    ("hang", "error", "Hangs its worker", f"{_AGAIN} If they are only slow, raise --timeout."),
+    ("label", "error", "Bad label", "Correct the label or the annotation that the message names."),
+    ("stopped", "error", "Loading stops", "Mend the files or the code that the message names."),
+    (
+        "decoder-crash",
+        "warning",
+        "Crashes or hangs a decoder",
+        f"{_OUR_READER} robustload.DataLoader survives these; torch's loader does not.",
+    ),
+    ("misread", "warning", "Read wrongly, in silence, by a stock reader", _OUR_READER),
+    ("refused", "warning", "Sound, but refused by a stock reader", _OUR_READER),
+    ("low-bits", "warning", "12-bit data in a 16-bit container", _OWN_RANGE),
+    ("no-range", "warning", "Float or signed values outside 0 to 1", _OWN_RANGE),
+    ("unpaired", "warning", "Without a partner", "Add or rename the partner, or remove the file."),
+    ("repaired", "warning", "Repaired on loading", "Check that the repair is what you want."),
+    ("empty-class", "warning", "Class without a usable image", "Fill or remove the folder."),
+    ("shapes", "warning", "Samples differ in shape or type", policy.advice("shape", "")),
+    ("generator", "warning", "The dataset holds a random generator", "Seed it in each worker."),
+    (
+        "passing",
+        "warning",
+        "Failed once, and then loaded",
+        "No sample is lost. If it recurs, check the storage and the memory: `robustload doctor`.",
+    ),
+    ("kept-out", "warning", "Kept out of training", "See `robustload report` and `release`."),
+    ("passed-over", "warning", "Unreadable record, passed over", "Upgrade, or delete the record."),
+    (
+        "rotated",
+        "note",
+        "Stored rotated or mirrored (EXIF)",
+        "Pass apply_exif_orientation=True. The mask and box datasets do so themselves.",
+    ),
+    ("extension", "note", "Wrong extension", "Harmless: robustload goes by the content."),
+    ("duplicate", "note", "Exact duplicate", "Keep one, and never in two classes or two splits."),
+    ("dark", "note", "Uses only the low 12 of 16 bits, unlike the rest", "Check their source."),
+    ("left-out", "note", "Not part of the dataset", "Nothing to do, unless they should be."),
+    ("notice", "note", "Said by the dataset as it opened", "Check that it is what you want."),
+    ("released", "note", "Crashed a worker, and is not in quarantine", "It is tried afresh."),
+    ("mended", "note", "Changed since the fault", "Nothing to do: they load again by themselves."),
+)
+CAUSES = {row[0]: Cause(*row) for row in _FIXED}
+
+_OF_A_FILE = {
+    "truncated": "truncated",
+    "damaged": "damaged",
+    "not-an-image": "not-an-image",
+    "unsupported": "unsupported",
+    "missing": "missing",
+    "permission": "inaccessible",
+}
+"""The loader's cause codes that blame a file, with the scan's name for each."""
+
+
+def of_fault(fault: Details, *, lost: bool) -> tuple[Cause, str]:
+    """The cause of a loader's fault, and the message without what that cause already says."""
+    fix, severity = policy.advice(fault.kind, fault.message), SEVERITIES[not lost]
+    fate = "" if lost else ", and the sample was rescued"
+    if fault.kind in ("crash", "hang"):
+        what = "hung" if fault.kind == "hang" else fault.ending or "died"
+        return Cause(fault.kind, severity, f"The worker {what}{fate}", fix), fault.message
+    if fault.kind in ("label", "shape"):
+        title = "Bad label" if fault.kind == "label" else "Shape unlike the other samples'"
+        return Cause(fault.kind, severity, title, fix), fault.message
+    if lost and fault.cause in _OF_A_FILE:
+        return CAUSES[_OF_A_FILE[fault.cause]], fault.problem
+    title = f"Raised {fault.exception}" if fault.exception else "Failed to load"
+    return Cause("exception", severity, title + fate, fix), fault.message

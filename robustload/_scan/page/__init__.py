@@ -1,0 +1,1 @@
+"""The HTML page of a scan or a report."""
