@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from typing import Any
 
 Field = tuple[Any, ...]
@@ -45,19 +46,36 @@ def map_leaves(
     changed = {key: map_leaves(change, child, whole, (*field, key)) for key, child in children}
     if all(changed[key] is child for key, child in children):
         return node
+    return replaced(node, changed)
+
+
+def replaced(node: Any, changes: Mapping[Any, Any]) -> Any:
+    """A copy of a container, of the same type, with these keys, positions or fields changed."""
     if isinstance(node, tuple):
-        values = changed.values()
-        return type(node)(*values) if hasattr(node, "_fields") else type(node)(values)
+        names = getattr(node, "_fields", None)
+        items = list(node)
+        for key, value in changes.items():
+            items[names.index(key) if names and isinstance(key, str) else key] = value
+        return type(node)(items) if names is None else type(node)(*items)
     if isinstance(node, Mapping) and not isinstance(node, MutableMapping):
         try:
-            return type(node)(changed)  # type: ignore[call-arg]
-        except TypeError:
-            return changed
-    clone: Any = copy.copy(node)
+            return type(node)({**node, **changes})  # type: ignore[call-arg]
+        except TypeError:  # torch's collation also falls back on a dict for such a mapping.
+            return {**node, **changes}
+    clone = _copy(node)
     put: Any = type(node).__setitem__ if isinstance(node, list | MutableMapping) else None
-    for key, value in changed.items():
+    for key, value in changes.items():
         (put or object.__setattr__)(clone, key, value)
     return clone
+
+
+def _copy(node: Any) -> Any:
+    """A copy of a mutable container that shares only its values with the original."""
+    if isinstance(node, Mapping) and not isinstance(node, dict):
+        # The shallow copy of a mapping that wraps a dict would still write to that dict.
+        with suppress(TypeError):  # The mapping holds something like a lock.
+            return copy.deepcopy(node, {id(value): value for value in node.values()})
+    return copy.copy(node)
 
 
 def name(field: Field) -> str:

@@ -6,7 +6,7 @@ that it lies on. A `PathArray` has no object per name, so nothing is copied.
 
 import os
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import overload
 
 import numpy as np
@@ -55,27 +55,42 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def walk(root: str) -> list[str]:
-    """The files below `root` without litter: relative, sorted, and with `/` between folders.
+def walk_entries(
+    root: str, on_skip: Callable[[str, OSError | None], None] | None = None
+) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
+    """Each file and folder below `root`, without litter and in no particular order.
 
-    Links are followed, except back into a folder that is being listed.
+    Yields the name relative to `root` (with `/` between folders), the directory entry, and whether
+    the entry is a folder. Links are followed, except back into a folder that the link lies in.
+    `on_skip` is called with such a link and `None`, and with a folder that cannot be listed and
+    the error. Without `on_skip`, that error is raised.
     """
-    found: list[str] = []
-
-    def visit(folder: str, prefix: str, above: frozenset[str]) -> None:
+    pending = [(root, "", frozenset[str]())]
+    while pending:
+        folder, prefix, above = pending.pop()
         if (real := os.path.realpath(folder)) in above:
-            return
-        with os.scandir(folder) as listing:
-            entries = [entry for entry in listing if not is_litter(entry.name)]
+            if on_skip:
+                on_skip(folder, None)
+            continue
+        try:
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if not is_litter(entry.name)]
+        except OSError as error:
+            if on_skip is None:
+                raise
+            on_skip(folder, error)
+            continue
         for entry in entries:
             # `is_dir` raises on a link that points at itself.
-            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                visit(entry.path, f"{prefix}{entry.name}/", above | {real})
-            else:
-                found.append(prefix + entry.name)
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            if is_folder:
+                pending.append((entry.path, f"{prefix}{entry.name}/", above | {real}))
+            yield prefix + entry.name, entry, is_folder
 
-    visit(root, "", frozenset())
-    return sorted(found)
+
+def walk(root: str) -> list[str]:
+    """The sorted names of the files among `walk_entries(root)`."""
+    return sorted(name for name, _, is_folder in walk_entries(root) if not is_folder)
 
 
 class PathArray(Sequence[str]):

@@ -12,6 +12,7 @@ import numpy as np
 
 from robustload._faults import trace
 from robustload._images import color, decoders, depth, resize
+from robustload._images.formats import png
 from robustload._images.types import Array
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -20,7 +21,6 @@ _LARGEST = 1 << 18
 
 _DECODER = "imagecodecs"
 _SHAPE = struct.Struct(">II5s").unpack_from
-_CHUNK = struct.Struct(">I4s").unpack_from
 _LAYOUTS = {
     bytes([bits, color_type, 0, 0, 0]): (bits, samples)
     for bits in (8, 16)
@@ -53,16 +53,14 @@ def read(
     try:
         width, height, layout = _SHAPE(data, 16)
         bits, samples = _LAYOUTS[layout]
-        pieces, at, name = [], 33, b""
-        while name != b"IEND":
-            length, name = _CHUNK(data, at)
-            at += length + 12
-            if name == b"IDAT":
-                pieces.append(data[at - length - 4 : at - 4])
-            elif name not in _IGNORED:
-                return None
     except (struct.error, KeyError):
         return None
+    pieces = []
+    for name, start, end in png.chunks(data):
+        if name == b"IDAT":
+            pieces.append(data[start:end])
+        elif name not in _IGNORED:
+            return None
     if (
         not 0 < width * height <= _MOST_PIXELS
         or (max_pixels is not None and max_pixels < _MOST_PIXELS)

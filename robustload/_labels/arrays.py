@@ -18,7 +18,7 @@ Array = NDArray[Any]
 _MOST_UNKNOWN = 256
 
 
-class Misfit(Exception):
+class InvalidLabel(Exception):
     """What is wrong with one label. The spec adds the diagnosis and raises a `LabelError`."""
 
     def __init__(self, problem: str, unknown: Iterable[Hashable] = ()) -> None:
@@ -58,9 +58,11 @@ def as_array(label: Any) -> Array:
             text = any(isinstance(cell, str) for cell in cells)
             array = np.array(cells, dtype=str if text else np.float64).reshape(array.shape)
     except (TypeError, ValueError, OverflowError) as error:
-        raise Misfit(f"the label is a {type(label).__name__} that is no array: {error}") from None
+        raise InvalidLabel(
+            f"the label is a {type(label).__name__} that is no array: {error}"
+        ) from None
     if array.dtype.kind not in "biufU":
-        raise Misfit(f"the label has dtype {array.dtype}, which holds no real numbers")
+        raise InvalidLabel(f"the label has dtype {array.dtype}, which holds no real numbers")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -72,7 +74,7 @@ def as_numbers(label: Any) -> Array:
     try:
         return np.array([float(cell.strip() or "nan") for cell in array.flat]).reshape(array.shape)
     except ValueError:
-        raise Misfit(f"the label holds text, not numbers: {listing(array.flat)}") from None
+        raise InvalidLabel(f"the label holds text, not numbers: {listing(array.flat)}") from None
 
 
 def as_planes(label: Any) -> Array:
@@ -83,7 +85,7 @@ def as_planes(label: Any) -> Array:
     if array.ndim == 2 and array.size:
         return array
     if array.ndim != 3 or not array.size:
-        raise Misfit(f"the mask has shape {array.shape}, not H×W")
+        raise InvalidLabel(f"the mask has shape {array.shape}, not H×W")
     first, _, last = array.shape
     if isinstance(label, Image.Image) or _channels_last(first, last, torch.is_tensor(label)):
         array = np.moveaxis(array, -1, 0)

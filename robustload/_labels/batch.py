@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, int64
 
-from robustload._labels.arrays import Misfit, plain
-from robustload._labels.fields import replaced
+from robustload._labels.arrays import InvalidLabel, plain
 from robustload._labels.spec import Spec
 from robustload._labels.table import Table
+from robustload._tree import replaced
 
 _MOST_KEPT = 4096
 _LARGEST_STACKED = 4096
@@ -104,7 +104,7 @@ def all_numbers(samples: list[Any], key: Any, spec: Spec) -> list[Any] | None:
             return None
     try:
         final = spec._convert(torch.stack(labels) if kind is Tensor else labels)
-    except Misfit:
+    except InvalidLabel:
         return None
     return _with(samples, key, final.unbind())
 

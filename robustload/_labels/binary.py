@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from robustload._faults import trace
-from robustload._labels.arrays import Misfit, as_numbers, listing, plain
+from robustload._labels.arrays import InvalidLabel, as_numbers, listing, plain
 from robustload._labels.spec import Spec
 from robustload._labels.summary import Summary
 from robustload._labels.table import parse_whole
@@ -33,9 +33,9 @@ class Binary(Spec):
         values = as_numbers(label)
         if values.size and not (values.min() >= 0 and values.max() <= 1):
             if outside := plain(np.unique(values[(values < 0) | (values > 1)])):
-                raise Misfit(f"the label holds {listing(outside)}, outside 0 to 1", outside)
+                raise InvalidLabel(f"the label holds {listing(outside)}, outside 0 to 1", outside)
             if self._missing is None:
-                raise Misfit("the label holds NaN")
+                raise InvalidLabel("the label holds NaN")
             blank = np.isnan(values)
             values = np.where(blank, self._missing, values.astype(np.float32))
             trace.repaired(f"{blank.sum()} missing target(s) became {self._missing}")

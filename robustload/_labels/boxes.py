@@ -8,12 +8,20 @@ import torch
 
 from robustload._faults import trace
 from robustload._labels.advice import INFER, about_ids
-from robustload._labels.arrays import Array, Misfit, as_array, as_numbers, is_tv_tensor, listing
-from robustload._labels.fields import named, replaced
+from robustload._labels.arrays import (
+    Array,
+    InvalidLabel,
+    as_array,
+    as_numbers,
+    is_tv_tensor,
+    listing,
+)
+from robustload._labels.fields import named
 from robustload._labels.lookup import Lookup
 from robustload._labels.spec import TableSpec
 from robustload._labels.summary import Summary
 from robustload._labels.table import Table, parse_whole
+from robustload._tree import replaced
 
 BACKGROUND = "__background__"
 
@@ -46,15 +54,17 @@ class Boxes(TableSpec):
     def _convert(self, label: Any) -> Any:
         fields = named(label)
         if fields is None:
-            raise Misfit(f"the target is a {type(label).__name__}, not a dict of boxes and labels")
+            raise InvalidLabel(
+                f"the target is a {type(label).__name__}, not a dict of boxes and labels"
+            )
         # torchvision's COCO wrapper gives only the id of an image that has no objects.
         if not fields.keys() <= {"image_id"} and not fields.keys() >= {"boxes", "labels"}:
-            raise Misfit(f"the target needs 'boxes' and 'labels', but has {list(fields)}")
+            raise InvalidLabel(f"the target needs 'boxes' and 'labels', but has {list(fields)}")
         given = fields.get("boxes", ())
         boxes = _corners(given)
         raw = as_array(fields.get("labels", ())).ravel()
         if len(raw) != len(boxes):
-            raise Misfit(f"the target has {len(boxes)} box(es) but {len(raw)} label(s)")
+            raise InvalidLabel(f"the target has {len(boxes)} box(es) but {len(raw)} label(s)")
         ids, _ = Lookup(self._table)(raw)
         keep = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
         changes = {"boxes": torch.from_numpy(boxes[keep]), "labels": torch.from_numpy(ids[keep])}
@@ -94,7 +104,7 @@ def _corners(given: Any) -> Array:
     if not boxes.size:
         return np.zeros((0, 4), np.float32)
     if boxes.shape[-1:] != (4,) or boxes.squeeze().ndim > 2:
-        raise Misfit(f"the boxes have shape {boxes.shape}, not N×4")
+        raise InvalidLabel(f"the boxes have shape {boxes.shape}, not N×4")
     boxes = boxes.reshape(-1, 4).astype(np.float64)
     layout = given.format.name if is_tv_tensor(given, "BoundingBoxes") else "XYXY"
     with np.errstate(over="ignore", invalid="ignore"):
@@ -104,9 +114,9 @@ def _corners(given: Any) -> Array:
             boxes[:, 2:] += boxes[:, :2]
         boxes = boxes.astype(np.float32)
     if not np.isfinite(boxes).all():
-        raise Misfit("a box holds NaN or infinity")
+        raise InvalidLabel("a box holds NaN or infinity")
     if (inverted := boxes[(boxes[:, 2:] < boxes[:, :2]).any(axis=1)]).size:
-        raise Misfit(
+        raise InvalidLabel(
             f"the box {inverted[0].tolist()} ends before it starts. If the last two numbers are "
             "width and height, convert with torchvision.ops.box_convert(boxes, 'xywh', 'xyxy'), "
             "or from 'cxcywh' for YOLO's centres"

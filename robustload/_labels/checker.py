@@ -15,6 +15,7 @@ from robustload._labels.mask import Mask
 from robustload._labels.spec import Spec, evidence_of
 from robustload._labels.summary import Summary
 from robustload._labels.verdict import verdict
+from robustload._tree import replaced
 
 _OWN_SPEC = "(The dataset applies {!r} itself, so its labels are only checked here.)"
 
@@ -43,7 +44,7 @@ class LabelChecker:
             except LabelError as error:
                 raise field.explain(error, self._targets) from None
             if final is not label:
-                sample = fields.replaced(sample, {key: final})
+                sample = final if key is fields.WHOLE else replaced(sample, {key: final})
         return sample
 
     def check_all(self, samples: list[Any]) -> list[Any] | None:

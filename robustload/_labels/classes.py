@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from robustload._labels.advice import about_form, about_ids
-from robustload._labels.arrays import Misfit, as_array, is_one_hot, plain
+from robustload._labels.arrays import InvalidLabel, as_array, is_one_hot, plain
 from robustload._labels.lookup import Lookup
 from robustload._labels.spec import TableSpec
 from robustload._labels.summary import Summary
@@ -31,7 +31,7 @@ class Classes(TableSpec):
         if isinstance(label, int | str) and (id_ := self._table.id_of(plain(label))) is not None:
             return id_
         if label is None:
-            raise Misfit("the label is None")
+            raise InvalidLabel("the label is None")
         array = as_array(label)
         if array.size == 1:
             id_ = self._table.id_of(plain(array.item()))
@@ -41,7 +41,7 @@ class Classes(TableSpec):
         if array.squeeze().ndim == 1 and self._table.count in (None, array.size):
             flags = array.dtype.kind in "bf" and ((array == 0) | (array == 1)).all()
             if flags or is_one_hot(array.ravel()):
-                raise Misfit(f"the label is a row of {array.size} flags, not a class id")
+                raise InvalidLabel(f"the label is a row of {array.size} flags, not a class id")
         return torch.from_numpy(Lookup(self._table, _ROUNDING)(array)[0])
 
     def _advise(self, summary: Summary) -> str:

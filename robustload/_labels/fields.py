@@ -1,8 +1,7 @@
-"""Find a label in a sample and put another in its place, always in a copy of the sample."""
+"""Find the label in a sample: by its position, by its key, or in the usual place."""
 
-import copy
 import dataclasses
-from collections.abc import Hashable, Mapping, MutableMapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from robustload._faults.types import LabelError
@@ -49,34 +48,6 @@ def find(sample: Any, key: Hashable, *, boxes: bool = False) -> tuple[Any, Any]:
     if key not in fields:
         raise _fatal(f"there is no label {key!r}: the sample's keys are {list(fields)}")
     return key, fields[key]
-
-
-def replaced(record: Any, changes: Mapping[Any, Any]) -> Any:
-    """A copy of the record, of the same type, with these fields or positions changed."""
-    if WHOLE in changes:
-        return changes[WHOLE]
-    if isinstance(record, tuple):
-        names = getattr(record, "_fields", None)
-        items = list(record)
-        for key, value in changes.items():
-            items[names.index(key) if names and isinstance(key, str) else key] = value
-        return type(record)(*items) if names else type(record)(items)
-    if isinstance(record, dict | list) or dataclasses.is_dataclass(record):
-        clone: Any = copy.copy(record)
-    elif isinstance(record, MutableMapping):
-        # A shallow copy of a mapping that wraps a dict would still write to that dict.
-        clone = copy.deepcopy(record, {id(value): value for value in record.values()})
-    else:
-        try:
-            return type(record)({**record, **changes})
-        except TypeError:  # Collation also falls back on a dict for such a mapping.
-            return {**record, **changes}
-    for key, value in changes.items():
-        if isinstance(clone, MutableMapping | list):
-            clone[key] = value
-        else:
-            object.__setattr__(clone, key, value)
-    return clone
 
 
 def _fatal(problem: str) -> LabelError:

@@ -2,7 +2,7 @@
 
 from robustload._faults.types import LabelError
 from robustload._labels.advice import about_form
-from robustload._labels.arrays import Misfit, as_numbers, in_order, listing
+from robustload._labels.arrays import InvalidLabel, as_numbers, in_order, listing
 from robustload._labels.binary import Binary
 from robustload._labels.boxes import Boxes
 from robustload._labels.classes import Classes
@@ -69,7 +69,7 @@ def _require_values(summary: Summary) -> None:
 def _are_numbers(values: list[object]) -> bool:
     try:
         as_numbers(values)
-    except Misfit:
+    except InvalidLabel:
         return False
     return True
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from robustload._labels.arrays import Array, Misfit, listing, plain
+from robustload._labels.arrays import Array, InvalidLabel, listing, plain
 from robustload._labels.table import Table
 
 _UNKNOWN = np.iinfo(np.int64).min
@@ -87,11 +87,11 @@ class Lookup:
         heads, lengths = runs(rows)
         heads = self._scaled(heads)
         if heads.dtype.kind == "f" and not np.isfinite(heads).all():
-            raise Misfit("the label holds NaN or infinity")
+            raise InvalidLabel("the label holds NaN or infinity")
         raws, which = distinct(heads)
         ids, moved = self._resolve(raws)
         if unknown := [raws[n] for n in np.flatnonzero(ids == _UNKNOWN)]:
-            raise Misfit(f"there is no class for {listing(unknown)}", unknown)
+            raise InvalidLabel(f"there is no class for {listing(unknown)}", unknown)
         return np.repeat(ids[which], lengths), int(lengths[moved[which]].sum())
 
     def _resolve(self, raws: Sequence[Any]) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from robustload._faults import trace
 from robustload._labels.advice import INFER, about_form, about_ids
-from robustload._labels.arrays import Misfit, as_planes, is_tv_tensor, listing, plain
+from robustload._labels.arrays import InvalidLabel, as_planes, is_tv_tensor, listing, plain
 from robustload._labels.lookup import Lookup
 from robustload._labels.patterns import Blur, find_blur, find_scale, find_void, rescaled, slack_for
 from robustload._labels.spec import TableSpec
@@ -66,7 +66,7 @@ class Mask(TableSpec):
         if colours and values.ndim == 2:
             values = np.broadcast_to(values, (3, *values.shape))
         if values.shape[:-2] != ((3,) if colours else ()):
-            raise Misfit(f"the mask has {len(values)} channels that differ")
+            raise InvalidLabel(f"the mask has {len(values)} channels that differ")
         scale = self._scale
         if values.dtype == np.bool_:
             # A 1-bit image is read as booleans, but stands for black and white.

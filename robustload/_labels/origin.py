@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import ChainDataset, ConcatDataset, Subset
 
-from robustload._labels.arrays import Array, Misfit, as_array, plain
+from robustload._labels.arrays import Array, InvalidLabel, as_array, plain
 from robustload._labels.spec import Spec
 from robustload._labels.summary import Summary
 
@@ -60,6 +60,6 @@ def _targets(dataset: Any) -> Array | None:
         return None
     try:
         array = as_array(targets)
-    except Misfit:
+    except InvalidLabel:
         return None
     return array if array.shape == (len(dataset),) else None

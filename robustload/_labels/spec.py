@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from robustload._faults.types import LabelError
-from robustload._labels.arrays import Misfit
+from robustload._labels.arrays import InvalidLabel
 from robustload._labels.summary import Summary
 from robustload._labels.table import Table
 
@@ -18,12 +18,12 @@ class Spec(ABC):
         """The label in its final form."""
         try:
             return self._convert(label)
-        except Misfit as misfit:
-            raise Evidence(self, str(misfit), Summary.of(label)).error(misfit.unknown) from None
+        except InvalidLabel as invalid:
+            raise Evidence(self, str(invalid), Summary.of(label)).error(invalid.unknown) from None
 
     @abstractmethod
     def _convert(self, label: Any) -> Any:
-        """The label in its final form, or `Misfit`."""
+        """The label in its final form, or `InvalidLabel`."""
 
     @abstractmethod
     def _advise(self, summary: Summary) -> str:

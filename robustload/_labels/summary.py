@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from robustload._labels.arrays import Array, Misfit, as_array, as_planes, is_one_hot, plain
+from robustload._labels.arrays import Array, InvalidLabel, as_array, as_planes, is_one_hot, plain
 from robustload._labels.fields import named
 from robustload._labels.lookup import distinct, runs
 
@@ -44,7 +44,7 @@ class Summary:
         summary = cls()
         try:
             summary.forms[summary._read(label)] = 1
-        except Misfit:
+        except InvalidLabel:
             summary.forms["unreadable"] = 1
         return summary
 

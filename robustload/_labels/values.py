@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from robustload._labels.arrays import Misfit, as_numbers, listing
+from robustload._labels.arrays import InvalidLabel, as_numbers, listing
 from robustload._labels.spec import Spec
 from robustload._labels.summary import Summary
 
@@ -30,13 +30,13 @@ class Values(Spec):
             return torch.empty(values.shape, dtype=self._dtype)
         low, high = values.min().item(), values.max().item()
         if not (np.isfinite(low) and np.isfinite(high)):
-            raise Misfit("the label holds NaN or infinity")
+            raise InvalidLabel("the label holds NaN or infinity")
         whole = self._dtype in _INTEGERS
         limits = torch.iinfo(self._dtype) if whole else torch.finfo(self._dtype)
         if low < limits.min or high > limits.max:
-            raise Misfit(f"{self._dtype} cannot hold {low if low < limits.min else high}")
+            raise InvalidLabel(f"{self._dtype} cannot hold {low if low < limits.min else high}")
         if whole and values.dtype.kind == "f" and (fractions := values[values % 1 != 0]).size:
-            raise Misfit(f"{self._dtype} cannot hold {listing(fractions)}")
+            raise InvalidLabel(f"{self._dtype} cannot hold {listing(fractions)}")
         wide = np.int64 if whole else np.float32 if self._dtype is torch.float32 else np.float64
         return torch.from_numpy(values.astype(wide, order="C")).to(self._dtype)
 

@@ -4,16 +4,17 @@ import io
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from robustload._faults.types import DecodeError
 from robustload._images import chain, color
+from robustload._images.formats import png
 from robustload._images.source import Source, load, refusal
 from robustload._images.types import Array, Header
 
-_ANIMATION = b"\0\0\0\x08acTL"
 _PLUGINS = {"GIF": "Gif", "JPEG": "Jpeg", "PNG": "Png", "TIFF": "Tiff"}
 """Pillow's plugins that read a header in Python alone, and so cannot crash on it."""
 
@@ -80,13 +81,14 @@ class Stored:
 
     def _gamma(self) -> float:
         chunks = self.before_pixels()
-        if b"\0\0\0\1sRGB" in chunks:
+        if b"sRGB" in chunks:
             return 1 / 2.2
-        return int.from_bytes(chunks.partition(b"\0\0\0\4gAMA")[2][:4]) / 100_000 or 1
+        return int.from_bytes(chunks.get(b"gAMA", b"")[:4]) / 100_000 or 1
 
-    def before_pixels(self) -> bytes:
-        """A PNG's leading chunks."""
-        return self.data[: self.header.spans[0][0]]
+    def before_pixels(self) -> dict[bytes, bytes]:
+        """The content of each chunk that precedes a PNG's pixel data, by the chunk's name."""
+        leading = takewhile(lambda chunk: chunk[0] != b"IDAT", png.chunks(self.data))
+        return {name: self.data[start:end] for name, start, end in leading}
 
     @cached_property
     def in_pillow(self) -> Any:
@@ -100,12 +102,12 @@ class Stored:
             return None
 
     def is_apng(self) -> bool:
-        return self.header.format == "PNG" and _ANIMATION in self.before_pixels()
+        return self.header.format == "PNG" and b"acTL" in self.before_pixels()
 
     def has_more_frames(self) -> bool:
         if self.is_apng():  # An image with no fcTL before it is not among the counted frames.
             chunks = self.before_pixels()
-            return int.from_bytes(chunks.partition(_ANIMATION)[2][:4]) + (b"fcTL" not in chunks) > 1
+            return int.from_bytes(chunks[b"acTL"][:4]) + (b"fcTL" not in chunks) > 1
         if self.header.format == "AVIF":
             return self.data[8:12] == b"avis"
         try:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robustload import LabelError
-from robustload._datasets.files import PathArray, walk
+from robustload._datasets.files import PathArray, walk, walk_entries
 from robustload._tables import decode, read_grid, read_table
 
 GRID = "0,1,2\n3,4,5\n"
@@ -134,3 +134,8 @@ def test_walk_skips_litter_and_survives_a_loop_of_links(tmp_path):
     (tmp_path / "a" / "up").symlink_to(tmp_path)
     (tmp_path / "b").symlink_to(tmp_path / "a")
     assert walk(str(tmp_path)) == ["a/1.png", "b/1.png"]
+    skipped = []
+    for root in (tmp_path, tmp_path / "gone"):
+        list(walk_entries(str(root), lambda path, error: skipped.append((path, type(error)))))
+    loops = {(str(tmp_path / name / "up"), type(None)) for name in "ab"}
+    assert set(skipped) == {*loops, (str(tmp_path / "gone"), FileNotFoundError)}

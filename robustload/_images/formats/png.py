@@ -6,7 +6,7 @@ sees an ancillary chunk, an interlaced image or a palette, and all of them give 
 
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -38,6 +38,20 @@ _SURPLUS = 1 << 24
 """Bytes past the last row that are inflated in search of the checksum."""
 
 
+def chunks(data: Data) -> Iterator[tuple[bytes, int, int]]:
+    """The name of each chunk after IHDR, and the start and end of the chunk's content.
+
+    The walk stops after IEND or before junk. The last chunk may claim to end past the data.
+    """
+    at, last, name = 33, len(data) - 8, b""
+    while at <= last and name != b"IEND":
+        length, name = _CHUNK.unpack(data[at : at + 8])
+        if not name.isalpha():
+            return
+        yield name, at + 8, at + 8 + length
+        at += length + 12
+
+
 def parse(data: Data) -> Header:
     name, width, height, depth, color_type, interlaced = _IHDR.unpack(data[12:29])
     color, samples, depths = _COLORS.get(color_type, ("gray", 0, ()))
@@ -48,18 +62,13 @@ def parse(data: Data) -> Header:
     header.spans = spans
     if interlaced:
         header.traits = ("interlaced",)
-    at, last = 33, len(data) - 8
-    while at <= last:
-        length, name = _CHUNK.unpack(data[at : at + 8])
-        start, at = at + 8, at + length + 12
+    for name, start, end in chunks(data):
         if name == b"IDAT":
-            spans.append((start, start + length))
-        elif name == b"IEND" or not name.isalpha():
-            break
+            spans.append((start, end))
         elif name == b"eXIf":
-            header.orientation = exif_orientation(data[start : start + length])
-        elif name in (b"PLTE", b"tRNS") and not spans and at <= last:
-            _read_colors(header, name, data, start, start + length)
+            header.orientation = exif_orientation(data[start:end])
+        elif name in (b"PLTE", b"tRNS") and not spans and end + 12 <= len(data):
+            _read_colors(header, name, data, start, end)
     if not spans:
         raise Incomplete("truncated or damaged: it has no pixel data")
     if color == "palette" and header.palette is None:
