@@ -31,28 +31,34 @@ class Numbering:
 
 def number_classes(found: Annotations, classes: ClassesArgument, source: str) -> Numbering:
     counts = found.counts().tolist()
-    used = Counter[str]()
-    for name, count in zip(found.names, counts, strict=True):
-        used[name] += count
+    distinct = _distinct_names(found)
+    used = Counter(dict(zip(distinct, counts, strict=True)))
     aliases = None
     if classes is None:
+        names = [name for name in distinct if _is_class(name, used[name], found.format)]
         if found.ids:
-            names = [name for name in used if used[name] or not _is_background(name)]
+            _report_spare_classes(found, distinct, counts, names, source)
         else:
-            aliases = class_names.spellings(used, source)
+            aliases = class_names.spellings({name: used[name] for name in names}, source)
             names = sorted(set(aliases.values()))
         wanted = {name: id_ for id_, name in enumerate(names, 1)}
     else:
-        wanted = _wanted(classes, found)
+        wanted = _wanted(classes, distinct, found.format)
     if not wanted:
         raise LabelError(f"There are no boxes in {source}, and no classes were given.")
 
-    aliases = aliases or class_names.matches(used, (raw for raw in wanted if isinstance(raw, str)))
-    ids = [wanted[aliases[name]] if name in aliases else LEFT_OUT for name in found.names]
+    listed = (raw for raw in wanted if isinstance(raw, str))
+    aliases = aliases or class_names.matches({*distinct, *found.names}, listed)
+    # Unless `classes` tells them apart, a name stands for all the categories that have it.
+    id_of = {name: wanted[alias] for name, alias in aliases.items()}
+    ids = [
+        id_of.get(own, id_of.get(shared, LEFT_OUT))
+        for own, shared in zip(distinct, found.names, strict=True)
+    ]
     if found.ids and not any(ids):
         ids = _by_id(found, wanted)
     left_out = Counter[str]()
-    for name, id_, count in zip(found.names, ids, counts, strict=True):
+    for name, id_, count in zip(distinct, ids, counts, strict=True):
         left_out[name] += count * (id_ == LEFT_OUT)
     if left_out := +left_out:
         if left_out == +used:
@@ -72,17 +78,49 @@ def number_classes(found: Annotations, classes: ClassesArgument, source: str) ->
     )
 
 
+def _distinct_names(found: Annotations) -> list[str]:
+    """The annotations' names, with the id added to a name that another category has too.
+
+    The first category that is no parent keeps the plain name, whatever the split.
+    """
+    owners: dict[str, int] = {}
+    for code in sorted(range(len(found.names)), key=set(found.parents).__contains__):
+        owners.setdefault(found.names[code], code)
+    return [
+        name if owners[name] == code else f"{name} (id {found.ids[code]})"
+        for code, name in enumerate(found.names)
+    ]
+
+
+def _is_class(name: str, boxes: int, format: str) -> bool:
+    """Some tools list the background among the classes. In YOLO every name is a class."""
+    return name != BACKGROUND if format == "yolo" else boxes > 0 or not _is_background(name)
+
+
+def _report_spare_classes(
+    found: Annotations, distinct: list[str], counts: list[int], names: list[str], source: str
+) -> None:
+    spare = [distinct[code] for code in found.parents if not counts[code]]
+    if (real := [name for name in names if name not in spare]) != names:
+        notice(
+            f"{source}: {some(spare)} has no boxes and is only the parent of other categories, "
+            f"but takes a class id. To drop it, pass classes={real}."
+        )
+    if renamed := sorted(set(distinct) - set(found.names) - set(spare)):
+        notice(f"{source}: classes that share a name are kept apart, as {some(renamed)}")
+
+
 def _is_background(name: object) -> bool:
     return isinstance(name, str) and fold(name).strip("_") == "background"
 
 
-def _wanted(classes: int | Iterable[Any], found: Annotations) -> dict[Any, int]:
+def _wanted(classes: int | Iterable[Any], names: list[str], format: str) -> dict[Any, int]:
     """The user's classes with ids from 1, whether or not they had a background."""
     table = Table(classes)
     if not isinstance(classes, Iterable):
-        if found.format != "yolo":
+        if format != "yolo":
             raise TypeError("classes must list the class names; a count suits YOLO only")
-        names = found.names + list(map(str, range(len(found.names), classes)))
+        names = names + list(map(str, range(len(names), classes)))
         return {name: id_ for id_, name in enumerate(names[:classes], 1)}
     given = table.mapping or {id_: id_ for id_ in table.ids}
     given = {raw: id_ for raw, id_ in given.items() if id_ or not _is_background(raw)}

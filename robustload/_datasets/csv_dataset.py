@@ -3,21 +3,23 @@
 import os
 from collections.abc import Callable, Sequence, Sized
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
-from robustload._datasets import csv_labels, pictures
+from robustload._datasets import csv_label_lists, csv_labels, pictures
 from robustload._datasets.csv_columns import label_columns
 from robustload._datasets.csv_layout import Column, Layout, find_layout
 from robustload._datasets.files import PathArray, absolute
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
 from robustload._images import options
-from robustload._images.sniff import EXTENSIONS
 from robustload._labels.table import ClassesArgument
-from robustload._tables import read_table
+from robustload._tables import TextDecoder, from_frame, read_table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _IDS = np.dtype(np.int64)
 
@@ -26,8 +28,9 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
     """Images named in a table, with their labels. Yields a uint8 tensor and its target.
 
     Args:
-        csv: The table.
-        root: The folder that its names start from. By default it is looked for beside the table.
+        csv: The table: a file, or a pandas DataFrame, whose row `i` is sample `i`.
+        root: The folder that its names start from. By default it is looked for beside the table
+            or, for a DataFrame, in the current directory.
         image_column: A name or a position. By default, the column that names existing files.
         label_column: A name or a position, or a list of them for several targets to an image.
         classes: The labels in id order, `{label: id}` or a count. By default whole numbers are
@@ -38,14 +41,20 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         reader: Called with a path in place of `read_image`. A `mode` other than RGB is
             passed on to robustload's own readers; any other reader chooses its channels itself.
         missing: With several columns of 0 and 1, the target that a blank or -1 stands for.
+        encoding: The file's encoding, if that is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        label_separator: What parts several labels in one cell, such as `" "` or `"|"`. The target
+            is then a float32 row with 1 for each of those classes.
     """
+
+    _unit = "line"
+    """What `_lines` counts."""
 
     _announces_reads = False
     """The reader is ours, and tells the loader of each file before it opens it."""
 
     def __init__(
         self,
-        csv: str | os.PathLike[str],
+        csv: "str | os.PathLike[str] | DataFrame",
         root: str | os.PathLike[str] | None = None,
         *,
         image_column: Column | None = None,
@@ -56,21 +65,31 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         transform: Callable[[Any], Any] | None = None,
         reader: Callable[[str], Any] | None = None,
         missing: float | None = None,
+        encoding: str | None = None,
+        label_separator: str | None = None,
     ) -> None:
+        if label_separator == "" or not isinstance(label_separator, str | None):
+            raise ValueError(f"label_separator must be text such as ' ', not {label_separator!r}")
         options.channels(mode)
         sides = None if size is None else options.size(size)
         self._read = pictures.sized_reader(reader, mode, sides)
         self._announces_reads = pictures.is_ours(reader)
         self.transform = transform
-        self._csv = absolute(csv)
         image_column, label_column, classes = map(_builtin, (image_column, label_column, classes))
-        table = read_table(Path(self._csv).read_bytes(), self._csv)
-        layout = find_layout(table, None if root is None else absolute(root), image_column)
+        decode = TextDecoder(encoding)
+        if isinstance(csv, str | os.PathLike):
+            path = absolute(csv)
+            table = read_table(Path(path).read_bytes(), path, decode, label_separator)
+        else:
+            table, self._unit = from_frame(csv), "row"
+        self._csv = table.name
+        root = None if root is None else absolute(root)
+        layout = find_layout(table, root, image_column, any_type=not pictures.is_ours(reader))
         self._finder = layout.finder
         self._names = PathArray(layout.column(layout.image))
         self._lines = layout.lines()
 
-        found = _read_labels(layout, label_column, classes, missing)
+        found = _read_labels(layout, label_column, classes, missing, label_separator)
         self.labels, self.classes, self.targets = found.spec, found.classes, found.targets
         self._problems = PathArray(found.problems)
         if bad := len(self) - found.problems.count(""):
@@ -89,26 +108,15 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         if self._problems[index]:
             raise LabelError(self._problem(index))
-        image = self._image(index)
+        image = self._read(self._finder.require(self._names[index], self._where(index)))
         target = self.targets[index]
         return (
             image if self.transform is None else self.transform(image),
             int(target) if self.targets.dtype == _IDS else self.labels(target),
         )
 
-    def _image(self, index: int) -> Any:
-        name = self._names[index]
-        if self._announces_reads and name.endswith(EXTENSIONS):  # nearly always right as it is
-            written = self._finder.written(name)
-            try:
-                return self._read(written)
-            except (OSError, ValueError):
-                if os.path.isfile(written):
-                    raise
-        return self._read(self._finder.require(name, self._where(index)))
-
     def _where(self, index: int) -> str:
-        return f"{self._csv}, line {self._lines[index]}"
+        return f"{self._csv}, {self._unit} {self._lines[index]}"
 
     def _problem(self, index: int) -> str:
         return f"{self._where(index)}: {self._problems[index]}."
@@ -124,15 +132,18 @@ def _read_labels(
     wanted: Column | Sequence[Column] | None,
     classes: ClassesArgument,
     missing: float | None,
+    separator: str | None,
 ) -> csv_labels.Labels:
     source = layout.table.name
     if isinstance(classes, Sized) and not len(classes):
         classes = None  # those of a split with values in place of classes
-    if wanted is None and layout.header and isinstance(classes, list) and len(classes) > 1:
-        wanted = classes if set(classes) <= set(layout.header) else None
+    if wanted is None and not separator and isinstance(classes, list) and len(classes) > 1:
+        wanted = classes if set(classes) <= set(layout.header or ()) else None
     columns = label_columns(layout, wanted)
     several = len(columns) > 1 or not isinstance(wanted, str | int | None)
-    if several and classes is not None:
+    if separator and (len(columns) != 1 or missing is not None):
+        raise ValueError("label_separator= splits the cells of one label_column, without missing=")
+    if several and not separator and classes is not None:
         ordered = label_columns(layout, classes) if isinstance(classes, Sequence) else []
         if sorted(ordered) != sorted(columns):
             titles = some(list(map(layout.title, columns)), 50)
@@ -150,10 +161,14 @@ def _read_labels(
     excess = f"the row has over {layout.width} cells. Quote any cell that holds {delimiter!r}"
     if 2 * len(overlong) > len(lines := layout.lines()):
         raise LabelError(f"{source}, line {lines[overlong[0]]}: {excess}.")
-    if several:
+    if separator:
+        found = csv_label_lists.from_column(cells.popitem()[1], separator, classes, source)
+    elif several:
         found = csv_labels.from_columns(cells, missing, source)
     elif missing is None:
-        found = csv_labels.from_column(cells.popitem()[1], classes, source)
+        column = cells.popitem()[1]
+        csv_label_lists.suggest_separator(column, classes, source)
+        found = csv_labels.from_column(column, classes, source)
     else:
         raise ValueError("missing= fills columns of 0 and 1: give label_column as a list")
     for row in overlong:

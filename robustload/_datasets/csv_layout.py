@@ -63,6 +63,8 @@ class Layout:
     def width(self) -> int:
         """The number of cells in the header or, without one, in most rows."""
         data = range(len(self.table))[self.rows][:HEAD]
+        if self.table.is_frame:
+            return self.table.width
         rows = [self.header] if self.header else map(self.table.row, data)
         widths = Counter(max(compress(range(len(row)), row)) + 1 for row in rows)
         return max(widths.most_common(1)[0][0], self.image + 1)
@@ -75,14 +77,17 @@ class Layout:
         return list(np.flatnonzero(extra))
 
 
-def find_layout(table: Table, root: str | None, image_column: Column | None) -> Layout:
+def find_layout(
+    table: Table, root: str | None, image_column: Column | None, any_type: bool
+) -> Layout:
+    """With `any_type`, names may also be those of files that only the user's reader knows."""
     head = [table.row(row) for row in range(min(len(table), HEAD))]
     sample = head[:30] + [table.row(row) for row in range(30, len(table), len(table) // 30 + 1)]
     columns = (
         range(table.width) if image_column is None else [column_index(table, head, image_column)]
     )
     names = {column: [row[column] for row in sample] for column in columns}
-    finders = _finders(table.name, root, _worth_trying(names))
+    finders = _finders(table, root, _worth_trying(names), any_type)
     hits = {
         column: len({path for name in _names(names[column]) for path in finder.matches(name)})
         for column, finder in finders.items()
@@ -100,7 +105,32 @@ def find_layout(table: Table, root: str | None, image_column: Column | None) -> 
             f"Say which, as in image_column={titles[0]!r}."
         )
     image = likely[0]
-    return _rows(table, finders[image], image, names[image])
+    finder = finders[image]
+    finder.any_type = any_type
+    if table.is_frame:
+        return Layout(table, finder, table.row(0), image, slice(1, len(table)), None)
+    layout = _rows(table, finder, image, names[image])
+    _refuse_joined_rows(layout)
+    return layout
+
+
+def _refuse_joined_rows(layout: Layout) -> None:
+    """Two stray quotation marks make one valid cell of all the rows between them."""
+    table = layout.table
+
+    def is_row(line: str) -> bool:
+        cells = line.split(table.delimiter)
+        name = cells[layout.image].strip() if len(cells) >= layout.width else ""
+        return bool(name) and (is_image(name) or bool(layout.finder.matches(name)))
+
+    for row in table.multiline:
+        first, *others = table.delimiter.join(table.row(row)).split("\n")
+        if (row < layout.rows.start or is_row(first)) and any(map(is_row, others)):
+            line = table.lines[row]
+            raise LabelError(
+                f"{table.name}, line {line}: a quotation mark joins the lines up to "
+                f"{line + len(others)} into one row. Close it at the end of its cell, or remove it."
+            )
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -119,14 +149,34 @@ def _worth_trying(columns: dict[int, list[str]]) -> dict[int, list[str]]:
     return {column: _names(columns[column]) for column in chosen}
 
 
-def _finders(path: str, root: str | None, names: dict[int, list[str]]) -> dict[int, Finder]:
-    """The columns that name files. Without a root, the likely folders are tried in turn."""
-    home = root or os.path.dirname(path)
-    for folders in _likely_folders(path, home, beside=root is None):
+def _finders(
+    table: Table, root: str | None, names: dict[int, list[str]], any_type: bool
+) -> dict[int, Finder]:
+    """A finder for each column that names images or, failing that, files of another type."""
+    home = root or os.path.dirname(table.name) or os.getcwd()
+    if found := _search_folders(table.name, home, root is None, names, any_type=False):
+        return found
+    found = _search_folders(table.name, home, root is None, names, any_type=True)
+    if found and any_type:
+        return found
+    examples = [values[-1][:100] for values in names.values() if values]
+    files = [path for c in found for name in names[c] for path in found[c].matches(name)]
+    raise LabelError(
+        f"{table.name}: no column names an image in {home} (one row has {some(examples)}). "
+        + (f"To read files such as {files[0]}, pass a reader= that knows them. " if files else "")
+        + "If the table has rows of images, pass root=, the folder that their names start from."
+    )
+
+
+def _search_folders(
+    path: str, home: str, beside: bool, names: dict[int, list[str]], any_type: bool
+) -> dict[int, Finder]:
+    """The finders of the likeliest folder that holds any of the named files."""
+    for folders in _likely_folders(path, home, beside):
         found = {
             folder: finders
             for folder in folders
-            if (finders := _in_folder(os.path.join(home, folder), names))
+            if (finders := _in_folder(os.path.join(home, folder), names, any_type))
         }
         if len(found) > 1:
             raise LabelError(
@@ -135,18 +185,14 @@ def _finders(path: str, root: str | None, names: dict[int, list[str]]) -> dict[i
             )
         if found:
             return found.popitem()[1]
-    examples = [values[-1] for values in names.values() if values]
-    raise LabelError(
-        f"{path}: no column names an image in {home} (one row has {some(examples)}). "
-        "If the table has rows of images, pass root=, the folder that their names start from."
-    )
+    return {}
 
 
 def _likely_folders(path: str, home: str, beside: bool) -> Iterator[list[str]]:
     """Groups of folders in or at `home`, the likeliest first."""
     yield [home]
     with os.scandir(home) as entries:
-        inner = sorted(e.name for e in entries if e.is_dir() and not is_litter(e.name))
+        inner = sorted(e.name for e in entries if os.path.isdir(e) and not is_litter(e.name))
     stem = fold(os.path.splitext(os.path.basename(path))[0])
     parts = {stem, *re.split(r"[\W_]+", stem)}
     own = {part + ending for part in parts for ending in ("", "_images", "images")}
@@ -157,8 +203,9 @@ def _likely_folders(path: str, home: str, beside: bool) -> Iterator[list[str]]:
     yield inner[:50]
 
 
-def _in_folder(folder: str, names: dict[int, list[str]]) -> dict[int, Finder]:
-    return {column: finder for column in names if (finder := locate(names[column], folder))}
+def _in_folder(folder: str, names: dict[int, list[str]], any_type: bool) -> dict[int, Finder]:
+    finders = {column: locate(cells, folder, any_type) for column, cells in names.items()}
+    return {column: finder for column, finder in finders.items() if finder}
 
 
 def _rows(table: Table, finder: Finder, image: int, sample: list[str]) -> Layout:
@@ -203,8 +250,9 @@ def column_index(table: Table, head: list[list[str]], column: Column) -> int:
         if not -table.width <= column < table.width:
             raise LabelError(f"{table.name} has no column {column}: it has {table.width}.")
         return column % table.width
+    head = head[: 1 if table.is_frame else 30]
     for spelling in (str, word):
-        for row in head[:30]:
+        for row in head:
             found = [index for index, cell in enumerate(row) if spelling(cell) == spelling(column)]
             if len(found) > 1:
                 raise LabelError(
@@ -212,7 +260,7 @@ def column_index(table: Table, head: list[list[str]], column: Column) -> int:
                 )
             if found:
                 return found[0]
-    titles = max(head[:30], key=lambda row: sum(map(bool, row)), default=None)
+    titles = max(head, key=lambda row: sum(map(bool, row)), default=None)
     has = f"Its columns are {some(titles, 50)}" if titles else "It has no header, so give a number"
     raise LabelError(f"{table.name} has no column {column!r}. {has}.")
 

@@ -26,7 +26,7 @@ Target = dict[str, Any]
 
 
 class DetectionDataset(Dataset[tuple[Any, Target]]):
-    """Images with KITTI, YOLO, Pascal VOC or COCO boxes. Batch it with `collate_detection`.
+    """Images with boxes in one of six formats. Batch it with `collate_detection`.
 
     Yields a float32 image and `{"boxes": N×4 float32 xyxy, "labels": N int64}`. `classes[0]` is
     the background, so `len(classes)` is the model's `num_classes`. `category_ids[label]` and
@@ -34,13 +34,15 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
 
     Args:
         images: The folder of images.
-        annotations: The folder of annotation files, or a COCO file.
+        annotations: The folder of annotation files, or a COCO or CVAT file.
         classes: The names in id order, or `{name: id}`. Boxes of other classes are left out.
-        format: `"kitti"`, `"yolo"`, `"voc"` or `"coco"`. By default it is told from the files.
+        format: `"kitti"`, `"yolo"`, `"voc"`, `"coco"`, `"labelme"` or `"cvat"`. By default it is
+            told from the files.
         size: The shorter side, or `(height, width)`.
         size_multiple: Pad right and bottom with zeros, last of all, to sides that it divides.
         transforms: Called with the image and the target, as `transforms.v2` are.
         reader: Called with an image's path in place of `read_image`.
+        encoding: The annotations' encoding, if that is not UTF-8, UTF-16, UTF-32 or Windows-1252.
     """
 
     def __init__(
@@ -54,13 +56,14 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         size_multiple: int | None = None,
         transforms: Callable[[Any, Target], Any] | None = None,
         reader: Callable[[str], Any] | None = None,
+        encoding: str | None = None,
     ) -> None:
         if size_multiple is not None and not options.is_count(size_multiple):
             raise ValueError(f"size_multiple must be a whole number above 0, not {size_multiple!r}")
         self._pictures = Pictures(reader, size)
         self._multiple = int(size_multiple or 1)
         self.transforms = transforms
-        found = read_annotations(absolute(images), absolute(annotations), format)
+        found = read_annotations(absolute(images), absolute(annotations), format, encoding)
         self._found = replace(found, pairing=None)  # which has an object for each file
         numbering = number_classes(self._found, classes, absolute(annotations))
         self._ids = numbering.ids

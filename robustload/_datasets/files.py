@@ -11,6 +11,7 @@ from typing import overload
 
 import numpy as np
 
+from robustload._datasets.notices import notice, some
 from robustload._images.sniff import EXTENSIONS
 
 _LITTER = frozenset(
@@ -89,8 +90,18 @@ def walk_entries(
 
 
 def walk(root: str) -> list[str]:
-    """The sorted names of the files among `walk_entries(root)`."""
-    return sorted(name for name, _, is_folder in walk_entries(root) if not is_folder)
+    """The sorted names of the files among `walk_entries(root)`, broken links included.
+
+    Pipes and devices, on which a reader would wait for ever, are named and left out.
+    """
+    names, special = list[str](), list[str]()
+    for name, entry, is_folder in walk_entries(root):
+        if not is_folder:
+            regular = os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+            (special if not regular and os.path.exists(entry) else names).append(name)
+    if special:
+        notice(f"{len(special)} pipe(s) or device(s) in {root} are left out: {some(special)}")
+    return sorted(names)
 
 
 class PathArray(Sequence[str]):

@@ -10,8 +10,8 @@ import re
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -20,30 +20,40 @@ from robustload._datasets.notices import some
 from robustload._faults.types import LabelError
 from robustload._images.sniff import EXTENSIONS
 from robustload._tables import fold
+from robustload._tables.text import find_encoding
 
 _TICK_NS = 20_000_000
 _SAME_EXTENSION = {"jpeg": "jpg", "tiff": "tif"}
+_OTHER_EXTENSION = re.compile(r"\.(?!(txt|xml|json|csv|tsv|ya?ml)$)\d?[a-z]\w{0,7}(\.gz)?$", re.I)
+"""That of a file which a user's reader may know. Files of labels and notes are never meant."""
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL)
+_DEEPEST = 64
+"""The most trailing parts of a name that are matched loosely."""
 
 
 class Finder:
     """Finds images below `root`, by the last `parts` parts of their names (0: all of them).
 
     With `unpadded`, the names have lost their leading zeros, as numbers do in a spreadsheet.
+    With `any_type`, a name that fits no image may lack any other extension, such as `.dcm`.
     """
 
-    def __init__(self, root: str, parts: int = 0, unpadded: bool = False) -> None:
-        self.root, self.parts, self.unpadded = root, parts, unpadded
+    any_type = False  # for a pickle that lacks it
 
-    @cached_property
-    def _prefix(self) -> str:
-        return os.path.join(self.root, "")
+    def __init__(
+        self, root: str, parts: int = 0, unpadded: bool = False, any_type: bool = False
+    ) -> None:
+        self.root, self.parts, self.unpadded, self.any_type = root, parts, unpadded, any_type
 
     def matches(self, name: str) -> list[str]:
         """The files that fit the name best."""
         if os.path.isfile(written := self.written(name)):
             return [written]
         folder, base = os.path.split(written)
-        return _search(_folder(folder), lambda names: names.images(base, self.unpadded))
+        return _search(
+            _folder(folder), lambda listing: listing.files(base, self.unpadded, self.any_type)
+        )
 
     def path(self, name: str) -> str:
         """The file or, if there is not exactly one, where the name points."""
@@ -56,18 +66,30 @@ class Finder:
             raise LabelError(f"{where}: the image's name is missing.")
         found = self.matches(name)
         if not found:
-            with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-                os.stat(self.written(name))  # Storage that is failing must not pass for a typo.
-            message = f"{where} names the image {name!r}, which does not exist"
-            raise FileNotFoundError(errno.ENOENT, message, self.written(name))
+            written = self.written(name)
+            message = f"{where} names the image {name[:300]!r}, which {_why_missing(written)}"
+            raise FileNotFoundError(errno.ENOENT, message, written)
         if len(found) > 1:
             raise LabelError(f"{where}: {name!r} could be {some(found)}. Write the name in full.")
         return found[0]
 
     def written(self, name: str) -> str:
         """Where the name points, whether or not a file is there."""
-        name = "/".join(_parts(name)[-self.parts :]) if self.parts else name.replace("\\", "/")
-        return name if name.startswith("/") else self._prefix + name
+        return os.path.join(self.root, os.sep.join(_parts(name)[-self.parts :]))
+
+
+def _why_missing(path: str) -> str:
+    try:
+        os.stat(path)
+    except ValueError:  # The name cannot be encoded.
+        return "does not exist"
+    except OSError as error:
+        if error.errno not in _NO_SUCH_NAME:
+            raise  # Storage that is failing must not pass for a typo.
+        return (
+            "is too long for a file name" if error.errno == errno.ENAMETOOLONG else "does not exist"
+        )
+    return "is a folder, a pipe or a device, not a file"
 
 
 def _probes(names: Sequence[str]) -> list[str]:
@@ -76,7 +98,7 @@ def _probes(names: Sequence[str]) -> list[str]:
     return [name for index in sorted({*spread, *range(len(names))[:30]}) if (name := names[index])]
 
 
-def locate(names: Sequence[str], root: str) -> Finder | None:
+def locate(names: Sequence[str], root: str, any_type: bool = False) -> Finder | None:
     """The finder for these names, if `root` holds any of their images.
 
     Paths written on another machine, or from another folder, lose their leading parts. That is
@@ -86,9 +108,9 @@ def locate(names: Sequence[str], root: str) -> Finder | None:
     split = {tuple(_parts(name)) for name in tried}
     padded = any(re.match(r"0\d", parts[-1]) for parts in split)
     unpadded = not padded and 2 * len(split) > len(tried)  # numbers that recur are labels
-    lengths = range(max(map(len, split), default=0) - 1, 0, -1)
+    lengths = range(min(max(map(len, split), default=0) - 1, _DEEPEST), 0, -1)
     distinct = [n for n in lengths if len({parts[-n:] for parts in split}) == len(split)]
-    finders = (Finder(root, parts, unpadded) for parts in (0, *distinct))
+    finders = (Finder(root, parts, unpadded, any_type) for parts in (0, *distinct))
     return next((finder for finder in finders if any(map(finder.matches, tried))), None)
 
 
@@ -97,23 +119,23 @@ def _parts(name: str) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    """A name on disk that is not UTF-8 was most likely written by Windows, as its table was."""
-    raw = name.encode("utf-8", "surrogateescape")
-    try:
-        return fold(raw.decode())
-    except UnicodeDecodeError:
-        return fold(raw.decode("cp1252", "replace"))
+    """`fold`, for a name on disk too that is not UTF-8 and is decoded as a table would be."""
+    if _UNDECODED.search(name):
+        raw = os.fsencode(name)
+        name = raw.decode(find_encoding(raw + b"\n"), "replace")
+    return fold(name)
 
 
 def _key(name: str) -> int:
     """Equal for all the spellings of a name, with or without its extension."""
     name = name.lower() if name.isascii() else _folded(name)
     stem = name.rpartition(".")[0] if name.endswith(EXTENSIONS) else name
-    return zlib.crc32("".join(stem.split()).lstrip("0").encode())
+    return zlib.crc32("".join(stem.split()).lstrip("0").encode(errors="replace"))
 
 
 def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if is_image(name) else name
+    """A file's name without its extension."""
+    return name.rpartition(".")[0] if is_image(name) else _OTHER_EXTENSION.sub("", name)
 
 
 def _spelling(name: str) -> str:
@@ -129,7 +151,9 @@ class _Listing:
         # A second change within one tick of the file system's clock would leave no trace.
         self._settled = abs(time.time_ns() - self._modified) > _TICK_NS
         names = os.listdir(folder)
-        keys = np.fromiter(map(_key, names), np.int64, len(names))
+        others = [name for name in names if not name.endswith(EXTENSIONS) and not is_image(name)]
+        keys = np.fromiter(map(_key, chain(names, map(_stem, others))), np.int64)
+        names += others
         self._folder, self._names = folder, PathArray(names)
         self._order = np.argsort(keys)
         self._keys = keys[self._order]
@@ -140,24 +164,33 @@ class _Listing:
     def _near(self, name: str) -> list[str]:
         key = _key(name)
         start, stop = np.searchsorted(self._keys, (key, key + 1))
-        return sorted(self._names[index] for index in self._order[start:stop])
+        return sorted({self._names[index] for index in self._order[start:stop]})
 
     def folders(self, name: str) -> list[str]:
         return self._paths(near for near in self._near(name) if _folded(near) == _folded(name))
 
-    def images(self, name: str, unpadded: bool) -> list[str]:
+    def files(self, name: str, unpadded: bool, any_type: bool) -> list[str]:
+        """The paths of the files that fit the name best. See `Finder` for the arguments."""
         near = self._near(name)
-        forms = [(file, form) for file in near for form in (file, _stem(file))]
-        wanted = _spelling(name)
-        best = (
-            {file for file, form in forms if form == name}
-            or {file for file, form in forms if _spelling(form) == wanted}
-            or {file for file, form in forms if unpadded and _unpad(_spelling(form)) == wanted}
-        )
+        forms = [(file, file) for file in near]
+        forms += [(file, _stem(file)) for file in near if is_image(file)]
+        best = _best(name, forms, unpadded)
+        if any_type and not best:
+            best = _best(name, [(file, _stem(file)) for file in near], unpadded)
         return list(filter(os.path.isfile, self._paths(sorted(best))))
 
     def _paths(self, names: Iterable[str]) -> list[str]:
         return [os.path.join(self._folder, name) for name in names]
+
+
+def _best(name: str, forms: list[tuple[str, str]], unpadded: bool) -> set[str]:
+    """Among pairs of a file and a way to name that file, the files that fit `name` most closely."""
+    wanted = _spelling(name)
+    return (
+        {file for file, form in forms if form == name}
+        or {file for file, form in forms if _spelling(form) == wanted}
+        or {file for file, form in forms if unpadded and _unpad(_spelling(form)) == wanted}
+    )
 
 
 def _unpad(name: str) -> str:
@@ -180,10 +213,10 @@ def _slot(folder: str) -> list[_Listing]:
     return []
 
 
-def _folder(path: str) -> str:
+def _folder(path: str, depth: int = _DEEPEST) -> str:
     """The folder that `path` means, whatever the letter case of its parts."""
     parent, name = os.path.split(path)
-    if not name or os.path.isdir(path):
+    if not (name and depth) or os.path.isdir(path):
         return path
-    found = _search(_folder(parent), lambda names: names.folders(name))
+    found = _search(_folder(parent, depth - 1), lambda names: names.folders(name))
     return found[0] if len(found) == 1 else path

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torchvision
 
-from robustload._datasets.files import PathArray, is_litter, walk
+from robustload._datasets.files import PathArray, is_litter, walk_entries
 from robustload._faults.types import LabelError
 from robustload._images import options
 from robustload._images.read import open_image
@@ -183,7 +183,8 @@ def _files(folder: str) -> list[str]:
     """In torchvision's order: by folder, then by name."""
     if not os.path.isdir(folder):
         return []
-    names = sorted(walk(folder), key=lambda name: name.rpartition("/")[::2])
+    names = [name for name, _, is_folder in walk_entries(folder) if not is_folder]
+    names.sort(key=lambda name: name.rpartition("/")[::2])
     prefix = os.path.join(folder, "")
     return [prefix + name.replace("/", os.sep) for name in names]
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from robustload._faults.types import LabelError
 from robustload._tables.table import Table, read_table
-from robustload._tables.text import number
+from robustload._tables.text import TextDecoder, number
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -21,7 +21,7 @@ def read_grid(data: bytes, name: str) -> NDArray[Any]:
     """A 2-D array: int64 if every value is whole, else float64."""
     grid = _plain(data)
     if grid is None:
-        grid = _untidy(read_table(data, name))
+        grid = _untidy(read_table(data, name, TextDecoder(warn=False)))  # no word is kept
     if _has_numbered_columns(grid):
         grid = grid[1:]
     if grid.dtype.kind == "f" and (np.abs(grid) < 2**53).all() and (grid == grid.round()).all():

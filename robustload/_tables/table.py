@@ -11,11 +11,11 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from robustload._faults.types import LabelError
-from robustload._tables.text import decode
+from robustload._tables.text import TextDecoder
 
 HEAD = 200
 """The number of leading rows from which a table's layout is judged."""
@@ -25,14 +25,20 @@ _SEPARATOR_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of `width` cells each. `overflow` has the rows that held more, and were cut."""
+    """Rows of `width` cells each, as text."""
 
     name: str
     delimiter: str
     width: int
     cells: list[str]
     lines: Sequence[int]
-    overflow: list[int]
+    """The line on which each row starts or, in a DataFrame, the row's position."""
+    overflow: list[int] = field(default_factory=list)
+    """The rows that held more than `width` cells, and were cut."""
+    multiline: list[int] = field(default_factory=list)
+    """The rows in which a quoted cell runs over several lines."""
+    is_frame: bool = False
+    """The table comes from a DataFrame: row 0 is the header, and every other row is data."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -45,14 +51,19 @@ class Table:
         return list(map(str.strip, self.cells[start * self.width + index : end : self.width]))
 
 
-def read_table(data: bytes, name: str) -> Table:
-    """Cells separated by commas, semicolons, tabs, bars or spaces. Short rows are padded."""
-    text = decode(data, name)
+def read_table(
+    data: bytes, name: str, decode: TextDecoder | None = None, within_cells: str | None = None
+) -> Table:
+    """Cells separated by commas, semicolons, tabs, bars or spaces. Short rows are padded.
+
+    `within_cells` is known to occur inside cells, so it is the delimiter only if no other fits.
+    """
+    text = (decode or TextDecoder())(data, name)
     with _long_fields(len(text)):
         if declared := _SEPARATOR_LINE.match(text):
             delimiter, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
         else:
-            delimiter = _delimiter(text)
+            delimiter = _delimiter(text, within_cells)
         width = max(map(len, _head(text, delimiter)), default=1)
         table = _split(text, name, delimiter, width)
     if not len(table):
@@ -76,8 +87,8 @@ def _head(text: str, delimiter: str) -> list[list[str]]:
     return list(islice((row for row in rows if "".join(row).strip()), HEAD))
 
 
-def _delimiter(text: str) -> str:
-    """The one that splits most rows into the same number of cells. Spaces are the last resort."""
+def _delimiter(text: str, within_cells: str | None) -> str:
+    """The delimiter that splits most rows into equally many cells. Spaces are the last resort."""
 
     def agreement(delimiter: str) -> float:
         rows = _head(text, delimiter)
@@ -85,7 +96,7 @@ def _delimiter(text: str) -> str:
         return max(widths.values(), default=0) / max(len(rows), 1)
 
     shares = {delimiter: agreement(delimiter) for delimiter in "\t;,|"}
-    best = max(shares, key=shares.__getitem__)
+    best = max(shares, key=lambda mark: (shares[mark], mark != within_cells))
     if shares[best] < 0.3 and agreement(" ") > 0.5:
         return " "
     return best if shares[best] else ","
@@ -95,7 +106,7 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     cells: list[str] = []
     lines = array("i")
-    overflow = []
+    overflow, multiline = [], []
     line = 1
     try:
         for row in reader:
@@ -104,6 +115,8 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
                     if "".join(row[width:]).strip():
                         overflow.append(len(lines))
                     row = (row + [""] * width)[:width]
+                if reader.line_num > line:
+                    multiline.append(len(lines))
                 cells += row
                 lines.append(line)
             line = reader.line_num + 1
@@ -112,4 +125,4 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
             f"{name}, line {line}: a quotation mark is not closed at the end of its cell "
             f'({error}). Close it, and write a quotation mark inside a cell as "".'
         ) from None
-    return Table(name, delimiter, width, cells, lines, overflow)
+    return Table(name, delimiter, width, cells, lines, overflow, multiline)

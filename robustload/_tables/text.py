@@ -1,21 +1,16 @@
-"""From bytes to text, and from text to names and numbers.
-
-The result never depends on the locale. An encoding that cannot be told is refused, not guessed.
-"""
+"""From bytes to text, and from text to names and numbers. No result depends on the locale."""
 
 import codecs
+import logging
 import re
 import unicodedata
 
+import chardet
+from chardet.registry import lookup_encoding
+
 from robustload._faults.types import LabelError
 
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NOT_TEXT = {
     b"PK\x03\x04": "a spreadsheet or a zip archive; save it as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
@@ -24,58 +19,69 @@ _NOT_TEXT = {
     b"{\\rtf": "rich text; save it as plain text",
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
-# Western text has accents among plain letters. Whole words of high bytes are another script.
-_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}|(?<![A-Za-z\x80-\xff])[\x80-\xff]{2,}(?![A-Za-z])")
+_NOT_ASCII = re.compile(r"\w{0,20}[^\0-\x7f][^\0-@]{0,20}")
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _GROUPED = re.compile(r"([+-]?\d{1,3}([,. '])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
 
 
-def decode(data: bytes, name: str) -> str:
-    """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` for line ends."""
-    for start, what in _NOT_TEXT.items():
-        if data.startswith(start):
-            raise LabelError(f"{name} is {what}.")
-    encoding = _wide_encoding(data)
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding:
-            raise LabelError(f"{name} is damaged or cut off: {error}.") from None
-        lines = enumerate(data.splitlines(), 1)
-        text = "\n".join(_decode_line(line, name, position) for position, line in lines)
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    # Files that were joined end to end have a byte-order mark in the middle.
-    text = text.replace("\ufeff", "").rstrip("\x1a")
-    if (at := text.find("\0")) >= 0:
-        line = text.count("\n", 0, at) + 1
-        raise LabelError(f"{name}, line {line}: a NUL byte. The file is damaged, or is not text.")
-    return _CODE_FENCE.sub("", text) if "```" in text else text
+class TextDecoder:
+    """Turns the files of one dataset into text, with `\\n` for line ends.
+
+    Without an `encoding`, each file may be in UTF-8, UTF-16, UTF-32 or Windows-1252. Any other
+    code page passes for Windows-1252, so under `warn` the first file read that way gets a warning.
+    """
+
+    def __init__(self, encoding: str | None = None, *, warn: bool = True) -> None:
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f"encoding must name a text encoding, such as 'cp1250' or 'gbk', not {encoding!r}"
+            ) from None
+        self._encoding, self._warn = encoding, warn and not encoding
+
+    def __call__(self, data: bytes, name: str, declared: str | None = None) -> str:
+        """`name` is the file's, for messages. `declared` is the encoding that the file states."""
+        for start, what in _NOT_TEXT.items():
+            if data.startswith(start):
+                raise LabelError(f"{name} is {what}.")
+        encoding = self._encoding or find_encoding(data, declared)
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+            raise LabelError(
+                f"{name}, line {line}: the file is damaged or cut off, or is not in {encoding}. "
+                'Pass its encoding as encoding=, or save it as UTF-8 (in Excel, "CSV UTF-8").'
+            ) from None
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        # Files that were joined end to end have a byte-order mark in the middle.
+        text = text.replace("\ufeff", "").rstrip("\x1a")
+        if (at := text.find("\0")) >= 0:
+            line = text.count("\n", 0, at) + 1
+            raise LabelError(
+                f"{name}, line {line}: a NUL byte. The file is damaged, or is not text."
+            )
+        guessed = self._warn and encoding == "cp1252" != lookup_encoding(declared or "")
+        if guessed and (word := _NOT_ASCII.search(text)):
+            self._warn = False
+            logging.getLogger("robustload").warning(
+                "robustload: %s is not in UTF-8, so it was read as Windows-1252, which gives %r. "
+                "If that is misspelt, pass the file's encoding, as in encoding='cp1250'.",
+                name,
+                word[0],
+            )
+        return _CODE_FENCE.sub("", text) if "```" in text else text
 
 
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[:512:2].count(0), data[1:512:2].count(0)
-    if abs(even - odd) > min(len(data), 512) // 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def _decode_line(line: bytes, name: str, position: int) -> str:
-    """One line at a time, since two programs may have appended to the same file."""
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        text = line.decode("cp1252", "replace")
-    if "\ufffd" in text or _OTHER_SCRIPT.search(line):
-        raise LabelError(
-            f"{name}, line {position}: the encoding is neither UTF-8, UTF-16 nor Windows-1252. "
-            'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
-        )
-    return text
+def find_encoding(data: bytes, declared: str | None = None) -> str:
+    """Python's name for the encoding of `data`: one of the documented ones, or `declared`."""
+    known = declared and lookup_encoding(declared)
+    allowed = (*_ENCODINGS, known) if known else _ENCODINGS
+    found = chardet.detect(data, include_encodings=allowed, max_bytes=len(data) + 1)
+    return codecs.lookup(found["encoding"] or "utf-8").name
 
 
 def tidy(text: str) -> str:

@@ -1,12 +1,17 @@
+import ntpath
 import os
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support.datasets import flat_image, save, write
 
 from robustload import Binary, Classes, CsvDataset, LabelError, Values, open_image, read_image
+from robustload._datasets import finder
 
 FILES = ("001.png", "002.png", "b c.png", "é.jpg")
 CLEAN = "img_name,class\n001.png,dog\n002.png,café\nb c.png,dog\né.jpg,ant\n"
@@ -276,3 +281,134 @@ def test_na_is_a_blank_among_numbers_and_a_named_class_among_names(table, caplog
     assert "counts as a class" not in caplog.text
     assert table(labelled("EU", "NA", "EU")).classes == ["EU", "NA"]
     assert "'NA', the label of 1 row(s), counts as a class" in caplog.text
+
+
+def test_encoding_names_the_tables_code_page(table, caplog):
+    data = "image,label\n001.png,łoś\n".encode("cp1250")
+    assert (table(data, encoding="cp1250").classes, caplog.messages) == (["łoś"], [])
+    assert table(data).classes == ["³oœ"]
+    assert "encoding=" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells"),
+    [
+        (" ", ["rust", "scab  rust", "scab", "mildew scab rust"]),
+        ("|", ["rust", "scab | rust|", "scab", "mildew|scab|rust|rust"]),
+        (",", ["rust", '"scab, rust"', "scab", '"mildew,scab,rust"']),
+        (",", ["['rust']", "\"['scab', 'rust']\"", "['scab']", '"[mildew, scab, rust]"']),
+    ],
+)
+def test_several_labels_in_a_cell_are_pointed_out_and_split(table, separator, cells, caplog):
+    assert len(table(labelled(*cells)).classes) == 4
+    assert f"label_separator={separator!r}" in caplog.text
+    train = table(labelled(*cells), label_separator=separator)
+    assert (train.classes, train.labels) == (["mildew", "rust", "scab"], Binary())
+    assert train.targets.tolist() == [[0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 1, 1]]
+    valid = table(labelled(cells[2]), label_separator=separator, classes=train.classes)
+    assert (valid[0][1].dtype, valid[0][1].tolist()) == (torch.float32, [0, 0, 1])
+
+
+def test_names_of_several_words_are_not_taken_for_several_labels(table, caplog):
+    table(labelled("golden retriever", "labrador retriever", "pug", '"tench, Tinca tinca"'))
+    assert not caplog.messages
+
+
+def test_listed_ids_stay_a_blank_lists_none_and_a_bad_one_costs_its_row(table, caplog):
+    dataset = table(labelled("2;0", "", "0;x", "2"), label_separator=";")
+    assert [dataset[row][1].tolist() for row in (0, 1, 3)] == [[1, 0, 1], [0, 0, 0], [0, 0, 1]]
+    assert "1 row(s) list no label" in caplog.text
+    with pytest.raises(LabelError, match=r"line 4: the label 'x'"):
+        dataset[2]
+    assert table("001.png,a;b\n002.png,b;c\n", label_separator=";").classes == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'image,label\n001.png,"dog\n002.png,cat\nb c.png,dog"\né.jpg,ant\n',
+        'label,image\n"dog,001\ncat,002\ndog",b c\nant,é\n',
+        'image,label\n"001.png,dog\n002.png,cat\nb c.png",dog\né.jpg,ant\n',
+    ],
+)
+def test_stray_quotes_that_join_rows_are_an_error_with_the_lines(table, text):
+    with pytest.raises(LabelError, match=r"t\.csv, line 2: a quotation mark.* up to 4"):
+        table(text)
+
+
+@pytest.mark.parametrize("extension", [".dcm", ".nii.gz"])
+def test_ids_name_files_that_only_the_reader_knows(tmp_path, extension):
+    ids = ["1.2.840.1", "1.2.840.2", "ID_3"]
+    for id_ in ids:
+        write(tmp_path / "train" / (id_ + extension), id_)
+        write(tmp_path / "train" / f"{id_}.json", "{}")
+    csv = write(tmp_path / "train.csv", "id,target\n" + "".join(f"{id_},1\n" for id_ in ids))
+    dataset = CsvDataset(csv, reader=lambda path: Path(path).read_text())
+    assert list(dataset) == [(id_, 1) for id_ in ids]
+    with pytest.raises(LabelError, match=f"{extension}, pass a reader="):
+        CsvDataset(csv)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("9" * 300 + ".png", "is too long"), ("a/" * 1500 + "x.png", "does not exist|is too long")],
+    ids=["long", "deep"],
+)
+def test_a_name_that_no_file_can_have_costs_its_row(table, name, message):
+    dataset = table(f"image,label\n001.png,a\n{name},b\n002.png,b\n")
+    with pytest.raises(FileNotFoundError, match=rf"t\.csv, line 3 .*({message})"):
+        dataset[1]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes")
+def test_a_pipe_in_a_table_is_refused_and_not_opened(table, tmp_path):
+    os.mkfifo(tmp_path / "pipe.png")
+    with pytest.raises(FileNotFoundError, match=r"line 3 .*a pipe"):
+        table("image,label\n001.png,a\npipe.png,b\n")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("cat/1.png", r"D:\root\cat\1.png"),
+        (r"C:\data\1.png", r"C:\data\1.png"),
+        ("C:/data/1.png", r"C:\data\1.png"),
+        (r"\\server\share\1.png", r"\\server\share\1.png"),
+    ],
+)
+def test_by_the_path_rules_of_windows_an_absolute_name_stays_as_it_is(name, path, monkeypatch):
+    monkeypatch.setattr(finder, "os", SimpleNamespace(path=ntpath, sep="\\"))
+    assert finder.Finder(r"D:\root").written(name) == path
+
+
+def test_a_dataframe_gives_what_its_file_gives(table, tmp_path, monkeypatch):
+    frame = pd.read_csv(write(tmp_path / "t.csv", CLEAN))
+    paths = frame.assign(img_name=[tmp_path / name for name in FILES])
+    for same in (frame, paths, frame.set_index("img_name"), frame.astype("category")):
+        assert contents(CsvDataset(same, tmp_path)) == EXPECTED
+    assert contents(CsvDataset(frame.set_axis([0, 1], axis=1), tmp_path)) == EXPECTED
+    monkeypatch.chdir(tmp_path)
+    assert contents(CsvDataset(frame[::-1])) == EXPECTED[::-1]
+
+
+def test_each_row_of_a_dataframe_is_the_sample_at_its_position(table, tmp_path):
+    frame = pd.DataFrame({"id": [None, 1, 2, 2, 7], "label": [1, 1, None, 0, 0]}, index=[9] * 5)
+    dataset = CsvDataset(frame, tmp_path)
+    assert dataset.targets.tolist() == [1, 1, -1, 0, 0]
+    assert dataset.sample_path(3) == str(tmp_path / "002.png")
+    for row, message in {0: "name is missing", 2: "label is missing", 4: "not exist"}.items():
+        with pytest.raises((LabelError, OSError), match=f"the DataFrame, row {row}.*{message}"):
+            dataset[row]
+
+
+def test_a_dataframes_cells_may_be_lists_of_labels(table, tmp_path):
+    frame = pd.DataFrame({"image": FILES[:3], "tags": [["a b", "c"], np.array(["c"]), []]})
+    dataset = CsvDataset(frame, tmp_path, label_separator=" ")
+    assert (dataset.classes, dataset.targets.tolist()) == (["a b", "c"], [[1, 1], [0, 1], [0, 0]])
+
+
+def test_what_is_no_table_is_refused():
+    with pytest.raises(TypeError, match="a path or a pandas DataFrame"):
+        CsvDataset([("a.png", 1)])
+    with pytest.raises(LabelError, match="the DataFrame is empty"):
+        CsvDataset(pd.DataFrame({"image": []}))

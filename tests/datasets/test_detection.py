@@ -50,7 +50,7 @@ def white_area(image):
     return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
 
 
-@each_format
+@pytest.mark.parametrize("format", ["kitti", "yolo", "voc", "coco"])
 def test_real_annotations_give_the_published_counts(shared_data, format):
     folder = shared_data / "annotations"
     expected = json.loads((folder / "expected.json").read_text())[format]
@@ -81,7 +81,7 @@ def test_each_format_is_recognised_and_gives_the_same_targets(tmp_path, format, 
 def test_annotations_saved_on_windows_give_the_same_targets(tmp_path, format, encoding):
     scenes = {"a": [("café au lait", BOX)]}
     images, labels = detection_files(tmp_path, format, scenes)
-    for path in [labels] if format == "coco" else labels.iterdir():
+    for path in [labels] if labels.is_file() else labels.iterdir():
         text = path.read_text("utf-8").replace("\\u00e9", "é").replace("\n", "\r\n\r\n")
         write(path, text.encode(encoding))
     assert scenes_of(DetectionDataset(images, labels)) == [scenes["a"]]
@@ -105,6 +105,7 @@ def test_boxes_are_clipped_or_dropped_with_their_labels_and_counted(tmp_path, fo
     assert objects_of(dataset, 0) == [("over", (0, 2, 80, 30)), ("car", BOX)]
     assert [message.split()[-1] for message in repairs] == ["dropped", "image", "dropped"]
     place = {"coco": "coco.json, annotations[1]", "voc": "a.xml, line 4"}
+    place |= {"labelme": "a.json, shapes[1]", "cvat": "annotations.xml, line 4"}
     assert place.get(format, "a.txt, line 2") in repairs[1]
 
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from robustload import LabelError
 from robustload._datasets.files import PathArray, walk, walk_entries
-from robustload._tables import decode, read_grid, read_table
+from robustload._tables import TextDecoder, read_grid, read_table
 
 GRID = "0,1,2\n3,4,5\n"
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -18,19 +19,36 @@ ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_text_is_the_same_in_every_encoding_and_line_end(encoding, end):
-    assert decode(f"name{end}ação €5".encode(encoding), "t") == "name\nação €5"
+    assert TextDecoder()(f"name{end}ação €5".encode(encoding), "t") == "name\nação €5"
 
 
-def test_lines_appended_in_another_encoding_are_each_read_in_their_own():
-    assert decode("café\n".encode() + "thé".encode("cp1252"), "t") == "café\nthé"
+@pytest.mark.parametrize(
+    ("word", "encoding", "misread"),
+    [("łoś", "cp1250", "³oœ"), ("кошка", "cp1251", "êîøêà"), ("狗", "gbk", "¹·")],
+)
+def test_another_code_page_gets_one_warning_that_encoding_ends(word, encoding, misread, caplog):
+    data, decode = f"a,b\nc,{word},d".encode(encoding), TextDecoder()
+    assert TextDecoder(encoding)(data, "t.csv") == f"a,b\nc,{word},d"
+    assert not caplog.messages
+    assert decode(data, "t.csv") == decode(data, "u.csv") == f"a,b\nc,{misread},d"
+    (message,) = caplog.messages
+    assert re.search(rf"t\.csv.*Windows-1252.*'{misread}'.*encoding=", message)
+
+
+def test_text_that_starts_like_a_binary_format_is_text():
+    assert TextDecoder()("BMI,é\n".encode(), "t") == "BMI,é\n"
+
+
+@pytest.mark.parametrize("encoding", ["cp9999", "hex"])
+def test_an_unknown_encoding_is_refused(encoding):
+    with pytest.raises(ValueError, match=f"encoding must name.*{encoding}"):
+        TextDecoder(encoding)
 
 
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        ("a\nb,кошка".encode("cp1251"), "line 2.*UTF-8"),
-        ("a\nb,狗".encode("gbk"), "line 2.*UTF-8"),
-        ("a\nb,ねこ".encode("shift_jis"), "line 2.*UTF-8"),
+        ("a\nb,Ťuk".encode("cp1250"), "line 2.*encoding="),
         (b"PK\x03\x04...", "spreadsheet"),
         ("abc".encode("utf-16")[:-1], "cut off"),
         (b"first line\nsecond\0 line", "line 2.*NUL"),
@@ -38,7 +56,7 @@ def test_lines_appended_in_another_encoding_are_each_read_in_their_own():
 )
 def test_what_is_not_readable_text_is_refused_by_its_cause(data, cause):
     with pytest.raises(LabelError, match=rf"t\.csv.*{cause}"):
-        decode(data, "t.csv")
+        TextDecoder()(data, "t.csv")
 
 
 @settings(max_examples=100)

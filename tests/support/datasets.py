@@ -12,7 +12,7 @@ SCENES = {
     "b": [],
     "c": [("person", (0, 0, 80, 40))],
 }
-FORMATS = ("kitti", "yolo", "voc", "coco")
+FORMATS = ("kitti", "yolo", "voc", "coco", "labelme", "cvat")
 
 
 def save(path, pixels, **options):
@@ -78,6 +78,26 @@ def coco_document(scenes):
     }
 
 
+def labelme_text(shapes):
+    return json.dumps({"shapes": shapes, "imageHeight": HEIGHT, "imageWidth": WIDTH}, indent=1)
+
+
+def labelme_shape(name, kind, *coordinates, **others):
+    points = np.reshape(coordinates, (-1, 2)).tolist()
+    return {"label": name, "shape_type": kind, "points": points, "group_id": None, **others}
+
+
+def cvat_text(images, meta=""):
+    """`images` has the shapes' XML by each image's attributes."""
+    size = f'width="{WIDTH}" height="{HEIGHT}"'
+    lines = [f"<image {own} {size}>\n{shapes}</image>" for own, shapes in images.items()]
+    return "\n".join([f"<annotations><meta>{meta}</meta>", *lines, "</annotations>\n"])
+
+
+def cvat_box(name, box, more=""):
+    return '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}" {}/>\n'.format(name, *box, more)
+
+
 def detection_files(root, format, scenes=SCENES):
     """The images' folder and the annotations. Each object is white on black."""
     images, labels = root / "images", root / "labels"
@@ -89,6 +109,9 @@ def detection_files(root, format, scenes=SCENES):
         save(images / f"{stem}.png", pixels)
         if format == "voc":
             write(labels / f"{stem}.xml", voc_text(objects))
+        elif format == "labelme":
+            shapes = [labelme_shape(name, "rectangle", *box) for name, box in objects]
+            write(labels / f"{stem}.json", labelme_text(shapes))
         elif format == "kitti":
             write(labels / f"{stem}.txt", "".join(kitti_line(*item) for item in objects))
         elif format == "yolo":
@@ -97,6 +120,12 @@ def detection_files(root, format, scenes=SCENES):
             write(labels / "classes.txt", "\n".join(names))
     if format == "coco":
         labels = write(root / "coco.json", json.dumps(coco_document(scenes), indent=1))
+    if format == "cvat":
+        shapes = {
+            f'name="{stem}.png"': "".join(cvat_box(*item) for item in objects)
+            for stem, objects in scenes.items()
+        }
+        labels = write(root / "annotations.xml", cvat_text(shapes))
     return images, labels
 
 

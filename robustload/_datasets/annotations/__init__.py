@@ -1,1 +1,1 @@
-"""Box annotations in four formats, read into one set of arrays. No image is opened here."""
+"""Box annotations in six formats, read into one set of arrays. No image is opened here."""

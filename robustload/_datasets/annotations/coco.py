@@ -5,7 +5,6 @@ objects, and are left out.
 """
 
 import gc
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -15,19 +14,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robustload._datasets.annotations.model import Annotations
+from robustload._datasets.annotations.documents import parse_json
+from robustload._datasets.annotations.geometry import around_turned, is_turned
+from robustload._datasets.annotations.model import TURNED, Annotations, as_number, find_images
 from robustload._datasets.files import PathArray
-from robustload._datasets.finder import locate
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
-from robustload._tables import decode, number, tidy
+from robustload._tables import TextDecoder, tidy
 
 Record = dict[str, Any]
 
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """It would otherwise search millions of new objects for cycles, which JSON cannot have."""
+    """Keep the garbage collector from searching millions of new JSON objects for cycles."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -38,8 +38,8 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def read(root: str, path: str) -> Annotations:
-    images, categories, records = _load(path)
+def read(root: str, path: str, decode: TextDecoder) -> Annotations:
+    images, categories, records = _load(path, decode)
     categories.sort(key=lambda category: _rank(category.get("id")))
     owners = _positions(records, "image_id", images, "images", path)
     codes = _positions(records, "category_id", categories, "categories", path)
@@ -61,17 +61,12 @@ def read(root: str, path: str) -> Annotations:
     places = np.flatnonzero((owners >= 0) & usable & ~crowd)
     places = places[np.argsort(owners[places], kind="stable")]
     boxes[:, 2:] += boxes[:, :2]
+    marks = _turn(records, boxes)
     names = PathArray([_file_name(image) for image in images])
-    finder = locate(names, root)
-    if finder is None:
-        raise LabelError(
-            f"{root} holds none of the images that {path} lists by file_name: {some(names, 5)}. "
-            "Give the folder that those names start from."
-        )
-    sizes = [[_value(image.get("height")), _value(image.get("width"))] for image in images]
+    sizes = [[as_number(image.get("height")), as_number(image.get("width"))] for image in images]
     return Annotations(
         format="coco",
-        finder=finder,
+        finder=find_images(names, root, path),
         images=names,
         sources=path,
         problems=PathArray(problems),
@@ -83,28 +78,53 @@ def read(root: str, path: str) -> Annotations:
         names=[tidy(str(category.get("name") or category["id"])) for category in categories],
         ids=[category["id"] for category in categories],
         image_ids=np.array([image["id"] for image in images]),
+        marks=marks[places],
+        parents=_parents(categories),
     )
 
 
-def _load(path: str) -> list[list[Record]]:
-    text = decode(Path(path).read_bytes(), path)
-    try:
-        document = json.loads(text, object_hook=_without_outline, strict=False)
-    except json.JSONDecodeError as error:
-        near = text[max(error.pos - 20, 0) : error.pos + 20]
-        cause = f"{error.msg}, near {near!r}" if text[error.pos :].strip() else "it ends too soon"
-        raise LabelError(
-            f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON ({cause})."
-        ) from None
-    except (RecursionError, ValueError) as error:
-        raise LabelError(f"{path} is not a COCO file: {error}") from None
+def _load(path: str, decode: TextDecoder) -> list[list[Record]]:
+    """The images, the categories and the annotations."""
+    document = parse_json(decode(Path(path).read_bytes(), path), path, _without_outline)
+    if not isinstance(document, dict):
+        document = {}
+    if "shapes" in document and "images" not in document:
+        raise LabelError(f"{path} is one labelme file. Give the folder of annotation files.")
+    if document.get("annotations") is None:  # A test split has only its images.
+        document = {"categories": [], **document, "annotations": []}
     lists = []
     for key in ("images", "categories", "annotations"):
-        items = document.get(key) if isinstance(document, dict) else None
+        items = document.get(key)
         if not isinstance(items, list) or set(map(type, items)) - {dict}:
             raise LabelError(f"{path} is not a COCO file: it needs a list of objects at {key!r}.")
         lists.append(items)
     return lists
+
+
+def _turn(records: list[Record], boxes: NDArray[np.float64]) -> NDArray[np.uint8]:
+    """Put upright boxes around the rotated ones, in place, and return each box's mark.
+
+    CVAT stores such a box as it was before the rotation, and the angle among its attributes.
+    """
+    marks = np.zeros(len(records), np.uint8)
+    for place, record in enumerate(records):
+        attributes = record.get("attributes")
+        if type(attributes) is dict and (rotation := attributes.get("rotation")):
+            corners, degrees = boxes[place].tolist(), as_number(rotation)
+            if is_turned(corners, degrees):
+                boxes[place], marks[place] = around_turned(corners, degrees), TURNED
+    return marks
+
+
+def _parents(categories: list[Record]) -> tuple[int, ...]:
+    """The positions of the categories that are another's supercategory, and not their own."""
+    above = {str(category.get("supercategory")) for category in categories}
+    return tuple(
+        position
+        for position, category in enumerate(categories)
+        if category.get("supercategory") != category.get("name")
+        and str(category.get("name")) in above
+    )
 
 
 def _without_outline(record: Record) -> Record:
@@ -141,18 +161,13 @@ def _positions(
     return np.array([known.get(identity, -1) for identity in ids], np.int64)
 
 
-def _value(value: object) -> float:
-    parsed = number(value) if isinstance(value, str) else value
-    return parsed if isinstance(parsed, int | float) and abs(parsed) < 1e30 else np.nan
-
-
 def _boxes(values: list[Any]) -> NDArray[np.float64]:
     """Left, top, width and height, with NaN for whatever is not four numbers."""
     values = [box if type(box) is list and len(box) == 4 else [np.nan] * 4 for box in values]
     try:
         flat = np.fromiter(chain.from_iterable(values), np.float64, 4 * len(values))
     except (TypeError, ValueError, OverflowError):
-        flat = np.fromiter(map(_value, chain.from_iterable(values)), np.float64)
+        flat = np.fromiter(map(as_number, chain.from_iterable(values)), np.float64)
     return flat.reshape(-1, 4)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robustload._datasets.annotations.model import Annotations
+from robustload._datasets.annotations.model import REPEATED, TURNED, Annotations
 from robustload._faults.types import LabelError
 
 # YOLO files have six decimals, so a box that ends at the edge may seem to pass it by this much.
@@ -36,11 +36,16 @@ def fit(found: Annotations, index: int, shape: Sequence[float], output: Sequence
     boxes = (inside * ([output[1], output[0]] * 2)).astype(np.float32)
     keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     clipped = (np.abs(inside - shares) > _ROUNDING).any(axis=1)
+    marks = np.zeros(len(given)) if found.marks is None else found.marks[found.span(index)]
     repairs = {}
-    for box in np.flatnonzero(clipped | ~keep).tolist():
-        done = (
-            "was clipped to the image" if keep[box] else "has no area in the image and was dropped"
-        )
+    for box in np.flatnonzero(clipped | ~keep | (marks > 0)).tolist():
+        if marks[box] == REPEATED:
+            keep[box], done = False, "repeats an earlier line and was dropped"
+        elif not keep[box]:
+            done = "has no area in the image and was dropped"
+        else:
+            turned = ["is the upright one around a rotated shape"] * int(marks[box] == TURNED)
+            done = " and ".join(turned + ["was clipped to the image"] * int(clipped[box]))
         repairs[box] = f"{found.where(index, box)}: the box {_show(given[box])} {done}"
     return Fitted(boxes, keep, repairs)
 

@@ -2,7 +2,7 @@
 
 from robustload._datasets.annotations.model import Box, Parsed, finite, rows
 from robustload._faults.types import LabelError
-from robustload._tables import fold, number, tidy
+from robustload._tables import TextDecoder, fold, number, tidy
 
 # The 2-D fields alone, all fields, and all fields with a score.
 _NUMBERS = (7, 14, 15)
@@ -15,9 +15,9 @@ def looks_like(fields: list[str]) -> bool:
     return len(fields) - 1 in _NUMBERS and all((number(text) or 0) > 2 for text in fields[6:8])
 
 
-def parse(data: bytes, path: str) -> Parsed:
+def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
     boxes = []
-    for line, fields in rows(data, path):
+    for line, fields in rows(decode(data, path)):
         where = f"{path}, line {line}"
         words = 1  # A class name may have spaces in it.
         while words < len(fields) and number(fields[words]) is None:

@@ -4,7 +4,9 @@ Boxes lie in arrays, as the files give them: unclipped, and with the place that 
 An annotation that cannot be read is a message kept with its image, so it costs that image alone.
 """
 
-from collections.abc import Iterator, Sequence
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,23 +14,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustload._datasets.files import PathArray
-from robustload._datasets.finder import Finder
+from robustload._datasets.finder import Finder, locate
+from robustload._datasets.notices import notice, some
 from robustload._datasets.pairing import Pairing
 from robustload._faults.types import LabelError
-from robustload._tables import decode, number
+from robustload._tables import number
+
+TURNED, REPEATED = 1, 2
+"""Marks for a box that stands for a rotated one, and for a box that its file has listed before."""
+
+_PLACES = {"coco": "annotations[{}]", "labelme": "shapes[{}]"}
 
 
 class Box(NamedTuple):
     name: str
     corners: Sequence[float]
-    line: int
+    place: int
+    """The box's line or, in JSON, its position in its list."""
+    mark: int = 0
 
 
 class Parsed(NamedTuple):
-    """One image's annotation file."""
+    """One image's annotation."""
 
     boxes: list[Box]
     size: tuple[float, float] = (0, 0)
+    skipped: Sequence[str] = ()
+    """The kind of each shape that gives no box, such as a point."""
+    problem: str = ""
+    """Why the annotation cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +64,16 @@ class Annotations:
     codes: NDArray[np.int64]
     """Each box's position in `names`."""
     places: NDArray[np.int64]
-    """Each box's line or, for COCO, its position in the list of annotations."""
+    """Each box's line or, in JSON, its position in its list."""
     names: list[str]
     ids: list[Any] = field(default_factory=list)
     """The id that the files use for each name. Empty where they use the names themselves."""
     image_ids: NDArray[Any] | None = None
     pairing: Pairing | None = None
+    marks: NDArray[np.uint8] | None = None
+    """For each box 0, `TURNED` or `REPEATED`."""
+    parents: tuple[int, ...] = ()
+    """The positions in `names` of the COCO categories that others give as their supercategory."""
 
     def __len__(self) -> int:
         return len(self.images)
@@ -75,19 +93,68 @@ class Annotations:
 
     def where(self, index: int, box: int) -> str:
         """The place of one of an image's boxes, for a message."""
-        place = self.places[self.starts[index] + box]
-        if isinstance(self.sources, str):
-            return f"{self.sources}, annotations[{place}]"
-        return f"{self.sources[index]}, line {place}"
+        place = _PLACES.get(self.format, "line {}").format(self.places[self.starts[index] + box])
+        return f"{self.own_source(index) or self.sources}, {place}"
 
     def counts(self) -> NDArray[np.int64]:
         """The number of boxes for each name."""
         return np.bincount(self.codes, minlength=len(self.names))
 
 
-def rows(data: bytes, path: str) -> Iterator[tuple[int, list[str]]]:
+def collect(
+    format: str,
+    finder: Finder,
+    images: PathArray,
+    sources: PathArray | str,
+    annotations: Iterable[Parsed],
+    names: Iterable[str] = (),
+) -> Annotations:
+    """Pack each image's annotation into arrays. `names` are classes that may have no box."""
+    sizes, corners, codes, places = array("f"), array("f"), array("q"), array("q")
+    marks, starts, problems, skipped = array("B"), [0], [], Counter[str]()
+    known = {name: code for code, name in enumerate(dict.fromkeys(names))}
+    for parsed in annotations:
+        for box in parsed.boxes:
+            corners.extend(box.corners)
+            codes.append(known.setdefault(box.name, len(known)))
+            places.append(box.place)
+            marks.append(box.mark)
+        sizes.extend(parsed.size)
+        starts.append(len(codes))
+        problems.append(parsed.problem)
+        if parsed.skipped:
+            skipped.update(parsed.skipped)
+    if skipped:
+        notice(f"shapes that outline no object are left out: {some(skipped.most_common())}")
+    return Annotations(
+        format=format,
+        finder=finder,
+        images=images,
+        sources=sources,
+        problems=PathArray(problems),
+        sizes=np.array(sizes, np.float32).reshape(-1, 2),
+        starts=np.array(starts, np.int64),
+        boxes=np.array(corners, np.float32).reshape(-1, 4),
+        codes=np.array(codes, np.int64),
+        places=np.array(places, np.int64),
+        names=list(known),
+        marks=np.array(marks, np.uint8),
+    )
+
+
+def find_images(names: Sequence[str], root: str, path: str) -> Finder:
+    """The finder for the images that the one annotation file at `path` lists."""
+    if (finder := locate(names, root)) is None:
+        raise LabelError(
+            f"{root} holds none of the images that {path} lists by name: {some(names, 5)}. "
+            "Give the folder that those names start from."
+        )
+    return finder
+
+
+def rows(text: str) -> Iterator[tuple[int, list[str]]]:
     """The number and the fields of each line that is neither blank nor a comment."""
-    for position, line in enumerate(decode(data, path).split("\n"), 1):
+    for position, line in enumerate(text.split("\n"), 1):
         fields = line.replace(";", " ").replace(", ", " ").split()
         if len(fields) < 5:
             fields = " ".join(fields).replace(",", " ").split()
@@ -95,7 +162,14 @@ def rows(data: bytes, path: str) -> Iterator[tuple[int, list[str]]]:
             yield position, fields
 
 
+def as_number(value: object) -> float:
+    """A number or its text as a number of a usable size, and anything else as NaN."""
+    parsed = number(value) if isinstance(value, str) else value
+    return parsed if isinstance(parsed, int | float) and abs(parsed) < 1e30 else np.nan
+
+
 def finite(text: str, where: str) -> float:
+    """The number in `text`, or an error that begins with `where`."""
     value = number(text)
     if value is None or not abs(value) < 1e30:
         raise LabelError(f"{where}: {text[:40]!r} is not a finite number.")

@@ -1,40 +1,51 @@
 """Recognise an annotation format from the files, and read it."""
 
 import os
-from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-import numpy as np
-
-from robustload._datasets.annotations import coco, kitti, voc, yolo
-from robustload._datasets.annotations.model import Annotations, Parsed, rows
+from robustload._datasets.annotations import coco, cvat, kitti, labelme, other_formats, voc, yolo
+from robustload._datasets.annotations.model import Annotations, Parsed, collect, rows
+from robustload._datasets.annotations.yolo_settings import NAME_LISTS, find_settings
 from robustload._datasets.files import PathArray, is_image, walk
 from robustload._datasets.finder import Finder
 from robustload._datasets.notices import notice, some
 from robustload._datasets.pairing import Pairing, extension, pair
 from robustload._faults.types import LabelError
+from robustload._tables import TextDecoder
 
-_EXTENSIONS = {"kitti": ".txt", "yolo": ".txt", "voc": ".xml", "coco": ".json"}
+FORMATS = {
+    "kitti": ".txt",
+    "yolo": ".txt",
+    "voc": ".xml",
+    "coco": ".json",
+    "labelme": ".json",
+    "cvat": ".xml",
+}
+"""Each format, and the extension of its files."""
+
+_ONE_FILE = {"coco": coco.read, "cvat": cvat.read}
+_FILE_PER_IMAGE = {"kitti": kitti.parse, "voc": voc.parse, "labelme": labelme.parse}
 
 
-def read_annotations(images: str, annotations: str, format: str | None = None) -> Annotations:
-    """`annotations` is a folder or a COCO file. Only input that is wrong throughout raises."""
-    if format is not None and (format := format.lower()) not in _EXTENSIONS:
-        raise ValueError(f"format must be None or one of {some(list(_EXTENSIONS))}, not {format!r}")
-    if not os.path.isfile(annotations):
-        found = _read_folder(images, annotations, format)
-    elif format == "coco" or (not format and extension(annotations) not in (".txt", ".xml")):
-        found = coco.read(images, annotations)
-    else:
-        raise LabelError(f"{annotations} is one file. Give the folder of annotation files.")
-    if problems := list(filter(None, found.problems)):
+def read_annotations(
+    images: str, annotations: str, format: str | None = None, encoding: str | None = None
+) -> Annotations:
+    """`annotations` is a folder, or a COCO or CVAT file. Only input wrong throughout raises."""
+    if format is not None and (format := format.lower()) not in FORMATS:
+        raise ValueError(f"format must be None or one of {some(list(FORMATS))}, not {format!r}")
+    read = _read_file if os.path.isfile(annotations) else _read_folder
+    found = read(images, annotations, format, TextDecoder(encoding))
+    if failed := [index for index, problem in enumerate(found.problems) if problem]:
+        problem = found.problems[failed[0]]
         if not len(found.boxes):
-            raise LabelError(f"No box can be read from {annotations}. {problems[0]}")
-        notice(f"{len(problems)} image(s) have a bad annotation and will fail. {problems[0]}")
+            problem = other_formats.describe(found.own_source(failed[0])) or problem
+            raise LabelError(f"No box can be read from {annotations}. {problem}")
+        notice(f"{len(failed)} image(s) have a bad annotation and will fail. {problem}")
     if found.format != "yolo" and len(found.boxes) and 0 < found.boxes.max() <= 1:
         raise LabelError(
             f"The boxes in {annotations} all lie within one pixel. {found.format.upper()} boxes "
@@ -43,98 +54,126 @@ def read_annotations(images: str, annotations: str, format: str | None = None) -
     return found
 
 
-def _read_folder(images: str, folder: str, format: str | None) -> Annotations:
+def _read_file(images: str, path: str, format: str | None, decode: TextDecoder) -> Annotations:
+    format = format or {".xml": "cvat", ".txt": "yolo"}.get(extension(path), "coco")
+    try:
+        if format not in _ONE_FILE:
+            raise LabelError(f"{path} is one file. Give the folder of annotation files.")
+        return _ONE_FILE[format](images, path, decode)
+    except LabelError as error:
+        if other := other_formats.describe(path):
+            raise LabelError(f"{other} ({error})") from None
+        raise
+
+
+def _read_folder(images: str, folder: str, format: str | None, decode: TextDecoder) -> Annotations:
     files = walk(folder)
-    pictures = list(filter(is_image, files if images == folder else walk(images)))
 
     def having(suffix: str) -> list[str]:
         return [
             name
             for name in files
-            if extension(name) == suffix and os.path.basename(name).lower() not in yolo.NAME_LISTS
+            if extension(name) == suffix and os.path.basename(name).lower() not in NAME_LISTS
         ]
 
-    suffixes = [_EXTENSIONS[format]] if format else [".xml", ".txt"]
-    pairings = {
-        suffix: pair(images, pictures, folder, having(suffix))
-        for suffix in suffixes
-        if suffix != ".json"
-    }
-    if not any(pairing.pairs for pairing in pairings.values()) and format in (None, "coco"):
-        documents = having(".json")
-        if len(documents) == 1:
-            return coco.read(images, os.path.join(folder, documents[0]))
-        if documents or format:
-            raise LabelError(f"Give one COCO file. {folder} has {some(documents) or 'none'}.")
-    suffix = max(pairings, key=lambda s: (len(pairings[s].pairs), len(pairings[s].lone_partners)))
-    pairing = pairings[suffix]
-    format = format or ("voc" if suffix == ".xml" else _text_format(pairing))
-    if format != "yolo":
-        pairing.report("label file")
-        return _gather(
-            format, pairing, pairing.pairs, voc.parse if format == "voc" else kitti.parse
-        )
-    pairing.report("label file", "count as background, as is usual with YOLO")
-    samples = sorted(pairing.pairs + [(image, "") for image in pairing.lone_images])
-    legend = yolo.find_legend(folder, images)
-    return _gather(format, pairing, samples, partial(yolo.parse, legend=legend), legend.names)
+    def read_only(documents: list[str]) -> Annotations:
+        if len(documents) != 1:
+            what = (format or "coco").upper()
+            raise LabelError(f"Give one {what} file. {folder} has {some(documents) or 'none'}.")
+        return _read_file(images, os.path.join(folder, documents[0]), format, decode)
+
+    if format in _ONE_FILE:
+        return read_only(having(FORMATS[format]))
+    pictures = list(filter(is_image, files if images == folder else walk(images)))
+
+    def paired(suffix: str) -> Pairing:
+        return pair(images, pictures, folder, having(suffix))
+
+    if format:
+        return _read_pairs(format, paired(FORMATS[format]), decode)
+    xml, text = paired(".xml"), paired(".txt")
+    if not (xml.pairs or text.pairs):
+        if documents := having(".json"):
+            json = paired(".json")
+            if json.pairs and not _is_coco(os.path.join(folder, json.pairs[0][1])):
+                return _read_pairs("labelme", json, decode)
+            return read_only(documents)
+        if len(xml.lone_partners) == 1 and _is_cvat(os.path.join(folder, xml.lone_partners[0])):
+            return read_only(xml.lone_partners)
+        _refuse_other_formats([os.path.join(folder, n) for n in files if not is_image(n)][:5])
+    if (len(xml.pairs), len(xml.lone_partners)) >= (len(text.pairs), len(text.lone_partners)):
+        return _read_pairs("voc", xml, decode)
+    votes = [kitti.looks_like(fields) for _, fields in _first_lines(text, decode)]
+    return _read_pairs("kitti" if 2 * sum(votes) > len(votes) else "yolo", text, decode)
 
 
-def _text_format(pairing: Pairing) -> str:
-    """KITTI or YOLO, by a vote among the first files that hold anything."""
+def _is_coco(path: str) -> bool:
+    """A COCO file may happen to be named like one of the images."""
+    return b'"images"' in (content := _content(path)) and b'"shapes"' not in content
 
-    def vote(name: str) -> list[bool]:
+
+def _is_cvat(path: str) -> bool:
+    return b"<annotations" in _content(path)
+
+
+def _content(path: str) -> bytes:
+    """A file's bytes, in which ASCII can be found under any of the documented encodings."""
+    with suppress(OSError):
+        return Path(path).read_bytes().replace(b"\0", b"")
+    return b""
+
+
+def _refuse_other_formats(paths: list[str]) -> None:
+    for problem in filter(None, map(other_formats.describe, paths)):
+        raise LabelError(problem)
+
+
+def _first_lines(pairing: Pairing, decode: TextDecoder) -> list[tuple[str, list[str]]]:
+    """The place and the fields of a few lines from each of the first files that hold any."""
+
+    def lines(name: str) -> list[tuple[str, list[str]]]:
+        path = os.path.join(pairing.partner_root, name)
         with suppress(OSError, LabelError):
-            lines = rows(Path(pairing.partner_root, name).read_bytes(), name)
-            return [kitti.looks_like(fields) for _, fields in islice(lines, 5)]
+            first = islice(rows(decode(Path(path).read_bytes(), path)), 5)
+            return [(f"{path}, line {line}", fields) for line, fields in first]
         return []
 
-    ballots = islice(filter(None, (vote(name) for _, name in pairing.pairs)), 50)
-    votes = [choice for ballot in ballots for choice in ballot]
-    return "kitti" if 2 * sum(votes) > len(votes) else "yolo"
+    files = islice(filter(None, (lines(name) for _, name in pairing.pairs)), 50)
+    return list(chain.from_iterable(files))
 
 
-def _gather(
+def _read_pairs(format: str, pairing: Pairing, decode: TextDecoder) -> Annotations:
+    """Read a format that has one file for each image."""
+    if format != "yolo":
+        pairing.report("label file")
+        parse = partial(_FILE_PER_IMAGE[format], decode=decode)
+        return _parse_files(format, pairing, pairing.pairs, parse)
+    pairing.report("label file", "count as background, as is usual with YOLO")
+    settings = find_settings(pairing.partner_root, pairing.image_root, decode)
+    if not settings.keypoint_values:
+        guessed = yolo.guess_keypoints(_first_lines(pairing, decode))
+        settings = settings._replace(keypoint_values=guessed)
+    samples = sorted(pairing.pairs + [(image, "") for image in pairing.lone_images])
+    parse = partial(yolo.parse, decode=decode, settings=settings)
+    return yolo.with_ids(_parse_files(format, pairing, samples, parse), settings)
+
+
+def _parse_files(
     format: str,
     pairing: Pairing,
     samples: list[tuple[str, str]],
     parse: Callable[[bytes, str], Parsed],
-    legend: tuple[str, ...] = (),
 ) -> Annotations:
-    """Parse one file for each image."""
+    """`samples` has each image's name and its annotation's, which is empty if it has none."""
     sources = [name and os.path.join(pairing.partner_root, name) for _, name in samples]
-    problems = [""] * len(sources)
-    sizes, corners, codes, lines, starts = array("f"), array("f"), array("q"), array("q"), [0]
-    seen: dict[str, int] = {}
-    for index, path in enumerate(sources):
-        parsed = Parsed([])
-        try:
-            if path:
-                with open(path, "rb") as file:
-                    parsed = parse(file.read(), path)
-        except (LabelError, OSError) as error:
-            problems[index] = str(error)
-        for box in parsed.boxes:
-            corners.extend(box.corners)
-            codes.append(
-                int(box.name) if format == "yolo" else seen.setdefault(box.name, len(seen))
-            )
-            lines.append(box.line)
-        sizes.extend(parsed.size)
-        starts.append(len(codes))
-    ids = list(range(len(legend) or max(codes, default=-1) + 1)) if format == "yolo" else []
-    return Annotations(
-        format=format,
-        finder=Finder(pairing.image_root),
-        images=PathArray([image for image, _ in samples]),
-        sources=PathArray(sources),
-        problems=PathArray(problems),
-        sizes=np.array(sizes, np.float32).reshape(-1, 2),
-        starts=np.array(starts, np.int64),
-        boxes=np.array(corners, np.float32).reshape(-1, 4),
-        codes=np.array(codes, np.int64),
-        places=np.array(lines, np.int64),
-        names=list(legend or seen or map(str, ids)),
-        ids=ids,
-        pairing=pairing,
-    )
+
+    def parsed() -> Iterator[Parsed]:
+        for path in sources:
+            try:
+                yield parse(Path(path).read_bytes(), path) if path else Parsed([])
+            except (LabelError, OSError) as error:
+                yield Parsed([], problem=str(error))
+
+    images = PathArray([image for image, _ in samples])
+    found = collect(format, Finder(pairing.image_root), images, PathArray(sources), parsed())
+    return replace(found, pairing=pairing)

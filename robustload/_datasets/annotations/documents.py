@@ -1,0 +1,64 @@
+"""Parse JSON and XML annotation files, with errors that name the line.
+
+XML entities are never expanded, so a file can neither read another nor fill the memory.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from robustload._faults.types import LabelError
+from robustload._tables import TextDecoder
+
+LINE = "source line"
+"""The attribute that holds an element's line. No file can have an attribute of this name."""
+
+_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w.-]+)""")
+
+
+def parse_json(text: str, path: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
+    try:
+        return json.loads(text, object_hook=object_hook, strict=False)
+    except json.JSONDecodeError as error:
+        near = text[max(error.pos - 20, 0) : error.pos + 20]
+        cause = f"{error.msg}, near {near!r}" if text[error.pos :].strip() else "it ends too soon"
+        raise LabelError(
+            f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON ({cause})."
+        ) from None
+    except (RecursionError, ValueError) as error:
+        raise LabelError(f"{path} cannot be read as JSON: {error}") from None
+
+
+def parse_xml(data: bytes, path: str, decode: TextDecoder) -> Element:
+    """The root element. Tags are in lower case and without a namespace prefix."""
+    declaration = _DECLARATION.match(data)
+    text = decode(data, path, declaration[1].decode() if declaration else None)
+    body = text.lstrip()
+    skipped = text.count("\n", 0, len(text) - len(body))
+    builder, parser = TreeBuilder(), expat.ParserCreate()
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        attributes[LINE] = str(parser.CurrentLineNumber + skipped)
+        builder.start(tag.rpartition(":")[2].lower(), attributes)
+
+    def refuse(name: str, *details: object) -> None:
+        raise LabelError(
+            f"{path}, line {parser.CurrentLineNumber + skipped}: the XML entity {name!r} is not "
+            "expanded, for safety. Write its text out instead."
+        )
+
+    parser.StartElementHandler = start
+    parser.EndElementHandler = builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
+    try:
+        parser.Parse(body, True)
+    except expat.ExpatError as error:
+        raise LabelError(
+            f"{path}, line {error.lineno + skipped}: this is not valid XML "
+            f"({expat.ErrorString(error.code)})."
+        ) from None
+    return builder.close()

@@ -1,0 +1,45 @@
+"""The upright box, as left, top, right and bottom, around each kind of shape."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+
+from robustload._datasets.annotations.model import Box
+
+
+def around_points(coordinates: Sequence[float]) -> list[float]:
+    """`coordinates` are x and y of each point in turn."""
+    xs, ys = coordinates[::2], coordinates[1::2]
+    return [min(xs), min(ys), max(xs), max(ys)]
+
+
+def around_centre(x: float, y: float, half_width: float, half_height: float) -> list[float]:
+    return [x - half_width, y - half_height, x + half_width, y + half_height]
+
+
+def is_turned(corners: Sequence[float], degrees: float) -> bool:
+    """Whether rotating a box changes it. A box of negative size stays so, to be refused later."""
+    return degrees % 180 > 0 and corners[0] <= corners[2] and corners[1] <= corners[3]
+
+
+def around_turned(corners: Sequence[float], degrees: float, ellipse: bool = False) -> list[float]:
+    """For a box, or the ellipse within that box, rotated about its centre."""
+    left, top, right, bottom = corners
+    across, down = (right - left) / 2, (bottom - top) / 2
+    cos, sin = (abs(function(math.radians(degrees))) for function in (math.cos, math.sin))
+    reaches = (across * cos, down * sin), (across * sin, down * cos)
+    halves = (math.hypot(*reach) if ellipse else sum(reach) for reach in reaches)
+    return around_centre(left + across, top + down, *halves)
+
+
+def merge_groups(shapes: Iterable[tuple[Box, Hashable]]) -> list[Box]:
+    """One box for the outlines that share a name and a group: the pieces of one object.
+
+    Each box comes with its group, which is `None` for a box that stands alone.
+    """
+    merged: dict[Hashable, Box] = {}
+    for position, (box, group) in enumerate(shapes):
+        key = position if group is None else (box.name, group)
+        if first := merged.get(key):
+            box = first._replace(corners=around_points([*first.corners, *box.corners]))
+        merged[key] = box
+    return list(merged.values())

@@ -1,0 +1,52 @@
+"""labelme: a JSON file for each image, with a list of shapes in pixels of the upright image."""
+
+import math
+from typing import Any
+
+from robustload._datasets.annotations.documents import parse_json
+from robustload._datasets.annotations.geometry import around_centre, around_points, merge_groups
+from robustload._datasets.annotations.model import Box, Parsed, as_number
+from robustload._faults.types import LabelError
+from robustload._tables import TextDecoder, tidy
+
+_NOT_CLASSES = ("__ignore__", "_background_")
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_RECTANGLES = ("rectangle", "oriented_rectangle", "rotation")
+_OUTLINES = ("polygon", "circle", "mask")
+
+
+def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
+    document = parse_json(decode(data, path), path)
+    shapes = document.get("shapes") if isinstance(document, dict) else None
+    if not isinstance(shapes, list) or not all(isinstance(shape, dict) for shape in shapes):
+        raise LabelError(f"{path} is not a labelme file: it needs a list of objects at 'shapes'.")
+    boxes, skipped = [], []
+    for place, shape in enumerate(shapes):
+        where, label = f"{path}, shapes[{place}]", shape.get("label")
+        name = tidy(str(label)) if isinstance(label, str | int) else ""
+        kind = shape.get("shape_type") or "polygon"  # Early versions had only polygons.
+        if kind in _WITHOUT_AREA or name in _NOT_CLASSES:
+            skipped.append(name if name in _NOT_CLASSES else kind)
+            continue
+        if not name:
+            raise LabelError(f"{where}: this shape has no label.")
+        group = shape.get("group_id") if kind in _OUTLINES else None
+        box = Box(name, _corners(kind, shape.get("points"), where), place)
+        boxes.append((box, None if group is None else str(group)))
+    size = as_number(document.get("imageHeight")), as_number(document.get("imageWidth"))
+    return Parsed(merge_groups(boxes), size, skipped)
+
+
+def _corners(kind: Any, points: Any, where: str) -> list[float]:
+    if kind not in _RECTANGLES + _OUTLINES:
+        raise LabelError(f"{where}: the shape_type {str(kind)[:40]!r} is not one of labelme's.")
+    paired = isinstance(points, list) and all(isinstance(p, list) and len(p) == 2 for p in points)
+    values = [as_number(value) for point in points for value in point] if paired else []
+    if len(values) < 4 or any(map(math.isnan, values)):
+        raise LabelError(f"{where}: points is {str(points)[:80]}, not two or more of [x, y].")
+    if kind == "circle":  # the centre, and a point on the rim
+        radius = math.dist(values[:2], values[2:4])
+        return around_centre(values[0], values[1], radius, radius)
+    left, top, right, bottom = around_points(values)
+    last = kind == "mask"  # A mask's second point is its last pixel, not that pixel's far corner.
+    return [left, top, right + last, bottom + last]
