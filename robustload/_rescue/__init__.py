@@ -1,39 +1,56 @@
-"""Rescue and mend the image reads that a user's own dataset makes.
+"""Watch, guard and rescue the image reads that a user's own dataset makes.
 
-Both contexts are reusable, re-entrant and safe across threads. They act only in a thread that has
-a listener, and change nothing for longer than some thread is inside them. They reach the readers
-wherever the program keeps them, without looking into the dataset.
+The three contexts are reusable, re-entrant and safe across threads, and nest in any order. They
+act only in a thread whose `trace.current.context` is set. `patches.py` lists what each changes.
 """
 
-from functools import cache
-from types import ModuleType
+from contextlib import AbstractContextManager
 
-from robustload._rescue import readers
-from robustload._rescue.clipping import Convert
-from robustload._rescue.patching import Patch, Patched, Switch, divert
+from robustload._rescue import aliases, patches
+from robustload._rescue.patching import GUARDING, LOCK, ROUTING, WATCHING, connect
+from robustload._rescue.reader import READERS
 
-READERS = frozenset({"PIL.Image.open", "torchvision.io", "cv2.imread", "imageio.imread"})
-"""The names under which records store the user's readers."""
+__all__ = ["READERS", "guarding", "routing", "watching"]
 
-_routes = Switch()
-_watch = Switch()
+connect(patches.TABLE)
 
 
-def routing() -> Patched:
-    """A context in which the usual image readers fall back on the decoder chain."""
-    return Patched(_routes, readers.plans())
+def watching() -> AbstractContextManager[None]:
+    """Notice reads that succeed with wrong pixels: clipped 16-bit images, JPEGs filled with grey.
+
+    It is quick enough to enter for every batch.
+    """
+    return WATCHING
 
 
-def guarding() -> Patched:
-    """A context in which each read is announced, and a banned reader is answered for."""
-    return routing()
+def guarding() -> AbstractContextManager[None]:
+    """Announce each read to the context, and answer for a reader that is banned from its file."""
+    return GUARDING
 
 
-def watching() -> Patched:
-    """A context in which no 16-bit image is clipped in silence."""
+def routing() -> AbstractContextManager[None]:
+    """`guarding`, with a fallback for reads that fail, and with OpenCV's aliases replaced.
 
-    @cache
-    def plan(pillow: ModuleType) -> list[Patch]:
-        return [divert(pillow.Image.convert, Convert())]
+    It may search the heap, so it is only for a sample that has failed.
+    """
+    return _Routing()
 
-    return Patched(_watch, {"PIL.Image": plan})
+
+class _Routing:
+    def __enter__(self) -> None:
+        with LOCK:
+            GUARDING.__enter__()
+            ROUTING.__enter__()
+            try:
+                if ROUTING.depth == 1:
+                    aliases.replace(patches.OPENCV)
+            except BaseException:
+                self.__exit__()
+                raise
+
+    def __exit__(self, *exception: object) -> None:
+        with LOCK:
+            if ROUTING.depth == 1:
+                aliases.restore()
+            ROUTING.__exit__()
+            GUARDING.__exit__()

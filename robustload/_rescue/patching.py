@@ -1,178 +1,215 @@
-"""Changes to other libraries that last exactly as long as some thread needs them.
+"""Replace attributes of other libraries for exactly as long as some thread needs it.
 
-Nothing is imported in order to be patched: a module that is missing on entry is patched as soon as
-the program imports it.
+Nothing is imported in order to be patched: a module that is missing is patched as soon as the
+program imports it. A value that the program has put over one of ours is left in place.
 """
 
+import functools
 import os
+import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from importlib.machinery import ModuleSpec
-from types import FunctionType, ModuleType
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from robustload._rescue.import_hook import ImportHook
 
 Handler = Callable[..., Any]
 """Called in place of a function, as `handler(function, *args, **kwargs)`."""
 
+Wrap = Callable[[Any, str], Any]
+"""Makes an attribute's replacement from its value and its target."""
+
+_MISSING: Any = object()
+
+LOCK: Any = threading.RLock()
+"""Held while anything is patched or put back."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=LOCK._at_fork_reinit)
+
+
+class StandIn:
+    """Takes a function's place and sends its calls to a handler. It is pickled by name.
+
+    A program that imports the function's name meanwhile keeps the stand-in for good, so a handler
+    must check that its switch is on.
+    """
+
+    __slots__ = ("__wrapped__", "_call", "_handler", "target")
+
+    def __init__(self, handler: Handler, original: Callable[..., Any], target: str) -> None:
+        self.__wrapped__, self._handler, self.target = original, handler, target
+        # A traceback that held the function itself would look like a new alias of it.
+        self._call = original.__call__  # type: ignore[operator]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._handler(self._call, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self.target,)
+
+
+def function(handler: Handler) -> Wrap:
+    """Send the calls of a module's function to `handler`."""
+    return functools.partial(StandIn, handler)
+
+
+def method(handler: Handler) -> Wrap:
+    """Send the calls of a class's method to `handler`."""
+
+    def wrap(original: Callable[..., Any], target: str) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return handler(original, *args, **kwargs)
+
+        return wrapper
+
+    return wrap
+
 
 class Patch:
-    """One place that holds `new` for a while. What someone else has put there is left alone."""
+    """One attribute, as `"module:dotted.name"`, that is replaced while any of its switches is on.
 
-    __slots__ = ("get", "new", "old", "put")
+    With `adds`, the attribute need not exist. Otherwise a library that lacks it is left alone.
+    """
 
-    def __init__(self, get: Callable[[], Any], put: Callable[[Any], Any], old: Any, new: Any):
-        self.get, self.put, self.old, self.new = get, put, old, new
+    # With no `__dict__`, the search for aliases can tell `old` from the program's own references.
+    __slots__ = (
+        "_adds",
+        "_owners",
+        "_target",
+        "_wrap",
+        "holder",
+        "module",
+        "name",
+        "namespace",
+        "new",
+        "old",
+        "switches",
+        "users",
+    )
 
-    def holds(self, value: object) -> bool:
-        try:
-            return self.get() is value
-        except (LookupError, AttributeError, ValueError):  # The place itself is gone.
+    def __init__(self, target: str, wrap: Wrap, *switches: "Switch", adds: bool = False) -> None:
+        self.module, _, path = target.partition(":")
+        *self._owners, self.name = path.split(".")
+        self.switches = switches
+        self.users: set[Switch] = set()
+        """The switches that are on and have applied this patch."""
+        self.holder: Any = None
+        self.namespace: Mapping[str, Any] = {}
+        self.old = self.new = _MISSING
+        self._target, self._wrap, self._adds = target, wrap, adds
+
+    def locate(self) -> bool:
+        """Find the object that has the attribute. False if there is none yet."""
+        holder = sys.modules.get(self.module)
+        for name in self._owners:
+            holder = getattr(holder, name, None)
+        if holder is None or not (self._adds or hasattr(holder, self.name)):
             return False
+        self.holder, self.namespace = holder, vars(holder)
+        self._adopt(self.namespace.get(self.name, _MISSING))
+        return True
 
+    def apply(self) -> None:
+        value = self.namespace.get(self.name, _MISSING)
+        if value is not self.old and value is not self.new:
+            self._adopt(value)
+        if self.new is not _MISSING:
+            setattr(self.holder, self.name, self.new)
 
-Plan = Callable[[ModuleType], Sequence[Patch]]
+    def _adopt(self, value: Any) -> None:
+        """Wrap what the attribute holds now."""
+        if isinstance(value, StandIn) and value.target == self._target:
+            self.old, self.new = value.__wrapped__, value  # The program saved and restored ours.
+        elif value is _MISSING and not self._adds:
+            self.old = self.new = _MISSING
+        else:
+            self.old, self.new = value, self._wrap(value, self._target)
 
-
-def attribute(holder: object, name: str, old: object, new: object) -> Patch:
-    """A patch of an attribute, which goes round the holder's own `__setattr__`."""
-    return Patch(
-        partial(getattr, holder, name), partial(object.__setattr__, holder, name), old, new
-    )
-
-
-def divert(function: FunctionType, handler: Handler) -> Patch:
-    """Send a Python function's calls to `handler`, under whatever name they are made."""
-    code = function.__code__
-    original = FunctionType(
-        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    )
-    original.__kwdefaults__ = function.__kwdefaults__
-    # The new code must have as many free variables as the old. It runs in the function's own
-    # globals, so the handler travels as a constant.
-    cells = ", ".join(f"cell{number}" for number in range(len(code.co_freevars)))
-    scope: dict[str, Any] = {}
-    source = (
-        f"def make({cells}):\n"
-        " def diverted(*args, **kwargs):\n"
-        "  handler = 'handler'\n"
-        "  return handler(*args, **kwargs)\n"
-        f"  [{cells}]\n"
-        " return diverted"
-    )
-    exec(compile(source, "<robustload>", "exec"), scope)
-    stub = scope["make"](*code.co_freevars).__code__
-    constants = tuple(partial(handler, original) if c == "handler" else c for c in stub.co_consts)
-    stub = stub.replace(co_consts=constants, co_name=code.co_name)
-    return attribute(function, "__code__", code, stub)
+    def undo(self) -> None:
+        if self.namespace.get(self.name) is not self.new:
+            return
+        if self.old is _MISSING:
+            delattr(self.holder, self.name)
+        else:
+            setattr(self.holder, self.name, self.old)
 
 
 class Switch:
-    """Holds patches in place from the first `enter` to the last `leave`, over all threads."""
+    """A context that keeps its patches applied from the first entry to the last exit."""
 
     def __init__(self) -> None:
-        self._depth = 0
-        self._applied: list[Patch] = []
-        self._awaited: dict[str, Plan] = {}
-        self._finders: list[Any] | None = None
-        self._loading: set[str] = set()
-        self._new_lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._new_lock)
+        self.depth = 0
+        """Entries that have not been left, over all threads."""
+        self._located: list[Patch] = []
+        self._awaited: dict[str, list[Patch]] = {}
+        """By module, the patches whose attributes have not been found."""
 
-    def _new_lock(self) -> None:
-        self._lock = threading.RLock()
-
-    def enter(self, plans: Mapping[str, Plan]) -> None:
-        """Apply each module's plan, unless the switch is on already."""
-        with self._lock:
-            self._depth += 1
-            if self._depth > 1:
-                return
-            try:
-                for name, plan in plans.items():
-                    if (module := sys.modules.get(name)) is None:
-                        self._awaited[name] = plan
-                    else:
-                        self._apply(plan(module))
-            except BaseException:
-                self.leave()
-                raise
-            if self._awaited:
-                # A new list, since another thread may be walking through the old one.
-                self._finders = sys.meta_path
-                sys.meta_path = [self, *self._finders]
-
-    def leave(self) -> None:
-        with self._lock:
-            self._depth -= 1
-            if self._depth:
-                return
-            while self._applied:
-                patch = self._applied.pop()
-                if patch.holds(patch.new):
-                    patch.put(patch.old)
-            self._awaited.clear()
-            if self._finders is not None:
-                finders = sys.meta_path.copy()
-                if self in finders:
-                    finders.remove(self)
-                self._finders[:] = finders
-                sys.meta_path, self._finders = self._finders, None
-
-    def _apply(self, patches: Sequence[Patch]) -> None:
-        self._applied += patches
-        for patch in patches:
-            if patch.holds(patch.old):
-                patch.put(patch.new)
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        """As an import finder: let an awaited module load as usual, and patch it afterwards."""
-        finders: list[Any] = sys.meta_path
-        if name not in self._awaited or name in self._loading or self not in finders:
-            return None
-        for finder in finders[finders.index(self) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec is not None:
-                if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _ThenPatch(spec.loader, partial(self._load, name))
-                return cast(ModuleSpec, spec)
-        return None
-
-    def _load(self, name: str, execute: Callable[[], None]) -> None:
-        self._loading.add(name)  # OpenCV imports its extension under its own name.
-        try:
-            execute()
-        finally:
-            self._loading.discard(name)
-        with self._lock:
-            if (plan := self._awaited.pop(name, None)) is not None:
-                self._apply(plan(sys.modules[name]))
-
-
-class _ThenPatch:
-    """Stands in for a module's loader until the module runs."""
-
-    def __init__(self, loader: Any, load: Callable[[Callable[[], None]], None]) -> None:
-        self._loader, self._load = loader, load
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._load(partial(self._loader.exec_module, module))
-
-
-class Patched:
-    """A reusable, re-entrant context in which a switch is on."""
-
-    def __init__(self, switch: Switch, plans: Mapping[str, Plan]) -> None:
-        self._switch, self._plans = switch, plans
+    def add(self, patch: Patch) -> None:
+        self._awaited.setdefault(patch.module, []).append(patch)
 
     def __enter__(self) -> None:
-        self._switch.enter(self._plans)
+        with LOCK:
+            self.depth += 1
+            if self.depth == 1:
+                try:
+                    self.apply()
+                except BaseException:
+                    self.__exit__()
+                    raise
 
     def __exit__(self, *exception: object) -> None:
-        self._switch.leave()
+        with LOCK:
+            self.depth -= 1
+            if self.depth:
+                return
+            for patch in self._located:
+                patch.users.discard(self)
+                if not patch.users:
+                    patch.undo()
+            if self._awaited:
+                _imports.release(self)
+
+    def apply(self) -> None:
+        """Apply every patch whose module is imported, and wait for the other modules."""
+        if not sys.modules.keys().isdisjoint(self._awaited.keys()):
+            self._locate()
+        for patch in self._located:
+            patch.apply()
+            patch.users.add(self)
+        if self._awaited:
+            _imports.hold(self)
+
+    def _locate(self) -> None:
+        for module in (self._awaited.keys() & sys.modules.keys()) - _imports.running:
+            for patch in self._awaited.pop(module):
+                if patch.locate():
+                    self._located.append(patch)
+                else:
+                    self.add(patch)
+        if not self._awaited:
+            _imports.release(self)
+
+
+def _after_import() -> None:
+    with LOCK:
+        for switch in (WATCHING, GUARDING):
+            if switch.depth:
+                switch.apply()
+
+
+def connect(patches: Iterable[Patch]) -> None:
+    """Give each patch to its switches."""
+    for patch in patches:
+        _imports.modules.add(patch.module)
+        for switch in patch.switches:
+            switch.add(patch)
+
+
+_imports = ImportHook(_after_import)
+WATCHING, GUARDING, ROUTING = Switch(), Switch(), Switch()

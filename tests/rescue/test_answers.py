@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageOps, ImageSequence, PngImagePlugin
+from PIL.Image import open as imported_open
 from support.images import specimens
 from support.rescue import READERS, listening, noise, png_bytes
 from torchvision import io as vision
@@ -33,7 +34,7 @@ def _upright(path):
 
 
 CALLS = {
-    "pillow": Image.open,
+    "pillow": lambda path: Image.open(path),
     "pillow upright": _upright,
     **{
         f"torchvision {mode}": partial(vision.read_image, mode=mode, apply_exif_orientation=turn)
@@ -46,6 +47,11 @@ CALLS = {
         f"opencv {flags}": lambda path, flags=flags: cv2.imread(path, flags)
         for flags in (-1, 0, 1, 2, 3, 4, 6, 7, 17, 32, 129, 256)
     },
+    **{
+        f"imdecode {flags}": lambda path, flags=flags: cv2.imdecode(np.fromfile(path, "u1"), flags)
+        for flags in (-1, 1, 17)
+    },
+    "pillow by an alias": imported_open,
     "imageio v2": imageio.v2.imread,
     "imageio v2 RGB": partial(imageio.v2.imread, pilmode="RGB"),
     "imageio v3": imageio.v3.imread,

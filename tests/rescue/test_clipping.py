@@ -7,7 +7,7 @@ from PIL import Image
 from support.rescue import listening, noise
 from torch.utils.data import ConcatDataset, Subset
 from torchvision.datasets import ImageFolder
-from torchvision.datasets.folder import default_loader
+from torchvision.datasets.folder import default_loader, pil_loader
 
 from robustload._rescue import watching
 
@@ -65,12 +65,27 @@ def test_a_dataset_in_which_nothing_clips_is_left_alone(tmp_path):
     assert heard.notes == heard.warnings == []
 
 
-def test_without_rescue_the_default_loader_clips_with_a_warning(tmp_path):
+def test_a_loader_without_rescue_is_left_alone_while_another_watches(tmp_path):
     folder = _folder(tmp_path, a_png=DEEP)
     with listening(watching(), rescue=False) as heard:
         assert np.array_equal(_gray(folder[0][0]), DEEP.clip(0, 255))
-    assert heard.notes == []
-    assert "loader=robustload.open_image" in heard.warnings[0]
+    assert heard.notes == heard.warnings == []
+
+
+@pytest.mark.parametrize("loader", [default_loader, pil_loader])
+def test_a_dark_class_is_scaled_like_the_other_classes_in_a_subclass_too(loader, tmp_path):
+    class WithoutTargets(ImageFolder):
+        def __getitem__(self, index):
+            return self.loader(self.samples[index][0])
+
+    for name, pixels in {"dark": DARK, "light": DEEP}.items():
+        (tmp_path / name).mkdir()
+        Image.fromarray(pixels).save(tmp_path / name / "a.png")
+    with listening(watching()) as heard:
+        folder = WithoutTargets(tmp_path, loader=loader)
+        assert np.array_equal(_gray(folder[0]), np.rint(DARK / 257))
+        assert folder.loader is loader
+    assert heard.causes == ["clipped"]
 
 
 def test_data_without_a_range_to_scale_by_gets_a_warning(tmp_path):
@@ -80,6 +95,7 @@ def test_data_without_a_range_to_scale_by_gets_a_warning(tmp_path):
         ImageFolder(tmp_path)[0]
     assert heard.notes == []
     assert "value_range" in heard.warnings[0]
+    assert "loader=robustload.open_image" in heard.warnings[0]
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB"])

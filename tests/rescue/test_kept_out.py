@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cv2
 import imageio.v3
+import numpy as np
 import pytest
 from PIL import Image
 from torch.utils.data import Subset
@@ -22,6 +23,8 @@ READS = {
     "OpenCV": lambda path: cv2.imread(path),
     "OpenCV, a relative path": lambda path: cv2.imread(os.path.relpath(path)),
     "OpenCV, a roundabout path": lambda path: cv2.imread(path.replace("/images", "/./images")),
+    "OpenCV, from bytes": lambda path: cv2.imdecode(np.fromfile(path, np.uint8), 1),
+    "Pillow, by an alias": Image.open,
     "imageio": imageio.v3.imread,
     "robustload": robustload.read_image,
     "open": lambda path: Path(path).read_bytes(),

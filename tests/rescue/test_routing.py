@@ -6,6 +6,7 @@ import io
 import subprocess
 import sys
 import threading
+import weakref
 import zipfile
 from collections import namedtuple
 from dataclasses import dataclass
@@ -17,11 +18,14 @@ import cv2
 import imageio.v2
 import imageio.v3
 import numpy as np
+import psutil
 import pytest
 import torchvision
 from cv2 import imread as imported_imread
 from PIL import Image, UnidentifiedImageError
+from PIL.Image import open as imported_open
 from support import rescue as rescue_support
+from support.aliases import ALIASED
 from support.rescue import READERS, READS, listening, noise, png_bytes, with_bad_checksum
 from torchvision.io import (
     decode_gif,
@@ -57,7 +61,7 @@ def odd(tmp_path):
     return _file(tmp_path, "odd.png", with_bad_checksum(png_bytes(PIXELS), b"IHDR"))
 
 
-@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize("read", [*READS, *ALIASED])
 def test_a_failed_read_is_rescued_and_counted_once(read, odd):
     with listening(ROUTES) as heard:
         assert np.array_equal(read(odd), PIXELS)
@@ -74,7 +78,7 @@ def test_a_good_read_is_attributed_and_not_counted(read, fallback, good):
     assert reader in READERS
 
 
-@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize("read", [*READS, *ALIASED])
 def test_without_rescue_the_reader_fails_as_it_always_did(read, odd):
     with pytest.raises((OSError, RuntimeError, SyntaxError, cv2.error)) as plain:
         read(odd)
@@ -82,8 +86,10 @@ def test_without_rescue_the_reader_fails_as_it_always_did(read, odd):
         read(odd)
 
 
-@pytest.mark.parametrize("read", [*READS, lambda path: decode_png(read_file(path))])
-@pytest.mark.parametrize("data", [b"<html>Not found</html>", png_bytes(noise(64, 64, 3))[:-2000]])
+@pytest.mark.parametrize("read", [*READS, *ALIASED])
+@pytest.mark.parametrize(
+    "data", [b"", b"<html>Not found</html>", png_bytes(noise(64, 64, 3))[:-2000]]
+)
 def test_what_no_decoder_reads_is_a_decode_error_on_that_file(read, data, tmp_path):
     path = _file(tmp_path, "bad.png", data)
     with listening(ROUTES) as heard, pytest.raises(robustload.DecodeError) as caught:
@@ -227,21 +233,6 @@ def test_a_builtin_is_reached_wherever_it_is_kept_and_then_put_back(frozen, odd)
     assert [holder() for holder in holders] == before
 
 
-@pytest.mark.parametrize("surplus", [0, 1])
-def test_a_new_holder_is_reached_though_an_earlier_loader_was_freed_meanwhile(surplus, odd):
-    earlier, routes = routing(), routing()
-    gc.collect()
-    for each in (earlier, routes):
-        with each:
-            pass
-    before = sys.getrefcount(imported_imread)
-    del earlier
-    gc.collect()
-    holder = [imported_imread] * (before - sys.getrefcount(imported_imread) - surplus)
-    with listening(routes):
-        assert np.array_equal(holder[0](odd), PIXELS[..., ::-1])
-
-
 def test_a_new_holder_is_reached_though_other_references_were_dropped_meanwhile(odd):
     unseen = {imported_imread: imported_imread.__name__}, {imported_imread}
     with ROUTES:
@@ -270,6 +261,63 @@ def test_the_heap_is_not_searched_again_while_nothing_changes(monkeypatch):
     monkeypatch.setattr(gc, "get_referrers", lambda *_: pytest.fail("searched again"))
     with ROUTES:
         assert copy.deepcopy(cv2.imread).__name__ == cv2.imread.__name__ == "imread"
+
+
+def test_exceptions_that_are_kept_cause_no_further_search(monkeypatch, tmp_path):
+    kept, path = [], _file(tmp_path, "empty.png", b"")
+    for turn in range(3):
+        with listening(ROUTES), pytest.raises(robustload.DecodeError) as caught:
+            imported_imread(path)
+        kept.append(caught.value)
+        if not turn:
+            gc.collect()
+            with ROUTES:
+                monkeypatch.setattr(gc, "get_referrers", lambda *_: pytest.fail("searched again"))
+
+
+def test_the_heap_is_searched_only_if_there_is_an_alias():
+    script = """
+import gc, cv2
+from robustload._rescue import routing
+search, gc.get_referrers = gc.get_referrers, None
+with routing():
+    pass
+gc.get_referrers = search
+from cv2 import imdecode
+with routing():
+    assert imdecode is cv2.imdecode
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_dataset_that_holds_an_alias_is_not_kept_alive():
+    dataset = rescue_support.Files([], read=cv2.imread)
+    dataset.pixels = noise(2, 2)
+    vars(dataset)
+    pixels = weakref.ref(dataset.pixels)
+    with ROUTES:
+        assert dataset.read is cv2.imread
+    del dataset
+    gc.collect()
+    assert pixels() is None
+
+
+def test_each_jpeg_of_a_list_is_rescued(good, odd):
+    with listening(ROUTES) as heard:
+        images = torchvision.io.decode_jpeg([read_file(good), read_file(odd)])
+    assert all(np.array_equal(image.permute(1, 2, 0), PIXELS) for image in images)
+    assert [path for *_, path in heard.notes] == [good, odd]
+
+
+@pytest.mark.parametrize("open_image", [imported_open, lambda path: Image.open(path)])
+def test_an_image_past_pillows_limit_is_rescued_and_its_file_closed(open_image, good, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with listening(ROUTES) as heard:
+        image = open_image(good)
+        assert good not in [file.path for file in psutil.Process().open_files()]
+        with listening(ROUTES, fallback=False), pytest.raises(Image.DecompressionBombError):
+            open_image(good)
+    assert (np.array_equal(image, PIXELS), len(heard.notes)) == (True, 1)
 
 
 def test_a_reader_that_the_program_replaced_is_wrapped_too(monkeypatch, good):
@@ -304,7 +352,7 @@ assert type(sys.modules["cv2"].imread) is type(len)
 
 
 def test_other_threads_are_not_affected_and_the_last_to_leave_undoes_it(odd):
-    code, outcomes = Image.open.__code__, []
+    original, outcomes = Image.open, []
     entered, left = threading.Event(), threading.Event()
 
     def stay():
@@ -322,4 +370,4 @@ def test_other_threads_are_not_affected_and_the_last_to_leave_undoes_it(odd):
     left.set()
     thread.join()
     assert outcomes == [(7, 9)]
-    assert Image.open.__code__ is code
+    assert Image.open is original

@@ -1,0 +1,71 @@
+"""An import finder that lets chosen modules load as usual, and makes a call after each."""
+
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from typing import Any, cast
+
+
+class ImportHook:
+    """Stands first in `sys.meta_path` while anything holds it. Its callers share a lock."""
+
+    def __init__(self, imported: Callable[[], None]) -> None:
+        self.modules: set[str] = set()
+        """The names of the modules whose import is followed by a call of `imported`."""
+        self.running: set[str] = set()
+        """Those of the modules whose code is running now."""
+        self._imported = imported
+        self._holders: set[object] = set()
+        self._finders: list[Any] | None = None
+
+    def hold(self, holder: object) -> None:
+        self._holders.add(holder)
+        if self._finders is None:
+            # A new list, since another thread may be walking through the old one.
+            self._finders = sys.meta_path
+            sys.meta_path = [self, *self._finders]
+
+    def release(self, holder: object) -> None:
+        self._holders.discard(holder)
+        if self._finders is not None and not self._holders:
+            finders = sys.meta_path.copy()
+            if self in finders:
+                finders.remove(self)
+            self._finders[:] = finders
+            sys.meta_path, self._finders = self._finders, None
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        finders: list[Any] = sys.meta_path
+        # OpenCV's package imports its extension under the package's own name.
+        if name not in self.modules or name in self.running or self not in finders:
+            return None
+        for finder in finders[finders.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(spec.loader, self)
+                return cast(ModuleSpec, spec)
+        return None
+
+    def execute(self, loader: Any, module: Any) -> None:
+        name = module.__spec__.name
+        self.running.add(name)
+        try:
+            loader.exec_module(module)
+        finally:
+            self.running.discard(name)
+        self._imported()
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs."""
+
+    def __init__(self, loader: Any, hook: ImportHook) -> None:
+        self._loader, self._hook = loader, hook
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._hook.execute(self._loader, module)
