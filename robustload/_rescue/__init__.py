@@ -52,5 +52,5 @@ class _Routing:
         with LOCK:
             if ROUTING.depth == 1:
                 aliases.restore()
-            ROUTING.__exit__()
-            GUARDING.__exit__()
+            ROUTING.__exit__(None, None, None)
+            GUARDING.__exit__(None, None, None)

@@ -23,6 +23,9 @@ _FROZEN_AT_START = 10_000
 _OPENCVS_REFERENCES = 3
 """To each of its functions: from the package, the extension, and Python's copy of the extension."""
 
+_UNUSED = "haveImageWriter"
+"""One of its functions that programs have no reason to keep."""
+
 _OUR_REFERENCES = 3
 """To a patched function: one from the `Patch`, and two from the `StandIn`."""
 
@@ -101,11 +104,11 @@ def _is_current(found: _Found, patches: Sequence[Patch]) -> bool:
 
 
 def _may_have_aliases(patch: Patch) -> bool:
-    """Compare the reader's references with those of a function that programs have no use for."""
-    if not isinstance(patch.old, BuiltinFunctionType) or "haveImageWriter" not in patch.namespace:
+    """Compare the reader's references with those of a function that only OpenCV holds."""
+    if not isinstance(patch.old, BuiltinFunctionType) or not patch.get(_UNUSED):
         return True
     # `getrefcount` counts its own argument. The patch has taken the package's reference away.
-    usual = min(sys.getrefcount(patch.namespace["haveImageWriter"]) - 1, _OPENCVS_REFERENCES)
+    usual = min(sys.getrefcount(patch.get(_UNUSED)) - 1, _OPENCVS_REFERENCES)
     return sys.getrefcount(patch.old) - 1 != usual - 1 + _OUR_REFERENCES
 
 

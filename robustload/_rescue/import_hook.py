@@ -7,7 +7,7 @@ from typing import Any, cast
 
 
 class ImportHook:
-    """Stands first in `sys.meta_path` while anything holds it. Its callers share a lock."""
+    """Stands first in `sys.meta_path` from `install` to `remove`, whose callers share a lock."""
 
     def __init__(self, imported: Callable[[], None]) -> None:
         self.modules: set[str] = set()
@@ -15,19 +15,16 @@ class ImportHook:
         self.running: set[str] = set()
         """Those of the modules whose code is running now."""
         self._imported = imported
-        self._holders: set[object] = set()
         self._finders: list[Any] | None = None
 
-    def hold(self, holder: object) -> None:
-        self._holders.add(holder)
+    def install(self) -> None:
         if self._finders is None:
             # A new list, since another thread may be walking through the old one.
             self._finders = sys.meta_path
             sys.meta_path = [self, *self._finders]
 
-    def release(self, holder: object) -> None:
-        self._holders.discard(holder)
-        if self._finders is not None and not self._holders:
+    def remove(self) -> None:
+        if self._finders is not None:
             finders = sys.meta_path.copy()
             if self in finders:
                 finders.remove(self)

@@ -9,7 +9,7 @@ import os
 import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from robustload._rescue.import_hook import ImportHook
@@ -83,24 +83,22 @@ class Patch:
         "_owners",
         "_target",
         "_wrap",
+        "get",
         "holder",
         "module",
         "name",
-        "namespace",
         "new",
         "old",
         "switches",
-        "users",
     )
 
     def __init__(self, target: str, wrap: Wrap, *switches: "Switch", adds: bool = False) -> None:
         self.module, _, path = target.partition(":")
         *self._owners, self.name = path.split(".")
         self.switches = switches
-        self.users: set[Switch] = set()
-        """The switches that are on and have applied this patch."""
         self.holder: Any = None
-        self.namespace: Mapping[str, Any] = {}
+        self.get: Callable[..., Any] = {}.get
+        """Looks a name up in the holder's own namespace."""
         self.old = self.new = _MISSING
         self._target, self._wrap, self._adds = target, wrap, adds
 
@@ -111,18 +109,15 @@ class Patch:
             holder = getattr(holder, name, None)
         if holder is None or not (self._adds or hasattr(holder, self.name)):
             return False
-        self.holder, self.namespace = holder, vars(holder)
-        self._adopt(self.namespace.get(self.name, _MISSING))
+        self.holder, self.get = holder, vars(holder).get
+        self.adopt(self.get(self.name, _MISSING))
         return True
 
-    def apply(self) -> None:
-        value = self.namespace.get(self.name, _MISSING)
-        if value is not self.old and value is not self.new:
-            self._adopt(value)
-        if self.new is not _MISSING:
-            setattr(self.holder, self.name, self.new)
+    def is_wanted(self) -> bool:
+        """Whether another switch is on, when one has just gone off."""
+        return len(self.switches) > 1 and any(switch.depth for switch in self.switches)
 
-    def _adopt(self, value: Any) -> None:
+    def adopt(self, value: Any) -> None:
         """Wrap what the attribute holds now."""
         if isinstance(value, StandIn) and value.target == self._target:
             self.old, self.new = value.__wrapped__, value  # The program saved and restored ours.
@@ -131,17 +126,12 @@ class Patch:
         else:
             self.old, self.new = value, self._wrap(value, self._target)
 
-    def undo(self) -> None:
-        if self.namespace.get(self.name) is not self.new:
-            return
-        if self.old is _MISSING:
-            delattr(self.holder, self.name)
-        else:
-            setattr(self.holder, self.name, self.old)
-
 
 class Switch:
-    """A context that keeps its patches applied from the first entry to the last exit."""
+    """A context that keeps its patches applied from the first entry to the last exit.
+
+    One is entered for every batch, so its loops make no calls that they can do without.
+    """
 
     def __init__(self) -> None:
         self.depth = 0
@@ -160,30 +150,40 @@ class Switch:
                 try:
                     self.apply()
                 except BaseException:
-                    self.__exit__()
+                    self.__exit__(None, None, None)
                     raise
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         with LOCK:
             self.depth -= 1
             if self.depth:
                 return
+            others = WATCHING.depth or GUARDING.depth
             for patch in self._located:
-                patch.users.discard(self)
-                if not patch.users:
-                    patch.undo()
-            if self._awaited:
-                _imports.release(self)
+                if others and patch.is_wanted():
+                    continue
+                if patch.get(patch.name) is patch.new:
+                    if patch.old is _MISSING:
+                        delattr(patch.holder, patch.name)
+                    else:
+                        setattr(patch.holder, patch.name, patch.old)
+            if not others:
+                _imports.remove()
 
     def apply(self) -> None:
         """Apply every patch whose module is imported, and wait for the other modules."""
-        if not sys.modules.keys().isdisjoint(self._awaited.keys()):
-            self._locate()
+        for module in self._awaited:
+            if module in sys.modules:
+                self._locate()
+                break
         for patch in self._located:
-            patch.apply()
-            patch.users.add(self)
+            value = patch.get(patch.name, _MISSING)
+            if value is not patch.old and value is not patch.new:
+                patch.adopt(value)
+            if patch.new is not _MISSING:
+                setattr(patch.holder, patch.name, patch.new)
         if self._awaited:
-            _imports.hold(self)
+            _imports.install()
 
     def _locate(self) -> None:
         for module in (self._awaited.keys() & sys.modules.keys()) - _imports.running:
@@ -192,8 +192,6 @@ class Switch:
                     self._located.append(patch)
                 else:
                     self.add(patch)
-        if not self._awaited:
-            _imports.release(self)
 
 
 def _after_import() -> None:

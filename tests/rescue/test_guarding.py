@@ -178,7 +178,7 @@ def test_imageios_other_functions_work_as_ever(good, tmp_path):
 
 
 def _state():
-    return [patch.namespace.get(patch.name) for patch in TABLE], list(sys.meta_path)
+    return [patch.get(patch.name) for patch in TABLE], list(sys.meta_path)
 
 
 @pytest.mark.parametrize("order", [*itertools.permutations([watching, guarding, routing])])
@@ -201,9 +201,7 @@ def test_the_contexts_may_be_left_in_any_order(order, good):
 def test_every_patch_finds_its_attribute_in_the_installed_libraries():
     Image.init()
     with watching(), guarding():
-        assert [
-            patch.name for patch in TABLE if patch.namespace.get(patch.name) is not patch.new
-        ] == []
+        assert [patch.name for patch in TABLE if patch.get(patch.name) is not patch.new] == []
 
 
 def test_a_reader_that_was_bound_meanwhile_is_plain_afterwards_and_can_be_pickled(odd):
