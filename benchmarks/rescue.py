@@ -78,7 +78,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for side in (64, 224, 500):
             paths = []
-            for photo in sorted(arguments.photos.iterdir())[: 2000 // side]:
+            for photo in sorted(arguments.photos.iterdir())[:20]:
                 paths.append(f"{folder}/{side}-{len(paths)}.jpg")
                 Image.open(photo).convert("RGB").resize((side, side)).save(paths[-1], quality=90)
             for name, read in READS.items():

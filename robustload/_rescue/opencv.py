@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from numbers import Integral
+from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
 from robustload._faults import trace
@@ -17,7 +18,6 @@ from robustload._rescue.reader import (
     is_path,
     path_of,
     remember_origin,
-    thread,
 )
 
 if TYPE_CHECKING:
@@ -50,21 +50,18 @@ def _imdecode(buf: Any, flags: Any) -> Request | None:
     return _request(buf.reshape(-1), flags) if buf.squeeze().ndim <= 1 else None
 
 
+def _watched(read: Any) -> bool:
+    """A function that the program put in OpenCV's place is not watched, but the one it calls is."""
+    context = trace.current.context
+    own = isinstance(read.__self__, BuiltinFunctionType)
+    return own and WATCHING.depth > 0 and context is not None and context.rescue
+
+
 def _handler(reader: Reader) -> Callable[..., Any]:
     def handle(read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        context = trace.current.context
-        if context is None or thread.reading:
-            return read(*args, **kwargs)
-        if GUARDING.depth:
-            image = reader(read, *args, **kwargs)
-        else:
-            thread.reading = True  # The program may have put a function of its own here.
-            try:
-                image = read(*args, **kwargs)
-            finally:
-                thread.reading = False
-        if WATCHING.depth and context.rescue and grey_fill.has_grey_corner(image):
-            source = args[0] if args else kwargs.get(reader.keyword)
+        image = reader(read, *args, **kwargs) if GUARDING.depth else read(*args, **kwargs)
+        if grey_fill.has_grey_corner(image) and _watched(read):
+            source = args[0] if args else kwargs[reader.keyword]
             grey_fill.report(image, source, path_of(source))
         return image
 

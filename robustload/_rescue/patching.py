@@ -10,7 +10,7 @@ import pkgutil
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Self
 
 from robustload._rescue.import_hook import ImportHook
 
@@ -29,22 +29,26 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=LOCK._at_fork_reinit)
 
 
-class StandIn:
+class StandIn(functools.partial[Any]):
     """Takes a function's place and sends its calls to a handler. It is pickled by name.
 
     A program that imports the function's name meanwhile keeps the stand-in for good, so a handler
-    must check that its switch is on.
+    must check that its switch is on. As a `partial` it adds no frame of its own to each read.
     """
 
-    __slots__ = ("__wrapped__", "_call", "_handler", "target")
+    __slots__ = ("__wrapped__", "target")
+    __wrapped__: Callable[..., Any]
+    target: str
 
-    def __init__(self, handler: Handler, original: Callable[..., Any], target: str) -> None:
-        self.__wrapped__, self._handler, self.target = original, handler, target
+    def __new__(cls, handler: Handler, original: Callable[..., Any], target: str) -> Self:
         # A traceback that held the function itself would look like a new alias of it.
-        self._call = original.__call__  # type: ignore[operator]
+        self = super().__new__(cls, handler, original.__call__)  # type: ignore[operator]
+        self.__wrapped__, self.target = original, target
+        return self
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._handler(self._call, *args, **kwargs)
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """In a class it stays a plain function, as one written in C does."""
+        return self
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)

@@ -6,6 +6,7 @@ import itertools
 import pickle
 import sys
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import cv2
 import imageio.v2
@@ -226,3 +227,8 @@ def test_what_the_program_puts_in_place_meanwhile_stays(monkeypatch):
     with guarding():
         pass
     assert cv2.imread is original
+
+
+def test_the_manual_names_every_attribute_that_is_replaced():
+    manual = (Path(__file__).parents[2] / "docs" / "rescue.md").read_text(encoding="utf-8")
+    assert [patch.name for patch in TABLE if f"{patch.name}`" not in manual] == []
