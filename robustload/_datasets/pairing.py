@@ -7,9 +7,10 @@ partner share a name, and every file that is left over is reported.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
+from robustload._datasets import affixes
 from robustload._datasets.files import is_image, walk
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
@@ -40,6 +41,8 @@ class Pairing:
     lone_partners: list[str]
     ambiguous: list[tuple[str, ...]]
     """Images and partners, more than two to a group, that all share one name."""
+    by_affix: bool = False
+    """The names differ by an affix that is not among the usual ones, and was learnt from them."""
 
     def report(self, partner: str, fate: str = "are left out") -> None:
         """Name what has no partner; `fate` is that of the images. No pair at all is an error."""
@@ -55,6 +58,9 @@ class Pairing:
                     f"{partner.capitalize()}s: {some(self.lone_partners, 5) or 'none'}."
                 )
             )
+        if self.by_affix:
+            image, other = self.pairs[0]
+            notice(f"files in {self.partner_root} are paired as {other!r} is with {image!r}")
         if lone := self.lone_images:
             notice(
                 f"{len(lone)} image(s) in {self.image_root} have no {partner} and {fate}: "
@@ -70,21 +76,69 @@ class Pairing:
 
 
 def pair_masks(images: str, masks: str) -> Pairing:
-    """Pair two folders. They may be one folder, if the masks' names say that they are masks."""
+    """Pair two folders. They may be one folder, if an affix tells the masks from the images."""
     image_names = list(filter(is_image, _outside(images, masks)))
     mask_names = [
         name for name in _outside(masks, images) if is_image(name) or extension(name) in _GRIDS
     ]
-    if os.path.samefile(images, masks):
-        mask_names = [name for name in mask_names if _PARTNER_WORDS.search(_folded(name))]
-        image_names = sorted(set(image_names) - set(mask_names))
-    return pair(images, image_names, masks, mask_names)
+    if one_folder := os.path.samefile(images, masks):
+        marked = [name for name in mask_names if _PARTNER_WORDS.search(_folded(name))]
+        found = pair(images, sorted(set(image_names) - set(marked)), masks, marked)
+    else:
+        found = pair(images, image_names, masks, mask_names)
+    if not (found.lone_images and (found.lone_partners or one_folder)):
+        return found
+    # Folders are ignored only if they never agree, as in `pair`.
+    for stem in (_folded, _bare_stem)[: 1 if found.pairs else 2]:
+        stems = list(map(stem, image_names)), list(map(stem, mask_names))
+        if learnt := affixes.learn(*stems, one_folder):
+            other = _pair_by_affixes(found, image_names, mask_names, stem, learnt)
+            if len(other.pairs) + len(other.ambiguous) > len(found.pairs) + len(found.ambiguous):
+                return other
+    return found
+
+
+def _pair_by_affixes(
+    roots: Pairing,
+    images: list[str],
+    masks: list[str],
+    stem: Callable[[str], str],
+    learnt: list[tuple[affixes.Affix, affixes.Affix]],
+) -> Pairing:
+    """Pair files that are named alike but for an affix. Files under rival affixes are ambiguous."""
+
+    def grouped(names: list[str], own: Iterable[affixes.Affix]) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for name in names:
+            for key in {affix.remove(stem(name)) for affix in own}:
+                if key:
+                    groups[key].append(name)
+        return groups
+
+    ours = grouped(images, {affix for affix, _ in learnt})
+    theirs = grouped(masks, {affix for _, affix in learnt})
+    groups = [(*ours[key], *theirs[key]) for key in ours if key in theirs]
+    taken_images = {name for key in theirs for name in ours.get(key, ())}
+    taken_masks = {name for key in ours for name in theirs.get(key, ())}
+    if os.path.samefile(roots.image_root, roots.partner_root):
+        taken_images, taken_masks = taken_images | taken_masks, set(masks)
+    return replace(
+        roots,
+        pairs=sorted((group[0], group[1]) for group in groups if len(group) == 2),
+        lone_images=[name for name in images if name not in taken_images],
+        lone_partners=[name for name in masks if name not in taken_masks],
+        ambiguous=[group for group in groups if len(group) > 2],
+        by_affix=True,
+    )
 
 
 def _outside(root: str, other: str) -> list[str]:
     """The files of `root` that are not in `other`, which may lie within it."""
-    inner = os.path.relpath(other, root).replace(os.sep, "/") + "/"
-    return [name for name in walk(root) if not name.startswith(inner)]
+    outer, inner = (os.path.normcase(os.path.join(path, "")) for path in (root, other))
+    if inner == outer or not inner.startswith(outer):
+        return walk(root)
+    prefix = inner[len(outer) :]
+    return [name for name in walk(root) if not os.path.normcase(name).startswith(prefix)]
 
 
 def pair(image_root: str, images: list[str], partner_root: str, partners: list[str]) -> Pairing:
@@ -128,6 +182,10 @@ def _stem(name: str) -> str:
 
 def _folded(name: str) -> str:
     return fold(_stem(name))
+
+
+def _bare_stem(name: str) -> str:
+    return _folded(name.rpartition("/")[2])
 
 
 def _plain_image(name: str) -> str:

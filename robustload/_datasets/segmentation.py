@@ -15,7 +15,7 @@ from robustload._datasets.pictures import Pictures, Shape, is_scaled, is_turned,
 from robustload._faults import trace
 from robustload._faults.types import LabelError
 from robustload._images import color
-from robustload._images.masks import read_mask
+from robustload._images.masks import are_lossy, read_mask
 from robustload._images.sniff import read_header
 from robustload._infer import summarise
 from robustload._labels.inference import fitting_mask
@@ -56,7 +56,9 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
         self._masks = PathArray(os.path.join(masks, name) for _, name in pairing.pairs)
         if labels is None:
             try:
-                labels = fitting_mask(summarise(_StoredMasks(self._masks)))
+                summary = summarise(_StoredMasks(self._masks))
+                summary.lossy = are_lossy(self._masks)
+                labels = fitting_mask(summary)
             except LabelError as error:
                 raise _from(masks, error) from None
         self.labels = labels
@@ -72,7 +74,7 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         image_path, mask_path = self.sample_path(index)
-        mask = _upright(_ids(self.labels, read_mask(mask_path), mask_path), mask_path)
+        mask = _upright(_ids(self.labels, _read_labels(mask_path), mask_path), mask_path)
         stated = mask.shape[0], mask.shape[1]
         image, shape = self._pictures.read(image_path, stated)
         if stated != shape:
@@ -109,7 +111,13 @@ class _StoredMasks(Dataset[tuple[int, torch.Tensor]]):
         return self._paths[index]
 
     def __getitem__(self, index: int) -> tuple[int, torch.Tensor]:
-        return index, read_mask(self._paths[index])
+        return index, _read_labels(self._paths[index])
+
+
+def _read_labels(path: str) -> torch.Tensor:
+    """`read_mask`, with the colours last where a width of 1 would pass for their axis."""
+    mask = read_mask(path)
+    return mask.permute(1, 2, 0) if mask.ndim == 3 and mask.shape[2] == 1 else mask
 
 
 def _ids(spec: Mask, mask: Any, source: str) -> torch.Tensor:

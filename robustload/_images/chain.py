@@ -61,7 +61,21 @@ def decoders_for(source: Source) -> list[str]:
 def admit(data: Data, path: str | None, max_pixels: int | None) -> tuple[Header, bytes, str | None]:
     """The header, bytes and path of an image that is within the limit."""
     header, data = sniff.parse(data, path)
-    claimed = max(header.width * header.height, header.tile) * ((header.samples + 3) // 4)
+    check_size(header, path, max_pixels)
+    vast = header.canvas and header.width * header.height > max(len(data) << 12, 1 << 24)
+    if vast and max_pixels is not None:
+        raise refusal(
+            path,
+            f"its header claims {header.width}×{header.height} pixels, far more than its "
+            f"{len(data):,} bytes can fill, so it may be truncated or damaged. "
+            "If the image is real, pass max_pixels=None",
+        )
+    return header, data[:], path
+
+
+def check_size(header: Header, path: str | None, max_pixels: int | None, pages: int = 1) -> None:
+    """Refuse an image, or a stack of `pages` like that image, which is above the limit."""
+    claimed = max(header.width * header.height, header.tile) * ((header.samples * pages + 3) // 4)
     if max_pixels is not None and claimed > max_pixels:
         raise refusal(
             path,
@@ -69,7 +83,6 @@ def admit(data: Data, path: str | None, max_pixels: int | None) -> tuple[Header,
             f"bands count as {claimed:,}, above the limit of {max_pixels:,}. "
             f"If the image is real, pass max_pixels={claimed}",
         )
-    return header, data[:], path
 
 
 def run(
@@ -151,6 +164,8 @@ def _checked(pixels: Array, header: Header, shrink: int) -> Array:
     )
     if not fits or dtype.kind != header.kind or dtype.itemsize * 8 < header.depth:
         raise Unsupported(f"gave {dtype} of shape {pixels.shape}, which the header contradicts")
+    if dtype.char in "qQ":  # numpy has two types of 64-bit integer, and torch takes only one.
+        pixels = pixels.view(dtype.str)
     return pixels if dtype.isnative else pixels.astype(dtype.newbyteorder("="))
 
 
@@ -164,6 +179,8 @@ def _failure(
 ) -> DecodeError:
     heard = [said for name, said in outcomes.items() if name not in decoders.OPTIONAL]
     all_refused = bool(heard) and not any(isinstance(said, Unsupported) for said in heard)
+    if "ycbcr" in header.traits:  # libtiff has one error for damage and for layouts that it lacks.
+        all_refused = False
     if isinstance(proof, Truncated):
         problem = f"this {header.format} is {proof}. Copy or download it again" + (
             ": no decoder can read the part that is there"

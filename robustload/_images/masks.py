@@ -3,11 +3,13 @@
 import io
 import math
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
 
-from robustload._images import chain, diagnose, sniff
+from robustload._images import chain, diagnose, pages, sniff
 from robustload._images.source import Source, label, load, refusal
 from robustload._images.types import Array, Header
 
@@ -33,13 +35,24 @@ def read_mask(path: Source) -> torch.Tensor:
     return torch.from_numpy(_as_ids(labels, name))
 
 
+def are_lossy(paths: Sequence[str]) -> bool:
+    """Whether any of a few dozen masks, taken from all over the list, is in a lossy format."""
+    for path in paths[:: len(paths) // 50 + 1]:
+        with suppress(OSError):  # An array, a grid or a broken file.
+            if sniff.read_header(path).lossy:
+                return True
+    return False
+
+
 def _is_grid(head: bytes, path: str | None) -> bool:
     if path is not None and path.lower().endswith(_GRID_SUFFIXES):
-        return diagnose.other_format(head) is None
+        return not diagnose.is_other_format(head)
     return _GRID.match(head) is not None
 
 
 def _from_image(header: Header, data: bytes, path: str | None) -> Array:
+    if header.other_pages:
+        pages.warn_of_other_pages(header, path)
     samples = chain.run(header, data, path).pixels
     if header.color == "palette":
         return samples[..., 0]
@@ -80,6 +93,8 @@ def _from_npy(data: bytes, path: str | None) -> Array:
     if min(shape, default=0) < 0 or file.tell() + count * dtype.itemsize > len(data):
         raise refusal(path, f"this .npy is truncated: too short for {shape}", "truncated")
     array: Array = np.ndarray(shape, dtype, data, file.tell(), order="F" if fortran else "C")
+    while array.ndim > 3 and len(array) == 1:  # as a batch of one
+        array, shape = array[0], shape[1:]
     if count and array.ndim == 2:
         return array
     if count and array.ndim == 3 and shape[2] in (1, 3):

@@ -4,8 +4,18 @@ import math
 from collections.abc import Iterable, Sequence
 from enum import Enum
 from numbers import Integral
+from typing import Literal
 
 Background = float | str | Sequence[float]
+Page = int | Literal["all"]
+
+
+class _NotChosen(int):
+    """A 0 that can be told from the caller's own."""
+
+
+FIRST_PAGE = _NotChosen(0)
+"""The default of `page=`. Unlike an explicit 0, it warns where further pages are left out."""
 
 _CHANNELS = {
     "UNCHANGED": 0,
@@ -49,6 +59,15 @@ def is_count(value: object) -> bool:
     """Whether this is a whole number above 0."""
     whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
     return whole and value > 0  # type: ignore[operator]
+
+
+def page(value: Page) -> Page:
+    """The number of a page, or `"all"`."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0:
+        return int(value)
+    if isinstance(value, str) and value == "all":
+        return value
+    raise ValueError(f'page must be a whole number from 0 or "all", not {value!r}')
 
 
 def value_range(value: Sequence[float]) -> tuple[float, float]:

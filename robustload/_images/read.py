@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from robustload._images import chain, color, depth, options, plain_png, resize
+from robustload._images import chain, color, depth, options, pages, plain_png, resize
 from robustload._images.source import Source, load, refusal
 from robustload._images.types import Array, Decoded, Header
 
@@ -39,8 +39,9 @@ def read_image(
     background: options.Background | None = None,
     allow_truncated: bool = False,
     max_pixels: int | None = chain.MAX_PIXELS,
+    page: options.Page = options.FIRST_PAGE,
 ) -> torch.Tensor:
-    """Read the first image of a file as a C×H×W tensor, or raise `DecodeError`.
+    """Read an image as a C×H×W tensor, or raise `DecodeError`.
 
     Args:
         path: A path, bytes, a binary file or a uint8 tensor of a file's bytes.
@@ -54,6 +55,8 @@ def read_image(
         background: Blend transparent pixels on this colour (0 to 255, or a name) and drop alpha.
         allow_truncated: Fill in what a truncated file lacks, as a counted repair.
         max_pixels: Refuse a file whose header claims more.
+        page: Which page of a TIFF or frame of an animation to read, from 0. `"all"` reads each
+            page of the first one's size with the other arguments, and stacks their channels.
     """
     if dtype not in _DTYPES:
         raise ValueError(
@@ -69,6 +72,7 @@ def read_image(
         background,
         allow_truncated,
         max_pixels,
+        page,
     )
     image = torch.from_numpy(pixels.transpose(2, 0, 1))
     return image if dtype is None or image.dtype is dtype else image.to(dtype)
@@ -84,10 +88,13 @@ def open_image(
     background: options.Background | None = None,
     allow_truncated: bool = False,
     max_pixels: int | None = chain.MAX_PIXELS,
+    page: int = options.FIRST_PAGE,
 ) -> "Image.Image":
-    """Read the first image of a file as a loaded 8-bit Pillow image. See `read_image`."""
+    """Read an image as a loaded 8-bit Pillow image. See `read_image`."""
     from PIL import Image
 
+    if isinstance(page, str):
+        raise ValueError(f"a Pillow image holds one page; for page={page!r}, use read_image")
     pixels, decoded = _read(
         path,
         options.channels(mode),
@@ -98,6 +105,7 @@ def open_image(
         background,
         allow_truncated,
         max_pixels,
+        page,
     )
     height, width, channels = pixels.shape
     if decoded is None:
@@ -125,32 +133,77 @@ def _read(
     background: options.Background | None,
     allow_truncated: bool,
     max_pixels: int | None,
+    page: options.Page,
 ) -> tuple[Array, Decoded | None]:
-    """The pixels and, unless the file is a plain one, what else it says."""
+    """The H×W×C pixels and, unless `plain_png` has read the file, what they were made from."""
     window = None if value_range is None else options.value_range(value_range)
     if window and dtype is None:
         raise ValueError("value_range rescales, and dtype=None keeps the stored values; give one")
     behind = None if background is None else options.background(background, channels)
     sides = None if size is None else options.size(size)
+    chosen = page is not options.FIRST_PAGE
+    if chosen:
+        page = options.page(page)
 
     data, path = load(source, chain.EAGER)
-    if not (window or behind) and type(data) is bytes:
+    if not (window or behind or page) and type(data) is bytes:
         plain = plain_png.read(data, path, channels, dtype, sides, max_pixels)
         if plain is not None:
             return plain, None
     header, data, path = chain.admit(data, path, max_pixels)
-    target, shrink = None, 1
-    if sides is not None:
-        target = resize.output_size(header, sides, rotate)
-        shrink = resize.shrink_factor(header, target)
-        if max_pixels is not None and target[0] * target[1] > max_pixels:
-            raise refusal(path, f"size={size} would make it {target}, above max_pixels")
-    decoded = chain.run(header, data, path, shrink, allow_truncated)
+    if not page:
+        if header.other_pages and not chosen:
+            pages.warn_of_other_pages(header, path)
+        target = _target(header, path, sides, rotate, max_pixels)
+        shrink = resize.shrink_factor(header, target) if target else 1
+        decoded = chain.run(header, data, path, shrink, allow_truncated)
+        return _convert(decoded, channels, rotate, dtype, window, behind, target, shrink), decoded
+    stack = []
+    for decoded in pages.decode(header, data, path, page, allow_truncated, max_pixels):
+        target = _target(decoded.header, path, sides, rotate, max_pixels)
+        stack.append(_convert(decoded, channels, rotate, dtype, window, behind, target, 1))
+    if len({(pixels.dtype, pixels.shape[:2]) for pixels in stack}) > 1:
+        raise refusal(path, "its pages differ in type or orientation; read them one by one")
+    if len(stack) == 1:
+        return stack[0], decoded
+    # Whole planes are quicker to join than pixels.
+    planes = np.concatenate([np.ascontiguousarray(pixels.transpose(2, 0, 1)) for pixels in stack])
+    return planes.transpose(1, 2, 0), decoded
+
+
+def _target(
+    header: Header,
+    path: str | None,
+    size: resize.Size | None,
+    rotate: bool,
+    max_pixels: int | None,
+) -> tuple[int, int] | None:
+    """The height and width to resize to, before any rotation."""
+    if size is None:
+        return None
+    target = resize.output_size(header, size, rotate)
+    if max_pixels is not None and target[0] * target[1] > max_pixels:
+        raise refusal(path, f"size={size} would make it {target}, above max_pixels")
+    return target
+
+
+def _convert(
+    decoded: Decoded,
+    channels: int,
+    rotate: bool,
+    dtype: np.dtype[np.generic] | None,
+    window: tuple[float, float] | None,
+    behind: tuple[float, ...] | None,
+    target: tuple[int, int] | None,
+    shrink: int,
+) -> Array:
+    """Stored samples as they were asked for. The decoder may have scaled them by `shrink`."""
+    header = decoded.header
     pixels = color.expand(decoded.pixels, header)
     if not (channels or target or behind or window or rotate) and (
         dtype is None or (dtype is _BYTE and header.depth <= 8 and header.kind == "u")
     ):
-        return np.ascontiguousarray(pixels), decoded
+        return np.ascontiguousarray(pixels)
     alpha = _has_alpha(header)
     if channels and pixels.shape[2] - alpha not in (1, 3):
         if header.color == "gray":
@@ -179,7 +232,7 @@ def _read(
         pixels = color.widen(pixels, channels, white)
     if late and dtype is not None and dtype is not _BYTE:
         pixels = depth.rescale(pixels, white, dtype)
-    return np.ascontiguousarray(pixels), decoded
+    return np.ascontiguousarray(pixels)
 
 
 def _has_alpha(header: Header) -> bool:

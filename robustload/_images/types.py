@@ -22,10 +22,10 @@ class Data(Protocol):
 
 @dataclass
 class Header:
-    """What a file says about its first image, as stored: before any rotation or expansion."""
+    """What a file says about its first image or a later page, before any rotation or expansion."""
 
     format: str
-    """PNG, JPEG, TIFF, WEBP, GIF, BMP, PNM, JPEG2000, AVIF or HEIC."""
+    """PNG, JPEG, TIFF, WEBP, GIF, BMP, PNM, JPEG2000, JXL, AVIF or HEIC."""
     width: int
     height: int
     depth: int
@@ -56,6 +56,12 @@ class Header:
     other_pages: int = field(default=0, init=False)
     """A TIFF's further pages of the first page's size, which reading one page leaves out.
     Thumbnails, pyramid levels and transparency masks do not count."""
+    page: int = field(default=0, init=False)
+    """Which page of a TIFF this header describes."""
+    canvas: bool = field(default=False, init=False)
+    """The pixel data need not cover the image, so a tiny file can claim any size."""
+    lossy: bool = field(default=False, init=False)
+    """The compression may have shifted the values."""
 
     @property
     def peak(self) -> int:

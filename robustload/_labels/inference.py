@@ -47,14 +47,15 @@ def fitting_spec(summary: Summary) -> Spec:
 
 
 def fitting_mask(summary: Summary) -> Mask:
-    """The `Mask` for these labels, or a `LabelError` that says why there is none."""
+    """The `Mask` for labels that are masks, or a `LabelError` that says why there is none."""
     _require_values(summary)
     scale = find_scale(summary) if "f" in summary.kinds else None
     whole = rescaled(summary, scale)
     blur = find_blur(whole or summary)
     if blur is not None and blur.tolerance is not None:
         return Mask(blur.levels, scale=scale, tolerance=blur.tolerance)
-    if blur is not None or whole is None or summary.form != "mask":
+    # A mask of one row, column or pixel has the form of a vector or a scalar.
+    if blur is not None or whole is None or summary.form not in ("mask", "vector", "scalar"):
         advice = about_form(summary) or Mask()._advise(summary)
         raise LabelError(f"no Mask fits labels that hold {listing(summary.values)}. {advice}")
     classes, ignore = layout(whole.values, mask=True)

@@ -21,7 +21,12 @@ _BLACK_AND_WHITE = (0, 255)
 _FILLS_AREAS = 0.2
 """Of a real class's pixels, at least this share equal their neighbours."""
 _FLAT_BLOCK = 4
-"""JPEG shifts a flat block by no more than this."""
+"""JPEG of a usual quality shifts a flat block by no more than this."""
+_COARSE_BLOCK = 8
+"""The same for JPEG of any quality."""
+_WIDE_GAP = 40
+_RARE = 0.02
+"""A value with under this share of a close level's pixels may be that level, shifted."""
 
 
 def slack_for(scale: float) -> float:
@@ -119,37 +124,84 @@ def find_blur(summary: Summary) -> Blur | None:
     swamped = bool(levels) and len(strays) > max(4 * len(levels), 8)
     if any(isinstance(value, tuple) for value in values):
         return Blur(in_order(levels), None) if swamped else None
+    if compressed := _compressed(summary, levels):
+        return compressed
     ids = values.keys() - {find_void(values)}
     if not strays or ids == set(range(min(len(ids), _FEW_CLASSES))):
         return None
     if max(values) <= 255:
         levels += [end for end in _BLACK_AND_WHITE if end in values and end not in levels]
-    if (peaks := _peaks(values, levels)) and (noise := _noise(values, peaks)):
+    peaks = _peaks(values, levels, _FLAT_BLOCK)
+    ringing = peaks and all(peak - 1 in values or peak + 1 in values for peak in peaks)
+    if ringing and (noise := _noise(values, peaks)):
         return noise
     between = len(strays) > len(levels) > 1 and 2 * max(strays) > min(levels) + max(levels)
     edges = len(strays) > 64 or 2 * sum(values[stray] for stray in strays) < values.total()
     return Blur(sorted(levels), None) if swamped or (between and edges) else None
 
 
-def _peaks(values: Counter[Any], levels: list[Any]) -> list[int]:
-    """The levels, less those that are a commoner level shifted by compression."""
+def _compressed(summary: Summary, levels: list[Any]) -> Blur | None:
+    """Levels that compression has shifted, however few other values that has left.
+
+    The evidence is a lossy format or, without one, rare values close to two levels or more.
+    """
+    values = summary.values
+    if not all(isinstance(value, int) and 0 <= value <= 255 for value in values):
+        return None
+    ends = [end for end in _BLACK_AND_WHITE if end in values]
+    levels = [*levels, *ends]
+    if summary.lossy:  # A thin class fills no area, but its values lie apart from all others.
+        apart = (cluster for cluster in _clusters(values) if set(cluster).isdisjoint(levels))
+        levels += [max(cluster, key=values.__getitem__) for cluster in apart]
+    peaks = _peaks(values, levels, _COARSE_BLOCK)
+    nearest = {
+        value: min(peaks, key=lambda peak: abs(value - peak))
+        for value in values
+        if peaks and value not in peaks
+    }
+    rare = all(
+        abs(value - peak) <= _FLAT_BLOCK and values[value] < _RARE * values[peak]
+        for value, peak in nearest.items()
+    )
+    if not (nearest and summary.lossy) and not (rare and len(set(nearest.values())) > 1):
+        return None
+    # Black and white stay the classes, even where most of their pixels were shifted.
+    snapped = {0 if p <= _COARSE_BLOCK else 255 if p >= 255 - _COARSE_BLOCK else p for p in peaks}
+    return _noise(values, sorted(snapped), reach=0.4)
+
+
+def _clusters(values: Iterable[int]) -> list[list[int]]:
+    """The values in order, split wherever a wide gap lies between two."""
+    clusters: list[list[int]] = []
+    for value in sorted(values):
+        if not clusters or value - clusters[-1][-1] > _WIDE_GAP:
+            clusters.append([])
+        clusters[-1].append(value)
+    return clusters
+
+
+def _peaks(values: Counter[Any], levels: list[Any], shift: int) -> list[int]:
+    """The levels, less those that lie within `shift` of a commoner one."""
     peaks: list[int] = []
     for level in sorted(levels, key=values.__getitem__, reverse=True):
-        if all(abs(level - peak) > _FLAT_BLOCK for peak in peaks):
+        if all(abs(level - peak) > shift for peak in peaks):
             peaks.append(level)
     whole = all(isinstance(value, int) for value in values)
     return sorted(peaks) if whole and len(peaks) > 1 else []
 
 
-def _noise(values: Counter[Any], peaks: list[int]) -> Blur | None:
+def _noise(values: Counter[Any], peaks: list[int], reach: float = 0.5) -> Blur | None:
+    """The peaks with their tolerance, if nearly all other values lie close to a peak.
+
+    No value may lie further from its peak than `reach` times the smallest gap between peaks.
+    """
     gap = min(after - before for before, after in pairwise(peaks))
     strays = {v: min(abs(v - peak) for peak in peaks) for v in values if v not in peaks}
-    ringing = all(peak - 1 in strays or peak + 1 in strays for peak in peaks)
-    if not ringing or gap < 16:
+    if not strays or gap < 16:
         return None
     far = sum(values[stray] for stray, distance in strays.items() if 4 * distance > gap)
     worst = max(strays.values())
-    if 10 * far > sum(values[stray] for stray in strays) or 2 * worst >= gap:
+    if 10 * far > sum(values[stray] for stray in strays) or worst >= reach * gap:
         return None
     # Leave room for masks that were not seen, such as those of another split.
     return Blur(peaks, max(worst, gap // 3))

@@ -36,7 +36,9 @@ class Summary:
     low: float = math.inf
     high: float = -math.inf
     complete: bool = True
-    """Whether `values` has all of them."""
+    """Whether `values` has every value that occurs."""
+    lossy: bool = False
+    """Whether the labels come from files whose compression shifts values, as JPEG's does."""
 
     @classmethod
     def of(cls, label: Any) -> Self:
@@ -61,6 +63,7 @@ class Summary:
         self.kinds |= other.kinds
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.complete &= other.complete
+        self.lossy |= other.lossy
         return self
 
     @property

@@ -22,6 +22,8 @@ _NOT_TEXT = {
 _NOT_ASCII = re.compile(r"\w{0,20}[^\0-\x7f][^\0-@]{0,20}")
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _GROUPED = re.compile(r"([+-]?\d{1,3}([,. '])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)")
+_PADDING = re.compile(r"\0|\x1b\[[\d;]*m")
+"""The NULs of a fixed-width field, and a terminal's colour codes."""
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
 
 
@@ -86,6 +88,8 @@ def find_encoding(data: bytes, declared: str | None = None) -> str:
 
 def tidy(text: str) -> str:
     """A name without the differences that nobody sees: spacing, and how accents are stored."""
+    if not text.isprintable():
+        text = _PADDING.sub("", text)
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return " ".join(text.split())

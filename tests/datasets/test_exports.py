@@ -82,7 +82,7 @@ def test_each_labelme_shape_with_an_area_gives_its_box(opened, caplog):
     shapes = [
         labelme_shape("rectangle", "rectangle", 40, 4, 8, 20),
         labelme_shape("polygon", None, 8, 9, 20, 4, 40, 20),
-        labelme_shape("circle", "circle", 20, 20, 23, 24),
+        labelme_shape("\x1b[32mcircle\x1b[0m\0", " Circle", 20, 20, 23, 24),
         labelme_shape("mask", "mask", 8, 4, 39, 19),
         labelme_shape("pieces", "polygon", 8, 4, 9, 4, 9, 9, group_id=0),
         labelme_shape("pieces", "polygon", 30, 9, 40, 9, 40, 20, group_id=0),
@@ -241,6 +241,11 @@ def test_a_yolo_line_that_could_be_a_pose_or_an_outline_gets_a_message(opened, c
 def test_yaml_that_cannot_be_used_is_refused(opened, text, message):
     with pytest.raises(LabelError, match=rf"data\.yaml.*{message}"):
         opened({"a.txt": f"0 {LINE}", "data.yaml": text})
+
+
+def test_an_empty_file_of_names_is_pointed_out(opened, caplog):
+    assert opened({"a.txt": f"0 {LINE}", "data.yaml": "\n"}).classes[1:] == ["0"]
+    assert "data.yaml is empty" in caplog.text
 
 
 def test_a_million_blank_lines_of_yaml_do_not_hold_the_dataset_up(opened):

@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from robustload import LabelError, Mask, SegmentationFolder, read_image
-from robustload._datasets.pairing import pair
+from robustload._datasets.pairing import pair, pair_masks
 
 SHAPE = np.zeros((24, 40), np.uint8)
 SHAPE[4:12, 8:24] = 1
@@ -185,3 +185,101 @@ def test_a_reader_decides_the_images_range(tmp_path):
     reader = partial(read_image, dtype=torch.float32, value_range=(0, 4095))
     image, mask = SegmentationFolder(tmp_path / "images", tmp_path / "masks", reader=reader)[0]
     assert torch.equal(image, mask[None].float())
+
+
+def paired(root, images, masks, folder="masks"):
+    for name in [*(f"images/{name}" for name in images), *(f"{folder}/{name}" for name in masks)]:
+        write(root / name, "")
+    return pair_masks(str(root / "images"), str(root / folder))
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("0001TP_00{}.png", "0001TP_00{}_L.png"),
+        ("Image_0{}L.jpg", "Image_0{}L_1stHO.png"),
+        ("IMD00{}.bmp", "IMD00{}_lesion.bmp"),
+        ("im000{}.ppm", "im000{}.ah.ppm"),
+        ("um_00{}.png", "um_road_00{}.png"),
+        ("case_{}_0000.png", "case_{}.png"),
+        ("volume-{}.png", "liver-{}.npy"),
+        ("ulm/ulm_{}_leftImg8bit.png", "ulm/ulm_{}_gtFine_labelTrainIds.png"),
+        ("day/{}.jpg", "m{}.png"),
+        ("{}cat.jpg", "{}catMatte.png"),
+        ("{}.jpg", "{}_1.png"),
+        ("seg_{}.jpg", "seg_{}_mask.png"),
+    ],
+)
+def test_masks_pair_by_any_one_consistent_affix(tmp_path, image, mask):
+    images, masks = ([name.format(n) for n in range(1, 13)] for name in (image, mask))
+    found = paired(tmp_path, [*images, "lone.png"], [*masks, "stray.png"])
+    assert found.pairs == sorted(zip(images, masks, strict=True))
+    assert (found.lone_images, found.lone_partners) == (["lone.png"], ["stray.png"])
+
+
+@pytest.mark.parametrize("affix", ["_P", "matte"])
+def test_an_affix_tells_masks_from_images_in_one_folder(tmp_path, affix):
+    images, masks = ["cat.png", "dog.png"], [f"cat{affix}.png", f"dog{affix}.png"]
+    found = paired(tmp_path, images, masks, folder="images")
+    assert (found.pairs, found.lone_images) == (list(zip(images, masks, strict=True)), [])
+
+
+@pytest.mark.parametrize(
+    ("image", "masks"),
+    [
+        ("train_{}.png", ["val_{}.png"]),
+        ("10{}.png", ["20{}.png"]),
+        ("{}.png", ["{}0.png"]),
+        ("p1_{}.png", ["p2_{}.png"]),
+        ("{}.png", ["{}_1stHO.png", "{}_2ndHO.png"]),
+    ],
+)
+def test_no_affix_is_guessed(tmp_path, image, masks):
+    numbers = range(1, 6)
+    names = [mask.format(n) for mask in masks for n in numbers]
+    assert not paired(tmp_path, list(map(image.format, numbers)), names).pairs
+
+
+def test_a_learnt_affix_is_named(tmp_path, caplog):
+    assert len(opened(tmp_path, SHAPE, SHAPE, name="{}_L.png")) == 2
+    assert "'0_L.png' is with '0.png'" in caplog.text
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (2, 9), (3, 3), (9, 3)])
+@pytest.mark.parametrize("levels", [[0, 255], [[0, 0, 0], [128, 0, 64]]], ids=["grey", "colour"])
+def test_masks_of_any_shape_get_a_spec(tmp_path, shape, levels):
+    ids = np.indices(shape).sum(0) % 2
+    for name, mask in (("a.png", ids), ("b.png", 1 - ids)):
+        flat_image(tmp_path / "images" / name, shape=shape)
+        save(tmp_path / "masks" / name, np.uint8(levels)[mask])
+    dataset = SegmentationFolder(tmp_path / "images", tmp_path / "masks")
+    assert np.array_equal(dataset[0][1], ids)
+
+
+def test_flat_blocks_that_jpeg_has_shifted_are_two_classes_but_four_in_a_png(tmp_path, repairs):
+    blocks = np.kron(
+        np.uint8([[0, 2, 2, 0, 0], [252, 255, 252, 2, 0], [0] * 5]), np.ones((8, 8), "u1")
+    )
+    assert len(opened(tmp_path / "png", blocks).classes) == 4
+    for name in ("a", "b"):
+        save(tmp_path / "images" / f"{name}.png", blocks)
+        save(tmp_path / "masks" / f"{name}.jpg", blocks, quality=100)
+    dataset = SegmentationFolder(tmp_path / "images", tmp_path / "masks")
+    assert (dataset.classes, dataset[0][1].tolist()) == ([0, 255], (blocks > 128).tolist())
+    assert len(repairs) == 1
+
+
+def test_rare_values_beside_both_levels_are_strays_but_a_rare_id_is_a_class(tmp_path):
+    mask = SHAPE * 255
+    mask[0, 0] = 2
+    assert opened(tmp_path / "ids", mask).labels == Mask(3, ignore_index=255)
+    mask[5, 9] = 252
+    assert opened(tmp_path / "strays", mask).classes == [0, 255]
+
+
+@pytest.mark.parametrize("quality", [90, 95, 100])
+def test_a_thin_grey_class_survives_jpeg(tmp_path, quality):
+    line = np.eye(24, 40, 3, np.uint8)
+    save(tmp_path / "images" / "a.png", line)
+    save(tmp_path / "masks" / "a.jpg", line * 128, quality=quality)
+    assert np.array_equal(SegmentationFolder(tmp_path / "images", tmp_path / "masks")[0][1], line)

@@ -16,7 +16,8 @@ EVERY_LEVEL = np.arange(65536, dtype="u2").reshape(256, 256, 1)
 
 def eight_bit_files():
     for name, (data, pixels) in specimens().items():
-        if name.startswith(("PNG-", "JPEG-")) and pixels.dtype == np.uint8:
+        pillow_reads = name.startswith(("PNG-", "JPEG-")) and "lossless" not in name
+        if pillow_reads and pixels.dtype == np.uint8:
             yield pytest.param(data, id=name)
     yield pytest.param(save(noise(1), "PNG", transparency=7), id="grey key")
     yield pytest.param(save(noise(top=1), "PNG", transparency=(0, 1, 0)), id="colour key")

@@ -3,6 +3,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 from PIL import BmpImagePlugin
 from support.images import PALETTE, noise, pack, read, save
 
@@ -101,9 +102,34 @@ def test_the_spare_byte_is_no_alpha_whatever_pillow_was_told(monkeypatch):
     np.testing.assert_array_equal(read(save(noise(4), "BMP")), noise(4)[..., :3])
 
 
-def test_a_rare_layout_of_colour_bits_is_not_called_damaged():
-    data = bytearray(bmp(bytes(16), 4, 2, 16, PALETTE[:3], compression=3))
-    data[46:50], data[54:66] = bytes(4), struct.pack("<3I", 0xF00, 0xF0, 0xF)
-    with pytest.raises(DecodeError, match="no decoder at hand") as refused:
-        read(data)
-    assert not refused.value._damaged
+@pytest.mark.parametrize(
+    ("bits", "masks", "compression"),
+    [
+        (16, (0xF00, 0xF0, 0xF), 3),
+        (16, (0xF, 0xF000, 0xF0, 0xF00), 6),
+        (32, (0xFF000000, 0xFF0, 0xFF0000), 3),
+        (32, (0xFFE00000, 0x1FFC00, 0x3FF), 3),
+    ],
+)
+@pytest.mark.parametrize("height", [5, -5])
+def test_colours_may_lie_at_any_bits(bits, masks, compression, height):
+    words = noise(1, f"u{bits // 8}", size=(5, 7))
+    rows = b"".join(row.tobytes().ljust(-(-7 * bits // 32) * 4, b"\0") for row in words)
+    data = bytearray(bmp(rows, 7, height, bits, PALETTE[: len(masks)], compression))
+    data[46:50], data[54 : 54 + 4 * len(masks)] = bytes(4), struct.pack(f"<{len(masks)}I", *masks)
+    shares = np.dstack([(words & mask) / mask for mask in masks])[:: -np.sign(height)]
+    np.testing.assert_allclose(read(data, dtype=torch.float64), shares, atol=1e-5)
+    with pytest.raises(DecodeError, match="truncated"):
+        read(data[:-9])
+
+
+def test_the_short_header_of_os2_is_read():
+    usual = save(noise(), "BMP")
+    data = usual[:10] + struct.pack("<II", 30, 16) + usual[18:30] + usual[54:]
+    np.testing.assert_array_equal(read(data), noise())
+
+
+@pytest.mark.parametrize(("format", "compression"), [("JPEG", 4), ("PNG", 5)])
+def test_a_wrapped_jpeg_or_png_is_read(format, compression):
+    inner = save(noise(), format)
+    np.testing.assert_array_equal(read(bmp(inner, 53, 37, 0, [], compression)), read(inner))

@@ -63,7 +63,7 @@ def test_raw_gives_indices_and_their_palette():
 def test_threads_do_not_disturb_each_other():
     files = list(specimens().values())
     with ThreadPoolExecutor(6) as pool:
-        images = pool.map(lambda file: read(file[0], dtype=None), files)
+        images = pool.map(lambda file: read(file[0], dtype=None, page=0), files)
     for image, (_, expected) in zip(images, files, strict=True):
         np.testing.assert_array_equal(image, expected)
 

@@ -42,6 +42,7 @@ WHOLE = {
     "JPEG with zeros for its end": (JPEG[:-2] + bytes(900), JPEG),
     "JPEG padded before its end": (insert(JPEG, -2, b"pad" * 300), JPEG),
     "JPEG with junk between segments": (insert(JPEG, 20, b"junk\xff\0"), JPEG),
+    "JPEG with junk after its start": (insert(JPEG, 2, b"junk"), JPEG),
     "JPEG with junk after": (JPEG + noise().tobytes(), JPEG),
     "JPEG with junk before": (b"HTTP/1.1 200 OK\r\n\r\n" + JPEG, JPEG),
     "JPEG with broken EXIF": (save(photo(), "JPEG", exif=b"Exif\0\0MM\0*\xff\xff\xff"), JPEG),
@@ -209,6 +210,56 @@ def test_a_refusal_carries_its_cause_and_its_problem_through_pickle(content, cau
     error = pickle.loads(pickle.dumps(refused.value))
     assert error._cause == cause
     assert str(error) == f"cannot read {str(path)!r}: {error._problem}"
+
+
+def lab():
+    return save(Image.new("LAB", (8, 8)), "TIFF")
+
+
+def planar_ycbcr():
+    data = tiff(photo().transpose(2, 0, 1), photometric="ycbcr", planarconfig="separate")
+    return data.replace(b"\x12\2\3\0\2\0\0\0\1\0\1\0", b"\x12\2\3\0\2\0\0\0\2\0\2\0")
+
+
+FRAME = JPEG.index(b"\xff\xc0")
+SOUND_BUT_UNREAD = {
+    "Radiance HDR": b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 1 +X 1\n\x80\x80\x80\x80",
+    "PAM": b"P7\nWIDTH 1\nHEIGHT 1\nDEPTH 1\nMAXVAL 255\nENDHDR\n\0",
+    "PFM": save(noise(1).astype("f4"), "PPM"),
+    "DICOM": bytes(128) + b"DICM" + JPEG,
+    "Lab": lab(),
+    "YCbCr in separate planes": planar_ycbcr(),
+    "inks that are signed": tiff(noise(4).view("i1"), photometric="separated"),
+    "DNL": JPEG[: FRAME + 5] + bytes(2) + JPEG[FRAME + 7 :],
+    **{name: save(noise(), name) for name in ("TGA", "PCX", "QOI", "SGI", "DDS", "DIB")},
+}
+
+
+@pytest.mark.parametrize("name", SOUND_BUT_UNREAD)
+def test_a_sound_file_that_cannot_be_read_is_unsupported_by_name(name):
+    with pytest.raises(DecodeError, match=f"{name}.*not supported") as refused:
+        read(SOUND_BUT_UNREAD[name], dtype=None)
+    assert (refused.value._cause, refused.value._damaged) == ("unsupported", False)
+
+
+def test_a_tiny_frame_on_a_vast_canvas_is_refused_before_any_decoder_runs(listener):
+    gif = save(noise(size=(16, 16)), "GIF")
+    webp = specimens()["WEBP-animated"][0]
+    for data in (
+        gif[:6] + struct.pack("<HH", 30000, 30000) + gif[10:],
+        webp[:24] + (29999).to_bytes(3, "little") * 2 + webp[30:],
+    ):
+        with pytest.raises(DecodeError, match=r"30000×30000.*bytes can fill.*max_pixels=None"):
+            read(data)
+    assert {decoder for _, decoder in listener.reads} == {None}
+
+
+def test_a_jpeg2000_whose_two_sizes_differ_is_refused_before_any_decoder_runs(listener):
+    data = specimens()["JPEG2000-3"][0]
+    at = data.index(b"ihdr") + 4
+    with pytest.raises(DecodeError, match="two different sizes"):
+        read(data[:at] + b"\x7f" + data[at + 1 :])
+    assert {decoder for _, decoder in listener.reads} == {None}
 
 
 def claims(side):

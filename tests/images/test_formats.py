@@ -25,7 +25,7 @@ def from_each_decoder(source):
 @pytest.mark.parametrize("name", specimens())
 def test_every_decoder_that_is_asked_gives_the_stored_pixels_quietly(name, capfd, caplog):
     data, expected = specimens()[name]
-    np.testing.assert_array_equal(read(data, dtype=None), expected, strict=True)
+    np.testing.assert_array_equal(read(data, dtype=None, page=0), expected, strict=True)
     for decoder, pixels in from_each_decoder(data).items():
         np.testing.assert_array_equal(pixels, expected, decoder, strict=True)
         assert pixels.flags.writeable

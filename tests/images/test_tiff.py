@@ -84,7 +84,7 @@ def test_empty_tiles_may_have_the_offset_that_their_data_would_have_had(kept, co
     data = tiff(iter(tiles * pages), shape=(pages, 64, 64, 3), dtype="u1", **options)
     page = tifffile.TiffFile(io.BytesIO(data)).pages.first
     offsets = np.cumsum([min(filter(None, page.dataoffsets)), *page.databytecounts[:-1]])
-    pixels = read(edited(data, [324], lambda _: tuple(offsets.tolist())))
+    pixels = read(edited(data, [324], lambda _: tuple(offsets.tolist())), page=0)
     for flag, (y, x) in zip(kept, [(0, 0), (0, 32), (32, 0), (32, 32)], strict=True):
         np.testing.assert_array_equal(pixels[y : y + 32, x : x + 32], tile * int(flag))
 
@@ -108,3 +108,24 @@ def test_a_codec_that_pillow_lacks_is_not_available_and_the_file_not_damaged(com
         assert "damaged" not in outcome
     else:
         np.testing.assert_array_equal(outcome, read(data))
+
+
+@pytest.mark.parametrize("compression", ["lzw", "zlib", "packbits", "zstd", "jpeg"])
+def test_a_lone_strip_whose_length_is_zero_is_read_unless_it_is_cut(compression):
+    whole = tiff(photo(), compression=compression, rowsperstrip=999)
+    data = edited(whole, [279], lambda _: 0)
+    np.testing.assert_array_equal(read(data), read(whole))
+    with pytest.raises(DecodeError, match=r"truncated|damaged"):
+        read(data[: len(data) // 2])
+
+
+def test_a_fax_whose_length_is_zero_is_read():
+    whole = save(picture(photo()).convert("1"), "TIFF", compression="group4")
+    np.testing.assert_array_equal(read(edited(whole, [279], lambda _: 0)), read(whole))
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "zstd"])
+def test_samples_of_64_bits_are_read(compression):
+    pixels = photo()[..., :2].astype("u8")
+    data = tiff(pixels, compression=compression, planarconfig="contig")
+    np.testing.assert_array_equal(read(data, dtype=None), pixels)

@@ -138,6 +138,10 @@ def _jpegs():
     yield "mpo", data, pillow(data)
     deep = noise(1, "u2")
     yield "lossless", imagecodecs.jpeg8_encode(deep, lossless=True, bitspersample=16), deep
+    data, jfif = imagecodecs.jpeg8_encode(noise(), lossless=True), save(noise(), "JPEG")[:20]
+    yield "lossless-jfif", jfif + data[data.index(b"\xff\xc3") :], noise()
+    for pixels in (noise(), deep):
+        yield f"lossless-LS-{pixels.dtype}", imagecodecs.jpegls_encode(pixels), pixels
 
 
 def _tiffs():
@@ -218,6 +222,15 @@ def _others():
         data = imagecodecs.avif_encode(pixels, level=100, speed=10, bitspersample=bits)
         yield f"AVIF-{pixels.shape[2]}x{bits}", data, pixels
     frames = np.stack([noise(), 255 - noise()])
+    yield "JXL-animated", imagecodecs.jpegxl_encode(frames, lossless=True, effort=1), noise()
+    for pixels in (*map(noise, (1, 2, 3, 4)), noise(3, "u2"), noise(1).astype("f4") / 9):
+        boxed = pixels.shape[2] > 2
+        data = imagecodecs.jpegxl_encode(pixels, lossless=True, effort=1, usecontainer=boxed)
+        yield f"JXL-{pixels.shape[2]}{pixels.dtype}", data, pixels
+    bands = noise(5, "u2", 1023)
+    options = {"planar": True, "photometric": "gray", "bitspersample": 10, "effort": 1}
+    data = imagecodecs.jpegxl_encode(bands.transpose(2, 0, 1), lossless=True, **options)
+    yield "JXL-bands", data, bands
     yield "AVIF-animated", imagecodecs.avif_encode(frames, level=100, speed=10), noise()
 
 

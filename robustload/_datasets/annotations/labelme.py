@@ -7,7 +7,7 @@ from robustload._datasets.annotations.documents import parse_json
 from robustload._datasets.annotations.geometry import around_centre, around_points, merge_groups
 from robustload._datasets.annotations.model import Box, Parsed, as_number
 from robustload._faults.types import LabelError
-from robustload._tables import TextDecoder, tidy
+from robustload._tables import TextDecoder, fold, tidy
 
 _NOT_CLASSES = ("__ignore__", "_background_")
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -24,7 +24,7 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
     for place, shape in enumerate(shapes):
         where, label = f"{path}, shapes[{place}]", shape.get("label")
         name = tidy(str(label)) if isinstance(label, str | int) else ""
-        kind = shape.get("shape_type") or "polygon"  # Early versions had only polygons.
+        kind = fold(str(shape.get("shape_type") or "polygon"))  # Early versions had only those.
         if kind in _WITHOUT_AREA or name in _NOT_CLASSES:
             skipped.append(name if name in _NOT_CLASSES else kind)
             continue
@@ -37,9 +37,9 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
     return Parsed(merge_groups(boxes), size, skipped)
 
 
-def _corners(kind: Any, points: Any, where: str) -> list[float]:
+def _corners(kind: str, points: Any, where: str) -> list[float]:
     if kind not in _RECTANGLES + _OUTLINES:
-        raise LabelError(f"{where}: the shape_type {str(kind)[:40]!r} is not one of labelme's.")
+        raise LabelError(f"{where}: the shape_type {kind[:40]!r} is not one of labelme's.")
     paired = isinstance(points, list) and all(isinstance(p, list) and len(p) == 2 for p in points)
     values = [as_number(value) for point in points for value in point] if paired else []
     if len(values) < 4 or any(map(math.isnan, values)):

@@ -68,6 +68,8 @@ def _read(path: Path, decode: TextDecoder, strict: bool) -> Settings:
     """Unless `strict`, a file that cannot be read says nothing."""
     try:
         text = decode(path.read_bytes(), str(path))
+        if strict and not text.strip():
+            notice(f"{path} is empty, so it gives no class names")
         if path.suffix.lower() in (".yaml", ".yml"):
             return _from_yaml(text, path)
     except LabelError:

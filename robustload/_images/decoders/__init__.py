@@ -30,11 +30,16 @@ def _plain(header: Header) -> bool:
 
 
 def _eight_bit(header: Header) -> bool:
-    return header.depth == 8 and header.kind == "u" and "lossless" not in header.traits
+    rare_jpeg = "lossless" in header.traits or "JPEG-LS" in header.traits
+    return header.depth == 8 and header.kind == "u" and not rare_jpeg
 
 
 def _still(header: Header) -> bool:
     return "animated" not in header.traits
+
+
+def _rare_bmp(header: Header) -> bool:
+    return "runs" in header.traits or "masks" in header.traits
 
 
 def _pillow_tiff(header: Header) -> bool:
@@ -73,10 +78,10 @@ ORDER: dict[str, dict[str, Callable[[Header], bool]]] = {
     },
     "GIF": {"pillow": _always, "imagecodecs": _plain},
     "BMP": {
-        "numpy": lambda header: "runs" in header.traits,
+        "numpy": _rare_bmp,
         "imagecodecs": _plain,
         # Before Pillow 13, an odd number of 4-bit pixels among the runs loses its last.
-        "pillow": lambda header: "runs" not in header.traits,
+        "pillow": lambda header: not _rare_bmp(header),
         "imageio": _plain,
     },
     "PNM": {"numpy": _always, "pillow": lambda header: header.maxval == 255 or header.depth == 1},
@@ -84,6 +89,7 @@ ORDER: dict[str, dict[str, Callable[[Header], bool]]] = {
         "imagecodecs": lambda header: _plain(header) or "uneven" in header.traits,
         "pillow": _pillow_jpeg2000,
     },
+    "JXL": {"imagecodecs": _always},
     "AVIF": {"pillow": _eight_bit, "imagecodecs": _always},
     "HEIC": {"pillow-heif": _always},
 }

@@ -1,9 +1,10 @@
-"""Rasters that need no library: PNM, uncompressed TIFF in one piece, and BMP's run lengths."""
+"""Rasters that need no library: PNM, uncompressed TIFF in one piece, and some BMPs."""
 
 import re
 
 import numpy as np
 
+from robustload._images.formats import bmp
 from robustload._images.types import Array, Damaged, Header, Truncated
 
 _NIBBLES = bytes.maketrans(b"0123456789abcdef", bytes(range(16)))
@@ -25,10 +26,26 @@ def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
 
 
 def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
+    if "masks" in header.traits:
+        return _bit_fields(data, header, partial)
     pixels = _unbroken_runs(data, header)
     if pixels is None:
         pixels = _runs_in_rows(data, header, partial)
     return pixels if "top-down" in header.traits else pixels[::-1].copy()
+
+
+def _bit_fields(data: bytes, header: Header, partial: bool) -> Array:
+    """Colours at any bits of a pixel. Pillow refuses most layouts; imagecodecs misreads some."""
+    if header.extent > len(data) and not partial:
+        raise Truncated(len(data) / header.extent)
+    size, top_down = data[28] // 8, data[25] > 127
+    shape, strides = (header.height, header.width), ((header.width * size + 3) // 4 * 4, size)
+    padded = bmp.tidy(data, header, partial)
+    words = np.ndarray(shape, f"<u{size}", padded, header.spans[0][0], strides)
+    pixels = np.empty((*shape, header.samples), f"u{header.depth // 8}")
+    for channel, mask in enumerate(bmp.color_masks(data)[: header.samples]):
+        pixels[..., channel] = np.rint((words & np.uint32(mask)) * (header.peak / (mask or 1)))
+    return pixels if top_down else pixels[::-1].copy()
 
 
 def _run(data: bytes, at: int, count: int, code: int, depth: int) -> tuple[int, bytes, int]:

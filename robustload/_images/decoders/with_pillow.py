@@ -4,8 +4,10 @@
 import ctypes
 import io
 import zlib
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from robustload._images.formats import bmp, jpeg, jpeg2000, png, webp
 from robustload._images.types import Array, Header, Truncated, Unavailable, Unsupported
 
 _BYTE_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_FRAME_PLUGINS = {"GIF": "Gif", "PNG": "Png", "WEBP": "WebP", "AVIF": "Avif", "JPEG": "Mpo"}
 _COMPRESSION, _PHOTOMETRIC, _PACKBITS = 259, 262, 32773
 
 
@@ -94,6 +97,7 @@ def _libtiff_lacks(compression: int) -> bool:
 
 def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
     image = _open("Tiff", data)
+    image.seek(header.page)
     if image.use_load_libtiff and _libtiff_lacks(compression := image.tag_v2.get(_COMPRESSION, 1)):
         raise Unavailable(f"it has no codec for compression {compression}")
     if "ycbcr" in header.traits and not image.use_load_libtiff:
@@ -125,6 +129,25 @@ def _load_frame(image: Any, header: Header) -> Array:
     """For plugins whose library decodes the whole frame, or raises."""
     mode = _BYTE_MODES[header.samples]
     return np.array(image if image.mode == mode else image.convert(mode))
+
+
+def later_frames(data: bytes, header: Header) -> Iterator[Array]:
+    """The frames after the first as they are shown, each with the first frame's channels."""
+    if header.format == "JPEG" and b"MPF\0" not in data[: 1 << 18]:
+        return
+    image, mode = _open(_FRAME_PLUGINS[header.format], data), _BYTE_MODES[header.channels]
+    for number in count(1):
+        try:
+            image.seek(number)
+        except EOFError:
+            return
+        if header.depth > 8:
+            raise Unsupported("Pillow would cut them to 8 bits")
+        if image.size != (header.width, header.height):
+            if header.format == "JPEG":  # A camera's MPO has previews among its frames.
+                continue
+            raise Unsupported(f"frame {number} has another size than the first")
+        yield np.atleast_3d(np.array(image.convert(mode)))
 
 
 def decode_gif(data: bytes, header: Header, shrink: int, partial: bool) -> Array:

@@ -17,9 +17,11 @@ def decode_tiff(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
     token = _ours.set(True)
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
-            page = file.pages.first
+            page = file.pages[header.page].aspage()
             if page.compression not in tifffile.TIFF.DECOMPRESSORS:
                 raise Unsupported(f"it has no codec for compression {page.compression!r}")
+            if page.databytecounts == (0,) and page.dataoffsets[0]:  # never filled in
+                page.databytecounts = (len(data) - page.dataoffsets[0],)
             if partial:  # a strip or tile of no bytes is left blank
                 pieces = zip(page.dataoffsets, page.databytecounts, strict=False)
                 page.databytecounts = tuple(n if at + n <= len(data) else 0 for at, n in pieces)

@@ -33,7 +33,7 @@ def parse(data: Data) -> Header:
         palette = np.column_stack([palette, opacity])
     size = max(width, left + across), max(height, top + down)
     header = Header("GIF", *size, 8, "palette", 1)
-    header.palette = palette
+    header.palette, header.canvas = palette, True
     header.extent = _skip_blocks(data, at + 11 + _table_size(flags))
     if (across, down) == size:
         header.traits = ("plain",)

@@ -58,7 +58,7 @@ def _parse(data: Data, name: str) -> tuple[Header, dict[bytes, bytes], dict[byte
     own = dict(listed[index - 1] for index in _associated(tables[b"ipma"], primary) if index)
     width, height = struct.unpack_from(">4xII", own[b"ispe"])
     header = Header(name, width, height, 8, "rgb", 3)
-    header.extent, header.tile = extent, width * height
+    header.extent, header.tile, header.lossy = extent, width * height, True
     header.alpha = any(
         box == b"auxC" and body.rstrip(b"\0").endswith(_ALPHA) for box, body in listed
     )

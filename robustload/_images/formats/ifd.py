@@ -42,6 +42,14 @@ def directories(data: Data) -> Iterator[int]:
         link = at + counter.size + counter.unpack(data[at : at + counter.size])[0] * entry.size
 
 
+def is_cut(data: Data, last: int) -> bool:
+    """Whether the last directory that `directories` finds links to one past the end of the data."""
+    offset, counter, entry, _ = _LAYOUTS[data[:4]]
+    link = last + counter.size + counter.unpack(data[last : last + counter.size])[0] * entry.size
+    following = data[link : link + offset.size]
+    return len(following) < offset.size or offset.unpack(following)[0] + counter.size > len(data)
+
+
 def read_tags(data: Data, wanted: Container[int], at: int = 0) -> dict[int, tuple[int, ...]]:
     """The values of the wanted integer tags in the directory at `at`, or else in the first.
 

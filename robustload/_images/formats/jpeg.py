@@ -30,6 +30,7 @@ _FRAMES = {
     0xC3: ("lossless",),
     0xC9: ("arithmetic",),
     0xCA: ("progressive", "arithmetic"),
+    0xF7: ("JPEG-LS",),
 }
 _NEEDED = {*_FRAMES, 0xC4, 0xCC, 0xDB, _INTERVAL, _JFIF, 0xEE}
 """Frames, tables, the restart interval, and the JFIF and Adobe segments that fix the colours."""
@@ -63,25 +64,40 @@ def parse(data: Data) -> Header:
     header, orientation = None, 0
     for marker, start, end in _segments(data, _NOT_HEADER):
         if marker in _FRAMES:
-            depth, height, width, count = struct.unpack(">BHHB", data[start + 4 : start + 10])
-            if count not in _COLORS or not 2 <= depth <= 16:
-                raise Damaged("damaged: its frame header is not valid")
-            header = Header("JPEG", width, height, depth, _COLORS[count], count)
-            header.traits = _FRAMES[marker]
+            header = _frame(marker, data[start + 4 : start + 22])
         elif marker == _EXIF and not orientation and data[start + 4 : start + 9] == b"Exif\0":
             orientation = exif_orientation(data[start + 10 : end])
         elif marker == _SOS and header:
             header.orientation = orientation or 1
             if "progressive" in header.traits or data[start + 4 : start + 5][0] < header.samples:
                 header.traits += ("scans",)
-            if "arithmetic" not in header.traits:  # Huffman coding spends a bit or more per block
+            # Huffman coding spends a bit or more per block.
+            if "arithmetic" not in header.traits and "JPEG-LS" not in header.traits:
                 header.extent = header.width * header.height // 512
             return header
-        elif marker in (0xC5, 0xC6, 0xC7, 0xCB, 0xCD, 0xCE, 0xCF, 0xF7):
-            raise Unsupported("hierarchical, arithmetic lossless or JPEG-LS coding")
+        elif marker in (0xC5, 0xC6, 0xC7, 0xCB, 0xCD, 0xCE, 0xCF):
+            raise Unsupported("hierarchical or arithmetic lossless coding")
         elif marker in (_SOS, _EOI):
             raise Damaged("damaged: it has no frame header before its pixel data")
     raise Incomplete("truncated or damaged: it ends before its pixel data begins")
+
+
+def _frame(marker: int, fields: bytes) -> Header:
+    depth, height, width, count = struct.unpack_from(">BHHB", fields)
+    if not (1 <= count <= 4 and 2 <= depth <= 16):
+        raise Damaged("damaged: its frame header is not valid")
+    if count not in _COLORS or (count == 4 and _FRAMES[marker] == ("JPEG-LS",)):
+        raise Unsupported(f"{count} channels of no known colours")
+    if width and not height:
+        raise Unsupported("its height stated after its pixel data (DNL)")
+    if count > 1 and len(set(sampling := fields[7 : 6 + 3 * count : 3])) > 1:
+        for factors in zip(*(divmod(both, 16) for both in sampling), strict=True):
+            if all(0 < n <= 4 for n in factors) and any(max(factors) % n for n in factors):
+                raise Unsupported("channels subsampled by a fraction")
+    header = Header("JPEG", width, height, depth, _COLORS[count], count)
+    header.traits = _FRAMES[marker]
+    header.lossy = "lossless" not in header.traits and "JPEG-LS" not in header.traits
+    return header
 
 
 def is_embedded(data: bytes) -> bool:
@@ -109,6 +125,8 @@ def tidy(data: bytes, header: Header, partial: bool) -> bytes:
             if "progressive" not in header.traits and "lossless" not in header.traits:
                 parts.append(data[start : end - 3] + b"\0\x3f\0")  # all coefficients, all bits
                 scan = end
+        elif marker == _JFIF and "lossless" in header.traits:
+            continue  # JFIF implies YCbCr, but lossless files store RGB, and libjpeg refuses that.
         elif marker == _JFIF and end > start + 9 and data[start + 4 : start + 9] == b"JFIF\0":
             parts.append(data[start : start + 9] + b"\1" + data[start + 10 : end])  # the version
         elif marker in _NEEDED:

@@ -1,9 +1,9 @@
-"""JPEG 2000, as a JP2 file or a bare codestream. The codestream's own size is what counts."""
+"""JPEG 2000, as a JP2 file or a bare codestream."""
 
 import struct
 
 from robustload._images.formats import boxes
-from robustload._images.types import Color, Data, Header, Incomplete, Unsupported
+from robustload._images.types import Color, Damaged, Data, Header, Incomplete, Unsupported
 
 _CODESTREAM, _END, _TILE_PART = b"\xff\x4f\xff\x51", b"\xff\xd9", 0xFF90
 _CMYK, _YCC = 12, 18
@@ -22,6 +22,9 @@ def parse(data: Data) -> Header:
     if data[at : at + 4] != _CODESTREAM:
         raise Incomplete("truncated or damaged: it has no pixel data")
     right, bottom, left, top, count = struct.unpack(">4I16xH", data[at + 8 : at + 42])
+    stated = struct.unpack(">II", described[b"ihdr"][:8]) if b"ihdr" in described else (0, 0)
+    if all(stated) and stated != (bottom - top, right - left):  # Pillow would allocate that much.
+        raise Damaged("damaged: it states two different sizes")
     components = data[at + 42 : at + 42 + 3 * count]
     depth, signed = (components[0] & 0x7F) + 1, components[0] > 0x7F
     if b"pclr" in described or len(set(components[::3])) > 1 or depth > 32:

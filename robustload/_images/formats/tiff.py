@@ -1,4 +1,4 @@
-"""TIFF and BigTIFF: the first page."""
+"""TIFF and BigTIFF: the header of one page, and where the other pages are."""
 
 import struct
 from contextlib import suppress
@@ -14,13 +14,14 @@ _WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER = 256, 257, 258,
 _STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR = 273, 277, 279, 284, 317
 _COLOR_MAP, _TILE_WIDTH, _TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES = 320, 322, 323, 324, 325
 _STRIP_ROWS, _EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG = 278, 338, 339, 32997, 50706
-_SUBFILE, _REDUCED_OR_MASK = 254, 0b101
+_SUBFILE, _SUBSAMPLING = 254, 530
+_REDUCED_OR_MASK = 0b101
 _WANTED = frozenset(
     (
         *(_WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER, ifd.ORIENTATION),
         *(_STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR, _COLOR_MAP, _TILE_WIDTH),
         *(_TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES, _EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG),
-        _STRIP_ROWS,
+        *(_STRIP_ROWS, _SUBSAMPLING),
     )
 )
 _COLORS: dict[int, tuple[Color, int]] = {
@@ -31,23 +32,42 @@ _COLORS: dict[int, tuple[Color, int]] = {
     5: ("cmyk", 4),
     6: ("rgb", 3),
 }
+_OTHER_COLORS = {
+    **dict.fromkeys((8, 9, 10), "Lab colours"),
+    **dict.fromkeys((32803, 34892), "a camera's raw data"),
+    **dict.fromkeys((32844, 32845), "LogLuv colours"),
+}
 _KINDS = {1: "u", 2: "i", 3: "f", 4: "u"}
 _NONE, _JPEG, _OLD_JPEG = 1, 7, 6
+_JPEGS = (_JPEG, _OLD_JPEG)
 _FAX = (2, 3, 4)
 _COMMON = (_NONE, 5, 8, 32773, 32946)  # LZW, Deflate, PackBits
 
 
 def parse(data: Data) -> Header:
-    tags = ifd.read_tags(data, _WANTED)
+    header = parse_page(data, 0)
+    header.other_pages = len(later_pages(data, header)[0])
+    return header
+
+
+def parse_page(data: Data, at: int) -> Header:
+    """The header of the page whose directory starts at `at`, or of the first page for 0."""
+    tags = ifd.read_tags(data, _WANTED, at)
     first = {tag: values[0] for tag, values in tags.items()}
-    samples, depth = first.get(_SAMPLES, 1), first.get(_BITS, 1)
+    samples, depth = first.get(_SAMPLES, len(tags.get(_BITS, (1,)))), first.get(_BITS, 1)
     usual = 2 if samples > 2 else 0 if first.get(_COMPRESSION) in _FAX else 1
     photometric = first.get(_PHOTOMETRIC, usual)
     kind = _KINDS.get(first.get(_SAMPLE_FORMAT, 1))
     if _DNG in tags or data[8:11] == b"CR\x02":
         raise Unsupported("a camera's raw data")
     if photometric not in _COLORS:
-        raise Unsupported(f"colours of photometric interpretation {photometric}")
+        named = _OTHER_COLORS.get(photometric)
+        raise Unsupported(named or f"colours of photometric interpretation {photometric}")
+    if photometric == 5 and (samples < 4 or kind == "i"):
+        raise Unsupported("inks that are signed or are not CMYK")
+    in_planes = first.get(_PLANAR) == 2 and samples > 1 and first.get(_COMPRESSION) not in _JPEGS
+    if photometric == 6 and in_planes and tags.get(_SUBSAMPLING) != (1, 1):
+        raise Unsupported("subsampled YCbCr in separate planes")
     if kind is None or len(set(tags.get(_BITS, ())[:samples])) > 1 or first.get(_VOLUME, 1) > 1:
         raise Unsupported("complex samples, channels of unequal depth or a volume in one page")
     color, needed = _COLORS[photometric]
@@ -56,15 +76,15 @@ def parse(data: Data) -> Header:
     if samples < needed or not 1 <= depth <= 64:
         raise Damaged("damaged: its samples do not fit its colours")
     header = Header("TIFF", first[_WIDTH], first[_HEIGHT], depth, color, samples)
-    header.kind = kind
+    header.kind, header.lossy = kind, first.get(_COMPRESSION) in _JPEGS
     header.orientation = ifd.orientation(tags)
     header.tile = first.get(_TILE_WIDTH, 0) * first.get(_TILE_HEIGHT, 0)
     # Writers often leave the alpha of RGBA undeclared; a declared extra band is data.
     extra = tags.get(_EXTRA, (2 if color == "rgb" else 0,))[-1]
     header.alpha = samples == needed + 1 and extra in (1, 2)
     if color == "palette":
-        if kind != "u" or depth > 16 or (samples > 1 and not (header.alpha and depth == 8)):
-            raise Unsupported("a palette with further bands, or signed or wide indices")
+        if kind != "u" or depth > 16 or (samples > 1 and depth != 8):
+            raise Unsupported("a palette with signed, packed or wide indices")
         table = np.array(tags[_COLOR_MAP][: len(tags[_COLOR_MAP]) // 3 * 3], np.uint64)
         table >>= 8 if table.max(initial=0) > 255 else 0
         header.palette = np.ascontiguousarray(table.reshape(3, -1).T, np.uint8)
@@ -75,20 +95,23 @@ def parse(data: Data) -> Header:
         header.traits += ("premultiplied",)
     if data[:4] == b"MM\0+":
         header.traits += ("big-endian BigTIFF",)
-    header.other_pages = len(later_pages(data, header))
     return header
 
 
-def later_pages(data: Data, first: Header) -> list[int]:
-    """Where the directories of the further pages of the first page's size start."""
-    found = []
+def later_pages(data: Data, first: Header) -> tuple[list[int], list[int]]:
+    """The numbers of the further pages that have the first page's size, and of those that do not.
+
+    A page that is marked as a thumbnail, a pyramid level or a transparency mask is in neither list.
+    """
+    same: list[int] = []
+    unlike: list[int] = []
     with suppress(struct.error):  # a broken directory does not fail the pages before it
-        for at in islice(ifd.directories(data), 1, None):
+        for number, at in islice(enumerate(ifd.directories(data)), 1, None):
             tags = ifd.read_tags(data, (_SUBFILE, _WIDTH, _HEIGHT), at)
-            same = (tags.get(_WIDTH), tags.get(_HEIGHT)) == ((first.width,), (first.height,))
-            if same and not tags.get(_SUBFILE, (0,))[0] & _REDUCED_OR_MASK:
-                found.append(at)
-    return found
+            if not tags.get(_SUBFILE, (0,))[0] & _REDUCED_OR_MASK:
+                size = tags.get(_WIDTH), tags.get(_HEIGHT)
+                (same if size == ((first.width,), (first.height,)) else unlike).append(number)
+    return same, unlike
 
 
 def _lay_out(
@@ -104,7 +127,8 @@ def _lay_out(
         header.extent = offsets[0] + size  # some writers misstate a lone strip's length
     if photometric == 0:
         header.traits += ("inverted",)
-    if compression == _OLD_JPEG or (photometric == 6 and (compression != _JPEG or planar)):
+    old_colors = compression == _OLD_JPEG and header.samples > 1
+    if old_colors or (photometric == 6 and (compression != _JPEG or planar)):
         header.traits += ("ycbcr",)
     elif (
         compression in _COMMON
@@ -132,8 +156,12 @@ def _share_present(
     compression = first.get(_COMPRESSION, _NONE)
     offsets = tags.get(_TILE_OFFSETS) or tags[_STRIP_OFFSETS]
     lengths = tags.get(_TILE_BYTES) or tags.get(_STRIP_BYTES) or offsets
-    if compression == _OLD_JPEG or (compression == _NONE and len(offsets) == 1 and not header.tile):
+    lone = len(offsets) == 1 and not header.tile
+    if compression == _OLD_JPEG or (compression == _NONE and lone):
         return 1
+    if lone and not lengths[0] and offsets[0]:  # Some scanners never fill the length in.
+        rest = data[offsets[0] :]
+        lengths = (len(rest) if compression != _JPEG or jpeg.END in rest else 0,)
     across = first.get(_TILE_WIDTH) or header.width or 1
     down = first.get(_TILE_HEIGHT) or first.get(_STRIP_ROWS) or header.height or 1
     planes = header.samples if first.get(_PLANAR) == 2 else 1

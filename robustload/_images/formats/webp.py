@@ -34,6 +34,7 @@ def _read_frame(header: Header, name: bytes, head: bytes) -> None:
         size = [int.from_bytes(n, "little") + 1 for n in struct.unpack("<6x3s3s", head)]
         inset = size != [header.width, header.height]
         header.traits = ("animated", "inset") if inset else ("animated",)
+        header.canvas = inset
         return
     header.tile = header.width * header.height
     if name == b"VP8L":
@@ -41,6 +42,7 @@ def _read_frame(header: Header, name: bytes, head: bytes) -> None:
         header.width, header.height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
         header.alpha = bool(bits >> 28 & 1)
     else:
+        header.lossy = True
         header.width, header.height = (n & 0x3FFF for n in struct.unpack_from("<6xHH", head))
 
 
