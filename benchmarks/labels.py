@@ -28,7 +28,7 @@ class Tiny(torch.utils.data.Dataset):
         return self.inputs[index], self.labels[index]
 
 
-class Deaf:
+class Silent:
     """Stands in for the loader, so that repairs are not logged."""
 
     def note(self, *repair):
@@ -84,7 +84,7 @@ def mask_rows(rounds):
         "0 and 255 with noise": (ringing, Mask([0, 255], tolerance=85)),
         "RGB colours": (palette[ids], Mask(palette)),
     }
-    trace.current.context = Deaf()
+    trace.current.context = Silent()
     for name, (mask, spec) in cases.items():
         rivals = {"spec": partial(spec, mask), "unique": partial(np.unique, np.asarray(mask))}
         seconds = alternate(rivals, rounds)

@@ -32,11 +32,7 @@ class Affix(NamedTuple):
 
 
 def learn(images: list[str], masks: list[str], one_folder: bool) -> list[tuple[Affix, Affix]]:
-    """The images' affix and the masks' that pair most of these stems, and then any rivals.
-
-    A rival gives the same images other masks, as a second annotator's do, or the reverse.
-    With `one_folder`, both lists are all the files of that folder.
-    """
+    """The image affix and the mask affix that pair most stems, followed by any rival pairs."""
     image_keys = {
         affix: _keys(affix, images) for affix in _candidates([] if one_folder else images)
     }
@@ -69,7 +65,7 @@ def _is_plausible(ours: Affix, theirs: Affix) -> bool:
 
 
 def _candidates(stems: list[str]) -> list[Affix]:
-    """No affix, and the ones that the most names have."""
+    """The empty affix, and the affixes that most names have."""
     names = [stem.rpartition("/")[2] for stem in stems[:: len(stems) // _MOST_SAMPLES + 1]]
     counts = Counter(affix for name in names for affix in dict.fromkeys(_affixes(name)))
     common = [a for a, count in counts.most_common() if 10 * count >= len(names)]

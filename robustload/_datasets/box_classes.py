@@ -129,7 +129,10 @@ def _wanted(classes: int | Iterable[Any], names: list[str], format: str) -> dict
 
 
 def _by_id(found: Annotations, wanted: dict[Any, int]) -> list[int]:
-    """`wanted` has the files' own ids, or else gives names to YOLO ids that have none."""
+    """The class id for each of the files' ids, where `wanted` matches none of the names.
+
+    `wanted` then lists the files' own ids, or gives names to YOLO ids that have none.
+    """
     numbers = {parse_whole(raw): id_ for raw, id_ in wanted.items()}
     unnamed = found.format == "yolo" and found.names == list(map(str, found.ids))
     if not unnamed or all(isinstance(raw, int) for raw in numbers):

@@ -20,7 +20,7 @@ _NEITHER = re.compile(
 
 
 def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> list[int]:
-    """One column of ids, names or values, or several."""
+    """The positions of the label columns: the `wanted` ones, or else the only plausible ones."""
     table = layout.table
     if wanted is not None:
         head = [layout.header] if layout.header else []
@@ -54,7 +54,7 @@ def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> l
 
 
 def _is_flag(cells: list[str]) -> bool:
-    """Mostly 0 and 1, where blanks and -1 stand for the unknown."""
+    """Whether a column holds mostly 0 and 1, with blanks and -1 for the unknown."""
     filled = [cell for cell in cells if not is_missing(cell)]
     flags = [cell for cell in filled if flag(cell) in (0, 1, -1)]
     return 4 * len(flags) >= 3 * len(filled)
@@ -66,5 +66,5 @@ def is_missing(cell: str) -> bool:
 
 
 def flag(cell: str) -> float | None:
-    """A number, or a spreadsheet's word for 0 or 1."""
+    """The number in a cell, or the 0 or 1 for which a spreadsheet's word stands."""
     return {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}.get(cell.lower(), number(cell))

@@ -123,7 +123,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
 
 
 def _builtin(argument: Any) -> Any:
-    """numpy's and pandas' numbers and arrays, such as `frame.columns[1:]`, as Python's."""
+    """numpy's and pandas' numbers and arrays, such as `frame.columns[1:]`, as plain Python."""
     return argument.tolist() if hasattr(argument, "tolist") else argument
 
 

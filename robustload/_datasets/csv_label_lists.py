@@ -62,7 +62,7 @@ def suggest_separator(cells: list[str], classes: ClassesArgument, source: str) -
 
 
 def _are_combinations(lists: dict[str, list[str]], singles: set[str]) -> bool:
-    """Names of several words, such as `golden retriever`, have more words than there are names."""
+    """Whether the cells recombine a few labels. Long names have more words than names."""
     labels = singles.union(*lists.values())
     return len(labels) < len(lists) + len(singles) or any(
         _is_bracketed(cell) or singles.issuperset(parts) for cell, parts in lists.items()

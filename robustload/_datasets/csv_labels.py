@@ -42,7 +42,7 @@ class Labels:
 
 
 def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labels:
-    """Ids, names or, where they have fractions, values."""
+    """The targets for one column: class ids from ids or names, or else fractional values."""
     counts = Counter(cells)
     filled = {cell: count for cell, count in counts.items() if not BLANK.fullmatch(cell)}
     if not filled:
@@ -102,7 +102,7 @@ def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labe
 
 
 def from_columns(columns: Mapping[Any, list[str]], missing: float | None, source: str) -> Labels:
-    """Flags from 0 to 1 or, where most cells lie outside, values."""
+    """The targets for several columns: flags from 0 to 1 or, if most lie outside, values."""
     arrays = []
     problems: list[str] = []
     for title, cells in columns.items():
@@ -134,7 +134,7 @@ def _finite(cell: str) -> float | None:
 
 
 def _count(whole: dict[str, int], source: str) -> int:
-    """Ids are kept as they are, so the largest says how many classes there are."""
+    """The number of classes. Ids are never renumbered, so the largest id decides."""
     largest = max(whole.values(), default=0)
     if largest >= _MOST_IDS:
         raise LabelError(

@@ -27,7 +27,7 @@ Column = str | int
 _IMAGE = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?s?|fname|path")
 LABEL_WORDS = re.compile(r"(label|class|target|category)(e?s)?(name|id|index|idx)?")
 # Files called 0.png, 1.png... are named by labels and row numbers too. These tell columns apart.
-_CLUES: tuple[Callable[[list[str]], bool], ...] = (
+_TIE_BREAKERS: tuple[Callable[[list[str]], bool], ...] = (
     lambda cells: any(_IMAGE.fullmatch(word(cell)) for cell in cells[:10]),
     lambda cells: not any(LABEL_WORDS.fullmatch(word(cell)) for cell in cells[:10]),
     lambda cells: any(map(is_image, cells)),
@@ -80,7 +80,10 @@ class Layout:
 def find_layout(
     table: Table, root: str | None, image_column: Column | None, any_type: bool
 ) -> Layout:
-    """With `any_type`, names may also be those of files that only the user's reader knows."""
+    """Find the header, the data rows and the image column.
+
+    With `any_type`, names may also be those of files that only the user's reader knows.
+    """
     head = [table.row(row) for row in range(min(len(table), HEAD))]
     sample = head[:30] + [table.row(row) for row in range(30, len(table), len(table) // 30 + 1)]
     columns = (
@@ -93,7 +96,7 @@ def find_layout(
         for column, finder in finders.items()
     }
     likely = [column for column in hits if 2 * hits[column] > max(hits.values())]
-    for clue in _CLUES:
+    for clue in _TIE_BREAKERS:
         likely = [column for column in likely if clue(names[column])] or likely
     if len(likely) > 1:
         titles = [
@@ -115,7 +118,7 @@ def find_layout(
 
 
 def _refuse_joined_rows(layout: Layout) -> None:
-    """Two stray quotation marks make one valid cell of all the rows between them."""
+    """Raise if two stray quotation marks have made one cell of the rows between them."""
     table = layout.table
 
     def is_row(line: str) -> bool:
@@ -134,12 +137,12 @@ def _refuse_joined_rows(layout: Layout) -> None:
 
 
 def _names(cells: list[str]) -> list[str]:
-    """Without blanks and the usual headers: a name that is not on disk costs a folder's listing."""
+    """The cells that may name files. Looking up a blank or a header would list a folder."""
     return [cell for cell in cells if cell and not _IMAGE.fullmatch(word(cell))]
 
 
 def _worth_trying(columns: dict[int, list[str]]) -> dict[int, list[str]]:
-    """Those with an image's extension or, failing that, all but numbers that keep recurring."""
+    """The columns with an image's extension or, failing that, all but recurring numbers."""
     varied = max(len(set(cells)) for cells in columns.values())
     chosen = [column for column, cells in columns.items() if any(map(is_image, cells))] or [
         column
@@ -226,13 +229,13 @@ def _rows(table: Table, finder: Finder, image: int, sample: list[str]) -> Layout
     start = next(filter(is_data, range(len(names))))
     stop = next(filter(is_data, reversed(range(len(names))))) + 1
 
-    def promise(row: int) -> tuple[int, bool, int]:
+    def header_score(row: int) -> tuple[int, bool, int]:
         words = list(map(word, filled(row)))
         known = sum(bool(_IMAGE.fullmatch(w) or LABEL_WORDS.fullmatch(w)) for w in words)
         return known, len(words) >= len(filled(start)), row
 
     headers = [row for row in range(start) if len(filled(row)) >= min(2, len(filled(start)))]
-    top = max(headers, key=promise, default=None)
+    top = max(headers, key=header_score, default=None)
     unused = [*range(start if top is None else top + 1, start), *range(stop, len(names))]
     if unused:
         lines = some([table.lines[row] for row in unused])

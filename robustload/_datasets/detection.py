@@ -92,7 +92,7 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         stated = stated if all(0 < side < np.inf for side in stated) else None
         image, shape = self._pictures.read(path, stated)
         if stated and tuple(stated) != shape:
-            self._allow(index, stated, shape, path)
+            self._check_size(index, stated, shape, path)
         target = self._target(index, stated or shape, (image.shape[-2], image.shape[-1]), path)
         image = tv_tensors.Image(image)
         if self.transforms is not None:
@@ -100,8 +100,8 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
             target = self._check(target)
         return _padded(image, target, self._multiple)
 
-    def _allow(self, index: int, stated: Sequence[float], shape: Shape, path: str) -> None:
-        """Boxes that were drawn on a larger or smaller copy of the image are scaled to it."""
+    def _check_size(self, index: int, stated: Sequence[float], shape: Shape, path: str) -> None:
+        """Count a repair if the boxes were drawn on a resized copy of the image, or else raise."""
         problem = mismatch(f"{self._found.entry(index)}: the stated size", stated, path, shape)
         if is_turned(stated, shape) or not is_scaled(stated, shape):
             raise LabelError(

@@ -119,7 +119,7 @@ def _parts(name: str) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    """`fold`, for a name on disk too that is not UTF-8 and is decoded as a table would be."""
+    """`fold` for a name on disk. A name that is not UTF-8 is decoded as a table would be."""
     if _UNDECODED.search(name):
         raw = os.fsencode(name)
         name = raw.decode(find_encoding(raw + b"\n"), "replace")
@@ -127,7 +127,7 @@ def _folded(name: str) -> str:
 
 
 def _key(name: str) -> int:
-    """Equal for all the spellings of a name, with or without its extension."""
+    """A hash that is equal for all spellings of a name, with or without an image extension."""
     name = name.lower() if name.isascii() else _folded(name)
     stem = name.rpartition(".")[0] if name.endswith(EXTENSIONS) else name
     return zlib.crc32("".join(stem.split()).lstrip("0").encode(errors="replace"))
@@ -198,18 +198,21 @@ def _unpad(name: str) -> str:
 
 
 def _search(folder: str, look: Callable[[_Listing], list[str]]) -> list[str]:
-    """A folder is listed once, and again only if a name is missing and the folder has changed."""
+    """Apply `look` to a folder's cached listing, and to a fresh one if that finds nothing.
+
+    The folder is listed again only if it has changed.
+    """
     if not os.path.isdir(folder) or not os.access(folder, os.R_OK):
         return []
-    slot = _slot(folder)
-    if slot and ((found := look(slot[0])) or slot[0].is_current()):
+    cached = _cached_listing(folder)
+    if cached and ((found := look(cached[0])) or cached[0].is_current()):
         return found
-    slot[:] = [_Listing(folder)]
-    return look(slot[0])
+    cached[:] = [_Listing(folder)]
+    return look(cached[0])
 
 
 @lru_cache(maxsize=1024)
-def _slot(folder: str) -> list[_Listing]:
+def _cached_listing(folder: str) -> list[_Listing]:
     return []
 
 

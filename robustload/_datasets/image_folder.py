@@ -180,7 +180,7 @@ class _Samples(MutableSequence[Sample]):
 
 
 def _files(folder: str) -> list[str]:
-    """In torchvision's order: by folder, then by name."""
+    """The files below a class folder in torchvision's order: by folder, then by name."""
     if not os.path.isdir(folder):
         return []
     names = [name for name, _, is_folder in walk_entries(folder) if not is_folder]

@@ -1,6 +1,6 @@
 """Pair each image with its mask or annotation file, by name.
 
-The strictest reading of the names is tried first. A pair is made only where one image and one
+The strictest rule for names is tried first. A pair is made only where one image and one
 partner share a name, and every file that is left over is reported.
 """
 
@@ -18,7 +18,7 @@ from robustload._tables import fold
 
 
 def _affix(words: str) -> re.Pattern[str]:
-    """One of the words at either end of a path's last part."""
+    """A pattern for one of the words at either end of a path's last part."""
     return re.compile(rf"[-_. ]+(?:{words})$|(?<![^/])(?:{words})(?:[-_. ]+|(?=\d))(?=[^/]+$)")
 
 
@@ -45,7 +45,10 @@ class Pairing:
     """The names differ by an affix that is not among the usual ones, and was learnt from them."""
 
     def report(self, partner: str, fate: str = "are left out") -> None:
-        """Name what has no partner; `fate` is that of the images. No pair at all is an error."""
+        """Name the files without a partner, or raise if there is no pair at all.
+
+        `partner` is the word for a mask or label file, and `fate` says what becomes of lone images.
+        """
         clashes = f"These share one name, so rename or remove the extras: {some(self.ambiguous)}."
         if not self.pairs:
             raise LabelError(
@@ -145,7 +148,7 @@ def pair(image_root: str, images: list[str], partner_root: str, partners: list[s
     """Pair two lists of relative names."""
     pairs: list[tuple[str, str]] = []
     ambiguous: list[tuple[str, ...]] = []
-    for image_key, partner_key in _READINGS:
+    for image_key, partner_key in _NAME_RULES:
         # Folders are ignored only if they never agree: train/1.png is not val/1.png.
         if not (images and partners) or (image_key is _bare_image and pairs):
             break
@@ -204,7 +207,7 @@ def _bare_partner(name: str) -> str:
     return _bare_image(_plain_partner(name) + ".")
 
 
-_READINGS: tuple[tuple[Callable[[str], str], Callable[[str], str]], ...] = (
+_NAME_RULES: tuple[tuple[Callable[[str], str], Callable[[str], str]], ...] = (
     (fold, _folded),  # a.jpg, a.jpg.txt
     (_stem, _stem),  # a.jpg, a.png
     (_folded, _folded),  # a.jpg, A.PNG

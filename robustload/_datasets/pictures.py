@@ -46,7 +46,7 @@ class Pictures:
 
 
 def is_ours(reader: Callable[[str], Any] | None) -> bool:
-    """Whether this is `read_image` or `open_image`, by default or with arguments bound."""
+    """Whether `reader` is `read_image` or `open_image`, by default or with bound arguments."""
     return (reader.func if type(reader) is partial else reader) in (None, read_image, open_image)
 
 
@@ -76,13 +76,13 @@ def _read_with(reader: Callable[[str], Any], path: str, size: Size) -> Any:
 
 
 def is_scaled(shape: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether one is the other resized, with its proportions kept to the nearest pixel."""
+    """Whether two shapes have the same proportions, to the nearest pixel."""
     (height, width), (other_height, other_width) = sorted([tuple(shape), tuple(other)])
     return abs(height * other_width - width * other_height) <= max(other_height, other_width)
 
 
 def is_turned(shape: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether one is the other on its side."""
+    """Whether one shape is the other with height and width exchanged, at any scale."""
     swapped = tuple(shape) == tuple(other)[::-1] != tuple(other)
     return swapped or (is_scaled(shape, other[::-1]) and not is_scaled(shape, other))
 
@@ -92,7 +92,7 @@ def mismatch(what: str, shape: Sequence[float], path: str, actual: Shape) -> str
 
 
 def _as_tensor(image: Any) -> torch.Tensor:
-    """Pillow and numpy have their channels last."""
+    """A C×H×W tensor from a tensor, or from a Pillow image or array with channels last."""
     if isinstance(image, torch.Tensor):
         return image[None] if image.ndim == 2 else image
     pixels = np.atleast_3d(np.asarray(image))

@@ -78,15 +78,15 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
         stated = mask.shape[0], mask.shape[1]
         image, shape = self._pictures.read(image_path, stated)
         if stated != shape:
-            self._allow(stated, shape, image_path, mask_path)
+            self._check_size(stated, shape, image_path, mask_path)
         sample = tv_tensors.Image(image), tv_tensors.Mask(_nearest(mask, *image.shape[-2:]))
         if self.transforms is None:
             return sample
         image, mask = self.transforms(*sample)
         return image, _ids(self._check, mask, f"{mask_path}, after the transforms")
 
-    def _allow(self, stated: Shape, shape: Shape, image_path: str, mask_path: str) -> None:
-        """A mask of another size is fitted to its image, where that is safe or was asked for."""
+    def _check_size(self, stated: Shape, shape: Shape, image_path: str, mask_path: str) -> None:
+        """Count a repair if a mask of another size may be fitted to its image, or else raise."""
         problem = mismatch("the mask", stated, image_path, shape)
         if is_turned(stated, shape):
             raise LabelError(f"{mask_path}: {problem}. One of them is rotated; turn it back.")
@@ -135,14 +135,14 @@ def _from(source: str, error: LabelError) -> LabelError:
 
 
 def _upright(mask: torch.Tensor, path: str) -> torch.Tensor:
-    """A mask that was saved over a copy of its photo has that photo's orientation."""
+    """Apply the mask file's EXIF orientation, which a mask painted over its photo keeps."""
     if not is_image(path) or (orientation := read_header(path).orientation) == 1:
         return mask
     return torch.from_numpy(color.upright(mask.numpy()[..., None], orientation)[..., 0].copy())
 
 
 def _nearest(mask: torch.Tensor, height: int, width: int) -> torch.Tensor:
-    """Each pixel takes the id that lies under its centre, as under `NEAREST_EXACT`."""
+    """Resize a mask. Each pixel takes the id under its centre, as under `NEAREST_EXACT`."""
     if mask.shape == (height, width):
         return mask
     rows, columns = (

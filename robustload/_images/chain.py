@@ -23,8 +23,8 @@ from robustload._images.types import (
 MAX_PIXELS = 2**30
 EAGER = 1 << 25
 """Bytes of a file that are read before its header has passed the limit."""
-_WORTH_ASKING = 1 << 26
-"""Pixels up to which the other decoders are heard on a file that is already proven damaged."""
+_MOST_RETRIED = 1 << 26
+"""Pixels up to which the other decoders are still tried on a file that is proven damaged."""
 
 # glibc gives freed memory back to the system, to be faulted in again for the next image, until it
 # has seen one larger block freed. This one is never touched, and saves a quarter of a PNG's time.
@@ -113,8 +113,8 @@ def run(
             outcomes and header.format in decoders.CHECKED_ALIKE and (cut := _truncation(outcomes))
         ):
             outcomes[name] = cut
-        elif proof is None or header.width * header.height <= _WORTH_ASKING:
-            outcome = _ask(name, header, data, path, shrink, False)
+        elif proof is None or header.width * header.height <= _MOST_RETRIED:
+            outcome = _try_decoder(name, header, data, path, shrink, False)
             if isinstance(outcome, Exception):
                 outcomes[name] = outcome
                 proof = proof or (outcome if isinstance(outcome, Damaged) else None)
@@ -124,7 +124,7 @@ def run(
                 outcomes[name] = Exception("gave pixels without noticing")
     if allow_truncated and isinstance(proof, Truncated):
         for name in (name for name in order if order[name](header) and name not in banned):
-            outcome = _ask(name, header, data, path, shrink, True)
+            outcome = _try_decoder(name, header, data, path, shrink, True)
             if not isinstance(outcome, Exception):
                 message = f"this {header.format} is {proof}; the missing pixels were filled in"
                 trace.repaired(message, path, kind="error", cause="truncated")
@@ -133,10 +133,10 @@ def run(
 
 
 def _truncation(outcomes: dict[str, Exception]) -> Truncated | None:
-    return next((said for said in outcomes.values() if isinstance(said, Truncated)), None)
+    return next((outcome for outcome in outcomes.values() if isinstance(outcome, Truncated)), None)
 
 
-def _ask(
+def _try_decoder(
     name: str, header: Header, data: bytes, path: str | None, shrink: int, partial: bool
 ) -> Array | Exception:
     trace.reading(path, name)
@@ -177,8 +177,10 @@ def _failure(
     allow_truncated: bool,
     alone: bool,
 ) -> DecodeError:
-    heard = [said for name, said in outcomes.items() if name not in decoders.OPTIONAL]
-    all_refused = bool(heard) and not any(isinstance(said, Unsupported) for said in heard)
+    required = [outcome for name, outcome in outcomes.items() if name not in decoders.OPTIONAL]
+    all_refused = bool(required) and not any(
+        isinstance(outcome, Unsupported) for outcome in required
+    )
     if "ycbcr" in header.traits:  # libtiff has one error for damage and for layouts that it lacks.
         all_refused = False
     if isinstance(proof, Truncated):
@@ -193,7 +195,7 @@ def _failure(
         problem = "this is a HEIC file, which needs `pip install 'robustload[heic]'`"
     else:
         problem = f"no decoder at hand reads this {header.format}; see `robustload doctor`"
-    lines = "".join(f"\n  {name}: {said}" for name, said in outcomes.items())
+    lines = "".join(f"\n  {name}: {outcome}" for name, outcome in outcomes.items())
     cause = proof.cause if proof else "damaged" if all_refused else "unsupported"
     error = refusal(path, f"{problem}.{lines}", cause)
     if alone and not proof:  # another decoder may read the file

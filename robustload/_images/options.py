@@ -40,7 +40,7 @@ def channels(mode: str | Enum) -> int:
 
 
 def size(value: int | Sequence[int]) -> int | tuple[int, int]:
-    """The shorter side, or height and width."""
+    """Check `size=`, and give the shorter side, or height and width."""
     match value:  # the usual forms, which every sample passes
         case int() if type(value) is int and value > 0:
             return value
@@ -56,13 +56,13 @@ def size(value: int | Sequence[int]) -> int | tuple[int, int]:
 
 
 def is_count(value: object) -> bool:
-    """Whether this is a whole number above 0."""
+    """Whether `value` is a whole number above 0."""
     whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
     return whole and value > 0  # type: ignore[operator]
 
 
 def page(value: Page) -> Page:
-    """The number of a page, or `"all"`."""
+    """Check `page=`, and give the number of a page, or `"all"`."""
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0:
         return int(value)
     if isinstance(value, str) and value == "all":
@@ -71,7 +71,7 @@ def page(value: Page) -> Page:
 
 
 def value_range(value: Sequence[float]) -> tuple[float, float]:
-    """The stored values that become black and white."""
+    """Check `value_range=`, and give the stored values that become black and white."""
     try:
         low, high = map(float, value)
     except (TypeError, ValueError):
@@ -82,7 +82,7 @@ def value_range(value: Sequence[float]) -> tuple[float, float]:
 
 
 def background(value: Background, wanted: int) -> tuple[float, ...]:
-    """One grey level or three colour values, from 0 to 255."""
+    """Check `background=`, and give one grey level or three colour values, from 0 to 255."""
     if wanted in (2, 4):
         raise ValueError("background= replaces alpha, so it needs a mode without alpha")
     try:

@@ -1,7 +1,6 @@
-"""A short way through for sound grey and RGB PNGs, which gives exactly what the chain would.
+"""A fast path for small, sound grey and RGB PNGs, with exactly the decoder chain's result.
 
-On a small file the chain's generality costs half as much again as the decoding. Whatever is the
-least bit unusual, in the file or in the request, is left to the chain: nothing is refused here.
+Anything unusual, in the file or in the request, is left to `chain`: nothing is refused here.
 """
 
 import struct
@@ -72,11 +71,11 @@ def read(
         size = resize.by_shorter_side(height, width, size)
     if size and size[0] * size[1] > _MOST_PIXELS:
         return None
-    listener = trace.current.context
-    if listener is not None:
-        if _DECODER in listener.banned(path):
+    context = trace.current.context
+    if context is not None:
+        if _DECODER in context.banned(path):
             return None
-        listener.reading(path, _DECODER)
+        context.reading(path, _DECODER)
     try:
         if (codec := _codec()) is None:
             return None
@@ -89,8 +88,8 @@ def read(
     except Exception:
         return None
     finally:
-        if listener is not None:
-            listener.reading(path, None)
+        if context is not None:
+            context.reading(path, None)
 
     # The order of the steps is the chain's: bytes take their final type last.
     white = 65535 if bits == 16 else 255

@@ -77,7 +77,7 @@ def resize_unit(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | 
 def _matrices(
     height: int, width: int, size: tuple[int, int], dtype: np.dtype[np.generic]
 ) -> tuple[Array, Array] | None:
-    """What a small image is multiplied by, from the left and from the right."""
+    """Two matrices that resize a small image, by multiplying it from the left and the right."""
     products = size[0] * width * max(height, size[1])
     if products > _MOST_PRODUCTS or max(height, width, *size) > _LONGEST_SIDE:
         return None

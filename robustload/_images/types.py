@@ -97,7 +97,7 @@ class Decoded:
 
 
 class Damaged(Exception):
-    """Proof that the bytes do not hold the image. No decoder's pixels count after it."""
+    """Proof that the bytes do not hold the image. Any decoder's pixels are then ignored."""
 
     cause: Cause = "damaged"
 

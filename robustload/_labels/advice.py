@@ -14,7 +14,7 @@ _LONGEST_SPEC = 300
 
 
 def about_form(summary: Summary) -> str:
-    """Labels that are no ids whatever the classes: one-hot, NaN or a detection target."""
+    """Advice for labels that can never be ids: one-hot, NaN or a detection target."""
     if 2 * summary.one_hot > summary.count:
         return (
             "The labels look one-hot. Take the argmax over the class axis in the dataset, "
@@ -31,7 +31,7 @@ def about_form(summary: Summary) -> str:
 
 
 def about_ids(spec: TableSpec, summary: Summary, *, mask: bool = False) -> str:
-    """Whole numbers, names or colours that the spec does not all hold."""
+    """Advice for whole numbers, names or colours of which the spec lacks some."""
     table = spec._table
     values = in_order(summary.values)
     unknown = [value for value in values if table.id_of(value) is None]
@@ -52,29 +52,29 @@ def about_ids(spec: TableSpec, summary: Summary, *, mask: bool = False) -> str:
         return f"{seen} They are {kind}, so list them in id order{_use(spec, values, mask)} {INFER}"
     void = find_void(values) if table.ignore is None else table.ignore
     if count is not None and looks_one_based(spec, values):
-        fixed = spec._but(classes=range(1, count + 1), ignore_index=void)
+        fixed = spec._replace(classes=range(1, count + 1), ignore_index=void)
         return f"{seen} They look 1-based, but ids start at 0. Use labels={fixed!r}."
     if count == 2 and values in ([-1, 1], [-1]) and not mask:
-        return f"{seen} If the classes are -1 and 1, use labels={spec._but(classes=[-1, 1])!r}."
+        return f"{seen} If the classes are -1 and 1, use labels={spec._replace(classes=[-1, 1])!r}."
     if count == 2 and len(unknown) == 1 and set(values) <= {0, unknown[0]} and unknown[0] > 2:
-        advice = f"Use labels={spec._but(classes=[0, unknown[0]])!r} for two classes."
+        advice = f"Use labels={spec._replace(classes=[0, unknown[0]])!r} for two classes."
         if mask and void == unknown[0]:
             advice += f" If {void} marks pixels to leave out, pass ignore_index={void} instead."
         return f"{seen} They look like 0 and {unknown[0]} in place of 0 and 1. {advice}"
     if unknown == [void]:
         return (
-            f"{seen} If {void} means unlabelled, use labels={spec._but(ignore_index=void)!r} "
+            f"{seen} If {void} means unlabelled, use labels={spec._replace(ignore_index=void)!r} "
             "and give the loss the same ignore_index."
         )
     if len(values) == count and table.ignore is None:
-        return f"{seen} To number these from 0, use labels={spec._but(classes=values)!r}."
+        return f"{seen} To number these from 0, use labels={spec._replace(classes=values)!r}."
     name = type(spec).__name__
     advice = f"To merge or ignore some, map each with {name}({{raw: id}}). {INFER}"
     return f"{seen} To keep them all as classes{_use(spec, values, mask)} {advice}"
 
 
 def looks_one_based(spec: TableSpec, values: list[Any]) -> bool:
-    """The spec counts from 0, and the values stay within 1 to its count and reach it."""
+    """Whether the spec counts from 0 while the values run from 1 and reach its count."""
     table = spec._table
     if table.mapping is not None or table.first or table.count is None or table.ignore == 0:
         return False
@@ -96,10 +96,10 @@ def _about_mapping(spec: TableSpec, values: list[Any], unknown: list[Any]) -> st
         for match in get_close_matches(str(value).strip().casefold(), names, n=1, cutoff=0.8)
     }
     if len(close) == len(unknown) and len(mapping) < _LONGEST_SPEC:
-        fixed = spec._but(classes={**mapping, **{v: mapping[raw] for v, raw in close.items()}})
+        fixed = spec._replace(classes={**mapping, **{v: mapping[raw] for v, raw in close.items()}})
         return f"{advice} If that is {listing(close.values())} misspelt, use labels={fixed!r}."
     if table.ignore is None and not table.first and unknown == [find_void(values)]:
-        fixed = spec._but(ignore_index=unknown[0])
+        fixed = spec._replace(ignore_index=unknown[0])
         return f"{advice} If {unknown[0]} means unlabelled, use labels={fixed!r}."
     return f"{advice} Add what is missing to the classes, or map it with {{raw: id}}. {INFER}"
 
@@ -108,4 +108,4 @@ def _use(spec: TableSpec, values: list[Any], mask: bool) -> str:
     classes, ignore = layout(values, mask=mask)
     if not isinstance(classes, int) and len(classes) > _LONGEST_SPEC:
         return "."
-    return f": labels={spec._but(classes=classes, ignore_index=ignore)!r}."
+    return f": labels={spec._replace(classes=classes, ignore_index=ignore)!r}."

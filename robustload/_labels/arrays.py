@@ -106,7 +106,7 @@ def _channels_last(first: int, last: int, tensor: bool) -> bool:
 
 
 def is_one_hot(array: Array) -> bool:
-    """Along the first axis there is exactly one 1, and zeros otherwise."""
+    """Whether there is exactly one 1 along the first axis, and zeros otherwise."""
     if array.ndim == 0 or len(array) < 2 or array.dtype.kind == "U":
         return False
     ones = array == 1
@@ -114,7 +114,7 @@ def is_one_hot(array: Array) -> bool:
 
 
 def is_tv_tensor(value: object, name: str) -> bool:
-    """Whether this is torchvision's `tv_tensors.<name>`, without importing torchvision."""
+    """Whether `value` is torchvision's `tv_tensors.<name>`, without importing torchvision."""
     module = sys.modules.get("torchvision.tv_tensors")
     return module is not None and isinstance(value, getattr(module, name))
 

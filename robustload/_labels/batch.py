@@ -1,7 +1,7 @@
 """Check the small labels of a whole batch at once, with the result that single checks give.
 
 A batch of tiny samples leaves only a few microseconds for this, so the common cases take one
-pass. Nothing here repairs or refuses: `None` leaves that to the single checks.
+pass. Nothing here repairs or refuses: `None` means that each sample must be checked alone.
 """
 
 import math
@@ -60,7 +60,7 @@ def _as_ints(samples: list[Any], key: Any, ids: SeenIds) -> list[Any]:
     if type(samples[0][key]) is Tensor:
         if _are_pairs(samples, key):
             return [(inputs, ids[raw.tolist()]) for inputs, raw in samples]
-        return _with(samples, key, [ids[sample[key].tolist()] for sample in samples])
+        return _with_labels(samples, key, [ids[sample[key].tolist()] for sample in samples])
     if ids.table.mapping is None:
         for sample in samples:
             if type(raw := sample[key]) is not int:
@@ -71,7 +71,7 @@ def _as_ints(samples: list[Any], key: Any, ids: SeenIds) -> list[Any]:
             return samples
     if _are_pairs(samples, key):
         return [(inputs, ids[raw]) for inputs, raw in samples]
-    return _with(samples, key, [ids[sample[key]] for sample in samples])
+    return _with_labels(samples, key, [ids[sample[key]] for sample in samples])
 
 
 def _as_tensors(samples: list[Any], key: Any, ids: SeenIds) -> list[Any] | None:
@@ -86,7 +86,7 @@ def _as_tensors(samples: list[Any], key: Any, ids: SeenIds) -> list[Any] | None:
         else:
             return samples
     final = np.array([ids[sample[key].tolist()] for sample in samples], np.int64)
-    return _with(samples, key, torch.from_numpy(final).unbind())
+    return _with_labels(samples, key, torch.from_numpy(final).unbind())
 
 
 def all_numbers(samples: list[Any], key: Any, spec: Spec) -> list[Any] | None:
@@ -106,14 +106,14 @@ def all_numbers(samples: list[Any], key: Any, spec: Spec) -> list[Any] | None:
         final = spec._convert(torch.stack(labels) if kind is Tensor else labels)
     except InvalidLabel:
         return None
-    return _with(samples, key, final.unbind())
+    return _with_labels(samples, key, final.unbind())
 
 
 def _are_pairs(samples: list[Any], key: Any) -> bool:
     return bool(key == 1) and type(samples[0]) is tuple and len(samples[0]) == 2
 
 
-def _with(samples: list[Any], key: Any, labels: Sequence[Any]) -> list[Any]:
+def _with_labels(samples: list[Any], key: Any, labels: Sequence[Any]) -> list[Any]:
     pairs = zip(samples, labels, strict=True)
     if _are_pairs(samples, key) and all(len(sample) == 2 for sample in samples):
         return [(sample[0], label) for sample, label in pairs]

@@ -27,7 +27,7 @@ class Binary(Spec):
         return {} if self._missing is None else {"missing": self._missing}
 
     def _for_output(self) -> Self:
-        return self._but(missing=None)
+        return self._replace(missing=None)
 
     def _convert(self, label: Any) -> torch.Tensor:
         values = as_numbers(label)

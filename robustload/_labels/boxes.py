@@ -87,12 +87,12 @@ class Boxes(TableSpec):
         seen = f"The labels hold {listing(values)}."
         count = len(table.ids)
         if all(value in range(1 - table.first, count + 1 - table.first) for value in values):
-            other = self._but(background=not table.first)
+            other = self._replace(background=not table.first)
             if not table.first:
                 return f"{seen} They look 1-based. If id 0 is the background, use labels={other!r}."
             return (
                 f"{seen} They look 0-based, but id 0 is the background. To number them from 1, use "
-                f"labels={self._but(classes=range(count))!r}. For a model without a background "
+                f"labels={self._replace(classes=range(count))!r}. For a model without a background "
                 f"class, use labels={other!r}."
             )
         return f"{seen} List the raw values in id order, as in Boxes([...]). {INFER}"

@@ -71,7 +71,7 @@ class _Field:
                 f"not {type(spec).__name__} {spec!r:.60}{hint}"
             )
         self._strict = spec._for_output()
-        """It maps and repairs nothing."""
+        """The spec that only checks, and maps and repairs nothing."""
         applied = origin.applies(dataset, key, spec)
         if len(applied) > 1 and self._strict != spec:
             raise ValueError(
@@ -88,7 +88,7 @@ class _Field:
         """Whether single ids are tensors or ints. The first decides: collation cannot mix them."""
         self._form: type | None = None
         self._place: Any = None
-        """Where the label is in samples of that type."""
+        """The label's key or position in samples of the type `_form`."""
 
     def convert(self, label: Any) -> Any:
         final = self.spec(label)

@@ -20,8 +20,11 @@ _CHUNK = 16_000
 
 @dataclass(frozen=True)
 class Lookup:
-    """Values are multiplied by `scale`. One within `slack` of a class is that class, but for
-    rounding; one within `tolerance` is snapped to it."""
+    """Maps arrays of raw values to ids, after multiplying them by `scale`.
+
+    A value within `slack` of a class is that class, rounded. A value within `tolerance` is snapped
+    to the class, and counted.
+    """
 
     table: Table
     slack: float = 0
@@ -40,7 +43,7 @@ class Lookup:
         return ids.reshape(values.shape), snapped
 
     def _by_table(self, values: Array) -> tuple[Array, int] | None:
-        """The fast way, for small whole numbers that all have a class."""
+        """Map small whole numbers through an array. `None` if a value is large or has no class."""
         whole = self._whole(values)
         if whole is None:
             return None

@@ -57,7 +57,7 @@ class Mask(TableSpec):
         return super()._arguments() | {name: value for name, value in options.items() if value}
 
     def _for_output(self) -> Self:
-        return self._but(classes=self._table.count, scale=None, tolerance=0)
+        return self._replace(classes=self._table.count, scale=None, tolerance=0)
 
     def _convert(self, label: Any) -> Any:
         colours = self._table.colours
@@ -85,7 +85,7 @@ class Mask(TableSpec):
         if summary.form != "mask":
             return "For one id to a sample, or ids in any other shape, use Classes."
         scale, whole = self._best_scale(summary)
-        spec = self._but(scale=scale)
+        spec = self._replace(scale=scale)
         if blur := find_blur(whole or summary):
             return spec._about_blur(blur)
         if whole is None:
@@ -126,9 +126,9 @@ class Mask(TableSpec):
                 f"The masks look interpolated, or heavily compressed: their areas hold {levels}, "
                 f"and their edges many other values. {NEAREST}, and save them as PNG."
             )
-        fixed = self._but(tolerance=blur.tolerance)
+        fixed = self._replace(tolerance=blur.tolerance)
         if not self._table.holds(blur.levels):
-            fixed = fixed._but(classes=blur.levels, ignore_index=None)
+            fixed = fixed._replace(classes=blur.levels, ignore_index=None)
         return (
             f"The masks look saved as JPEG: their values scatter around {levels}. "
             f"Use labels={fixed!r}. {INFER}"

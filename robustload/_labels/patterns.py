@@ -141,7 +141,7 @@ def find_blur(summary: Summary) -> Blur | None:
 
 
 def _compressed(summary: Summary, levels: list[Any]) -> Blur | None:
-    """Levels that compression has shifted, however few other values that has left.
+    """Recognise levels that compression has shifted, even if few other values are left.
 
     The evidence is a lossy format or, without one, rare values close to two levels or more.
     """

@@ -12,7 +12,7 @@ from robustload._labels.table import Table
 
 
 class Spec(ABC):
-    """A spec never changes, and its `repr` is the code that makes it."""
+    """The base of the label specs. A spec is immutable, and its `repr` is code that makes it."""
 
     def __call__(self, label: Any) -> Any:
         """The label in its final form."""
@@ -27,17 +27,17 @@ class Spec(ABC):
 
     @abstractmethod
     def _advise(self, summary: Summary) -> str:
-        """What is the matter with labels like these and what to do, where that can be told."""
+        """A diagnosis and a fix for the labels in `summary`, or an empty string."""
 
     @abstractmethod
     def _arguments(self) -> dict[str, Any]:
         """The constructor's arguments that differ from their defaults."""
 
     def _for_output(self) -> Self:
-        """The spec that checks what this one delivers, and changes none of it."""
+        """The spec that checks this spec's output, and changes none of that output."""
         return self
 
-    def _but(self, **changes: Any) -> Self:
+    def _replace(self, **changes: Any) -> Self:
         return type(self)(**{**self._arguments(), **changes})
 
     def _key(self) -> Hashable:
@@ -69,7 +69,7 @@ class TableSpec(Spec):
         return {name: value for name, value in arguments.items() if value is not None}
 
     def _for_output(self) -> Self:
-        return self._but(classes=self._table.count)
+        return self._replace(classes=self._table.count)
 
     def _key(self) -> Hashable:
         options = [item for item in self._arguments().items() if item[0] != "classes"]

@@ -68,7 +68,7 @@ def _load(name: str) -> Callable[[str], Verdict]:
     def with_decoder(path: str) -> Verdict:
         try:
             header, data, _ = chain.admit(*load(path, chain.EAGER), chain.MAX_PIXELS)
-            said = chain._ask(name, header, data, path, 1, False)
+            said = chain._try_decoder(name, header, data, path, 1, False)
             if isinstance(said, Exception):
                 return Verdict("absent" if isinstance(said, Unavailable) else "refuses", str(said))
             decoded = chain.decode(path, decoder=name)

@@ -10,7 +10,7 @@ _NAME = "the DataFrame"
 
 
 def from_frame(frame: Any) -> Table:
-    """The titles, then every row. An index that has a name or holds text is the last column."""
+    """A table of the column titles and every row. A named or text index is the last column."""
     if not (hasattr(frame, "iloc") and hasattr(frame, "columns")):
         raise TypeError(f"the table must be a path or a pandas DataFrame, not {type(frame)}")
     if frame.empty:

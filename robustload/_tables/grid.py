@@ -19,9 +19,9 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 
 def read_grid(data: bytes, name: str) -> NDArray[Any]:
     """A 2-D array: int64 if every value is whole, else float64."""
-    grid = _plain(data)
+    grid = _parse_plain(data)
     if grid is None:
-        grid = _untidy(read_table(data, name, TextDecoder(warn=False)))  # no word is kept
+        grid = _from_cells(read_table(data, name, TextDecoder(warn=False)))  # no word is kept
     if _has_numbered_columns(grid):
         grid = grid[1:]
     if grid.dtype.kind == "f" and (np.abs(grid) < 2**53).all() and (grid == grid.round()).all():
@@ -29,8 +29,8 @@ def read_grid(data: bytes, name: str) -> NDArray[Any]:
     return grid
 
 
-def _plain(data: bytes) -> NDArray[Any] | None:
-    """What numpy's parser, which is many times faster, can read."""
+def _parse_plain(data: bytes) -> NDArray[Any] | None:
+    """The grid if numpy's parser, which is many times faster, can read the data."""
     first = data[: data.find(b"\n") + 1 or None]
     if not first.strip() or not data.isascii():
         return None
@@ -43,13 +43,13 @@ def _plain(data: bytes) -> NDArray[Any] | None:
 
 
 def _has_numbered_columns(grid: NDArray[Any]) -> bool:
-    """pandas heads the columns 0, 1, 2...: far more values than the mask below them has."""
+    """Whether row 0 is pandas' header 0, 1, 2...: far more values than the mask below has."""
     height, width = grid.shape
     counts = height > 1 and width >= 8 and np.array_equal(grid[0], np.arange(width))
     return counts and 2 * len(np.unique(grid[1:])) <= width
 
 
-def _untidy(table: Table) -> NDArray[np.float64]:
+def _from_cells(table: Table) -> NDArray[np.float64]:
     values = {cell: _TRUTH.get(cell.strip().lower(), number(cell)) for cell in set(table.cells)}
     shape = len(table), table.width
 
@@ -89,5 +89,5 @@ def _untidy(table: Table) -> NDArray[np.float64]:
 
 
 def _counts_up(values: NDArray[np.float64]) -> bool:
-    """Row or column numbers, from 0 as pandas writes them or from 1 as R does."""
+    """Whether these are row or column numbers, from 0 as in pandas or from 1 as in R."""
     return len(values) > 0 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())

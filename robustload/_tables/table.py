@@ -54,7 +54,7 @@ class Table:
 def read_table(
     data: bytes, name: str, decode: TextDecoder | None = None, within_cells: str | None = None
 ) -> Table:
-    """Cells separated by commas, semicolons, tabs, bars or spaces. Short rows are padded.
+    """Split a file at its commas, semicolons, tabs, bars or spaces. Short rows are padded.
 
     `within_cells` is known to occur inside cells, so it is the delimiter only if no other fits.
     """
@@ -73,7 +73,7 @@ def read_table(
 
 @contextmanager
 def _long_fields(length: int) -> Iterator[None]:
-    """Run-length masks beside the labels exceed the csv module's process-wide limit."""
+    """Raise the csv module's process-wide limit on a cell, which run-length masks exceed."""
     before = csv.field_size_limit()
     csv.field_size_limit(max(before, min(length, 2**31 - 1)))
     try:

@@ -44,7 +44,7 @@ class TextDecoder:
         self._encoding, self._warn = encoding, warn and not encoding
 
     def __call__(self, data: bytes, name: str, declared: str | None = None) -> str:
-        """`name` is the file's, for messages. `declared` is the encoding that the file states."""
+        """The text of the file called `name`. `declared` is an encoding that the file states."""
         for start, what in _NOT_TEXT.items():
             if data.startswith(start):
                 raise LabelError(f"{name} is {what}.")

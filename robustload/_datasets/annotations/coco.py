@@ -128,13 +128,13 @@ def _parents(categories: list[Record]) -> tuple[int, ...]:
 
 
 def _without_outline(record: Record) -> Record:
-    """Outlines are most of a file. Dropped as they are parsed, they never add up in memory."""
+    """Drop a record's outline as it is parsed. Outlines would take most of the memory."""
     record.pop("segmentation", None)
     return record
 
 
 def _id(value: object) -> object:
-    """7, 7.0 and "7" are one id."""
+    """A key under which the ids 7, 7.0 and "7" are equal."""
     if isinstance(value, str):
         return int(value) if value.strip().isdecimal() else value.strip()
     return value if isinstance(value, int | float) else None
@@ -172,7 +172,7 @@ def _boxes(values: list[Any]) -> NDArray[np.float64]:
 
 
 def _file_name(image: Record) -> str:
-    """LVIS gives only an address, whose last parts are the path."""
+    """An image's name or, as in LVIS, its address, whose last parts are the path."""
     return str(image.get("file_name") or image.get("coco_url") or "").strip()
 
 

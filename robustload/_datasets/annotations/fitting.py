@@ -22,7 +22,7 @@ class Fitted(NamedTuple):
 
 
 def fit(found: Annotations, index: int, shape: Sequence[float], output: Sequence[int]) -> Fitted:
-    """`shape` is the height and width on which the boxes were drawn. Raises `LabelError`."""
+    """Scale an image's boxes from `shape`, on which they were drawn, to the size `output`."""
     given = found.boxes[found.span(index)]
     shares = given.astype(np.float64)
     if found.format != "yolo":

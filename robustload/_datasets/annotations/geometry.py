@@ -7,7 +7,7 @@ from robustload._datasets.annotations.model import Box
 
 
 def around_points(coordinates: Sequence[float]) -> list[float]:
-    """`coordinates` are x and y of each point in turn."""
+    """The box around points whose x and y alternate in `coordinates`."""
     xs, ys = coordinates[::2], coordinates[1::2]
     return [min(xs), min(ys), max(xs), max(ys)]
 
@@ -22,7 +22,7 @@ def is_turned(corners: Sequence[float], degrees: float) -> bool:
 
 
 def around_turned(corners: Sequence[float], degrees: float, ellipse: bool = False) -> list[float]:
-    """For a box, or the ellipse within that box, rotated about its centre."""
+    """The box around a box, or around the ellipse in a box, rotated about its centre."""
     left, top, right, bottom = corners
     across, down = (right - left) / 2, (bottom - top) / 2
     cos, sin = (abs(function(math.radians(degrees))) for function in (math.cos, math.sin))

@@ -35,7 +35,7 @@ _FILE_PER_IMAGE = {"kitti": kitti.parse, "voc": voc.parse, "labelme": labelme.pa
 def read_annotations(
     images: str, annotations: str, format: str | None = None, encoding: str | None = None
 ) -> Annotations:
-    """`annotations` is a folder, or a COCO or CVAT file. Only input wrong throughout raises."""
+    """Read a folder, or a COCO or CVAT file. Only input that is wrong throughout raises."""
     if format is not None and (format := format.lower()) not in FORMATS:
         raise ValueError(f"format must be None or one of {some(list(FORMATS))}, not {format!r}")
     read = _read_file if os.path.isfile(annotations) else _read_folder
@@ -108,7 +108,7 @@ def _read_folder(images: str, folder: str, format: str | None, decode: TextDecod
 
 
 def _is_coco(path: str) -> bool:
-    """A COCO file may happen to be named like one of the images."""
+    """Whether a JSON file that is named like one of the images is COCO, and not labelme."""
     return b'"images"' in (content := _content(path)) and b'"shapes"' not in content
 
 
@@ -164,7 +164,7 @@ def _parse_files(
     samples: list[tuple[str, str]],
     parse: Callable[[bytes, str], Parsed],
 ) -> Annotations:
-    """`samples` has each image's name and its annotation's, which is empty if it has none."""
+    """Parse each sample: an image's name and its annotation's, which may be empty."""
     sources = [name and os.path.join(pairing.partner_root, name) for _, name in samples]
 
     def parsed() -> Iterator[Parsed]:

@@ -30,7 +30,7 @@ _KPT_SHAPE = "add kpt_shape: [the number of keypoints, 2 or 3] to the dataset's 
 
 
 def parse(data: bytes, path: str, decode: TextDecoder, settings: Settings) -> Parsed:
-    """The boxes are named by their ids, until `with_ids` gives them their names."""
+    """One label file's boxes, named by their ids until `with_ids` supplies the names."""
     boxes, seen = [], set()
     for line, (label, *fields) in rows(decode(data, path)):
         where = f"{path}, line {line}"

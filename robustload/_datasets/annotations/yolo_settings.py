@@ -65,7 +65,7 @@ def _candidates(folder: Path) -> Iterator[Path]:
 
 
 def _read(path: Path, decode: TextDecoder, strict: bool) -> Settings:
-    """Unless `strict`, a file that cannot be read says nothing."""
+    """What one file says. Unless `strict`, a file that cannot be read says nothing."""
     try:
         text = decode(path.read_bytes(), str(path))
         if strict and not text.strip():

@@ -43,7 +43,7 @@ def _rare_bmp(header: Header) -> bool:
 
 
 def _pillow_tiff(header: Header) -> bool:
-    """Pillow cuts deep colour to 8 bits, drops bands and misreads signed and odd depths."""
+    """Whether Pillow reads a TIFF right. It cuts deep colour, drops bands and misreads signs."""
     if "big-endian BigTIFF" in header.traits:
         return False
     if header.samples == 1:
@@ -54,7 +54,7 @@ def _pillow_tiff(header: Header) -> bool:
 
 
 def _pillow_jpeg2000(header: Header) -> bool:
-    """Pillow rounds the size of a subsampled channel down, where the format rounds it up."""
+    """Whether Pillow reads a JPEG 2000 right. It rounds a subsampled channel's size wrongly."""
     if "uneven" in header.traits:
         return False
     deep_gray = (header.depth, header.samples, header.kind) == (16, 1, "u")

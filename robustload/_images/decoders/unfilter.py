@@ -24,7 +24,7 @@ _FIRST_BLOCK = 43
 
 
 def unfilter(filtered: bytes, filters: bytes, columns: int, samples: int, depth: int) -> Array:
-    """See `png.Unfilter`."""
+    """H×W×`samples` pixels from a PNG's inflated rows. `filters` has each row's filter."""
     rows, size = len(filters), samples * depth // 8
     if size == 2 and filters.count(_PAETH) * 3 >= rows and columns * 3 < _BLOCK:
         image = _widened(filtered, filters, columns, _BIG_SHORT if depth == 16 else _SHORT)

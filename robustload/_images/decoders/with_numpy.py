@@ -35,7 +35,7 @@ def decode_bmp(data: bytes, header: Header, shrink: int, partial: bool) -> Array
 
 
 def _bit_fields(data: bytes, header: Header, partial: bool) -> Array:
-    """Colours at any bits of a pixel. Pillow refuses most layouts; imagecodecs misreads some."""
+    """Decode a BMP with colours at any bits, which Pillow refuses and imagecodecs misreads."""
     if header.extent > len(data) and not partial:
         raise Truncated(len(data) / header.extent)
     size, top_down = data[28] // 8, data[25] > 127
@@ -115,7 +115,7 @@ def _runs_in_rows(data: bytes, header: Header, partial: bool) -> Array:
 
 
 def _more_runs(rest: bytes) -> bool:
-    """Whether this is more than padding and marks for the end of a row or of the image."""
+    """Whether `rest` holds more than padding and marks for the end of a row or the image."""
     return bool(rest[:-1:2].strip(b"\0") or rest[1::2].strip(b"\0\1"))
 
 

@@ -86,7 +86,7 @@ def decode_jpeg(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
 
 @cache
 def _libtiff_lacks(compression: int) -> bool:
-    """Pillow has the same error for a codec that its libtiff was built without as for damage."""
+    """Whether Pillow's libtiff was built without a codec. Its error would look like damage."""
     try:
         return not ctypes.CDLL(import_module("PIL._imaging").__file__).TIFFIsCODECConfigured(
             compression
@@ -126,7 +126,7 @@ def decode_avif(data: bytes, header: Header, shrink: int, partial: bool) -> Arra
 
 
 def _load_frame(image: Any, header: Header) -> Array:
-    """For plugins whose library decodes the whole frame, or raises."""
+    """The pixels from a plugin whose library decodes the whole frame or raises."""
     mode = _BYTE_MODES[header.samples]
     return np.array(image if image.mode == mode else image.convert(mode))
 

@@ -101,7 +101,7 @@ def _frame(marker: int, fields: bytes) -> Header:
 
 
 def is_embedded(data: bytes) -> bool:
-    """This JPEG is followed by the tables or scans of one that has no start of its own."""
+    """Whether this JPEG is the thumbnail of another, whose start is lost and whose scans follow."""
     end = next((start for marker, start, _ in _segments(data) if marker == _EOI), len(data))
     return b"\xff\xda" in data[end:].partition(b"\xff\xd8\xff")[0]
 
@@ -175,7 +175,7 @@ def decode(data: bytes, header: Header, partial: bool, lenient: Callable[[bytes]
 
 
 def _padded(body: bytes, header: Header) -> bytes:
-    """More scan data before each marker that follows some. Raises if a restart marker is lost."""
+    """The JPEG with noise added after each run of scan data. Raises if a restart is lost."""
     parts: list[bytes] = []
     at, scanning, components, interval, needed = 0, False, b"", 0, 0
     for marker, start, end in (*_segments(body), (_EOI, len(body), len(body))):

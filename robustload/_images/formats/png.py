@@ -103,8 +103,8 @@ def decode(
     unfilter: Unfilter,
     inflate: Inflate | None = None,
 ) -> Array:
-    """The samples. Without `inflate`, or where it fails, zlib inflates them."""
-    if header.traits:
+    """A PNG's H×W×C samples. Without `inflate`, or where that fails, zlib inflates them."""
+    if "interlaced" in header.traits:
         return _decode_interlaced(data, header, partial, unfilter, inflate)
     rows, columns = header.height, header.width
     filtered = _inflate(data, header, _size(rows, columns, header), partial, inflate)
@@ -131,7 +131,7 @@ def _decode_interlaced(
 
 
 def _size(rows: int, columns: int, header: Header) -> int:
-    """Bytes in rows that each start with their filter."""
+    """The bytes that so many rows take, with the filter byte that starts each row."""
     return rows * ((columns * header.depth * header.samples + 15) // 8)
 
 
@@ -144,10 +144,10 @@ def _inflate(data: bytes, header: Header, size: int, partial: bool, quick: Infla
         stream = b"".join([view[start:end] for start, end in header.spans])
     if quick and size <= len(stream) * _BEST_RATIO and len(filtered := quick(stream, size)) == size:
         return filtered
-    return _inflate_with_care(stream, size, data, header, partial)
+    return _inflate_and_verify(stream, size, data, header, partial)
 
 
-def _inflate_with_care(
+def _inflate_and_verify(
     stream: bytes, size: int, data: bytes, header: Header, partial: bool
 ) -> bytes:
     inflater = zlib.decompressobj()
