@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from robustload._dataset import RobustDataset as RobustDataset
     from robustload._datasets.csv_dataset import CsvDataset as CsvDataset
     from robustload._datasets.detection import DetectionDataset as DetectionDataset
     from robustload._datasets.detection import collate_detection as collate_detection
@@ -20,19 +19,20 @@ if TYPE_CHECKING:
     from robustload._images.masks import read_mask as read_mask
     from robustload._images.read import open_image as open_image
     from robustload._images.read import read_image as read_image
-    from robustload._infer import infer_labels as infer_labels
     from robustload._labels.binary import Binary as Binary
     from robustload._labels.boxes import Boxes as Boxes
     from robustload._labels.classes import Classes as Classes
     from robustload._labels.mask import Mask as Mask
     from robustload._labels.values import Values as Values
-    from robustload._loader import DataLoader as DataLoader
+    from robustload._loader.dataloader import DataLoader as DataLoader
+    from robustload._loader.infer_labels import infer_labels as infer_labels
+    from robustload._loader.robust_dataset import RobustDataset as RobustDataset
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "DataLoader": "_loader",
-    "RobustDataset": "_dataset",
+    "DataLoader": "_loader.dataloader",
+    "RobustDataset": "_loader.robust_dataset",
     "Fault": "_faults.types",
     "LoadError": "_faults.types",
     "DecodeError": "_faults.types",
@@ -45,7 +45,7 @@ _HOMES = {
     "Binary": "_labels.binary",
     "Values": "_labels.values",
     "Boxes": "_labels.boxes",
-    "infer_labels": "_infer",
+    "infer_labels": "_loader.infer_labels",
     "ImageFolder": "_datasets.image_folder",
     "CsvDataset": "_datasets.csv_dataset",
     "SegmentationFolder": "_datasets.segmentation",

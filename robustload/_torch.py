@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import random
 from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,18 @@ pin_memory: Callable[..., Any] = _pin.pin_memory
 ranks: Callable[[], tuple[int, int]] = dataloader._get_distributed_settings
 
 _private: Any = torch  # these have no annotations, or differ between versions
+_REDUCERS = vars(ForkingPickler)["_extra_reducers"]
 
 
 def profiling() -> bool:
     return bool(_private.autograd.profiler._is_profiler_enabled)
+
+
+def users_reducer(kind: type) -> Callable[[Any], Any] | None:
+    """What a program has registered with `ForkingPickler` for a type. torch's own reducers for the
+    CPU do not count: they hand over memory that only a living worker can give."""
+    reducer: Callable[[Any], Any] | None = _REDUCERS.get(kind)
+    return None if getattr(reducer, "__module__", None) == reductions.__name__ else reducer
 
 
 def become_worker(number: int, workers: int, base_seed: int, dataset: Any) -> None:
@@ -63,27 +72,9 @@ def sharding_init(
     return None
 
 
-@dataclasses.dataclass(frozen=True)
-class Setup:
-    """What torch's base iterator worked out from the loader."""
-
-    dataset: Any
-    index_sampler: Any
-    base_seed: int
-    pin: bool
-    pin_device: str | None
-
-
-def start_iterator(iterator: Any, loader: Any) -> Setup:
+def start_iterator(iterator: Any, loader: Any) -> None:
     """Run torch's own set-up, which warns about pinning and draws the base seed."""
     BaseIterator.__init__(iterator, loader)
-    return Setup(
-        iterator._dataset,
-        iterator._index_sampler,
-        iterator._base_seed,
-        iterator._pin_memory,
-        iterator._pin_memory_device,
-    )
 
 
 def restart_iterator(iterator: Any, loader: Any) -> None:
@@ -91,6 +82,32 @@ def restart_iterator(iterator: Any, loader: Any) -> None:
     _private.utils.data.dataloader._BaseDataLoaderIter._reset(iterator, loader)
 
 
-def epoch_of(iterator: Any) -> tuple[Any, int | None, int | None]:
-    """The sampler's iterator, a DataPipe's shared seed, and the length that a stream reported."""
-    return iterator._sampler_iter, iterator._shared_seed, iterator._IterableDataset_len_called
+@dataclasses.dataclass(frozen=True)
+class IteratorState:
+    """What torch's base iterator has worked out."""
+
+    indices: Any
+    """The sampler's iterator."""
+    base_seed: int
+    pipe_seed: int | None
+    """The seed that all workers and ranks give a DataPipe's shufflers."""
+    reported_length: int | None
+    """What a stream's `__len__` said."""
+    pin: bool
+    pin_device: str | None
+
+
+def state_of(iterator: Any) -> IteratorState:
+    return IteratorState(
+        iterator._sampler_iter,
+        iterator._base_seed,
+        iterator._shared_seed,
+        iterator._IterableDataset_len_called,
+        iterator._pin_memory,
+        iterator._pin_memory_device,
+    )
+
+
+def index_sampler(loader: Any) -> Any:
+    """What yields a loader's tasks: its batch sampler, or its sampler where it makes no batches."""
+    return loader._index_sampler

@@ -13,24 +13,25 @@ DEPTH = 8
 """Deeper containers count as leaves, since a batch may refer to itself."""
 
 
-def _children(node: Any) -> list[tuple[Any, Any]] | None:
+def _children(node: Any, mappings: type = dict) -> list[tuple[Any, Any]] | None:
     if isinstance(node, tuple | list):
         return list(enumerate(node))
     if isinstance(node, Mapping):
-        return list(node.items())
+        return list(node.items()) if isinstance(node, mappings) else None
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         names = [field.name for field in dataclasses.fields(node)]
         return [(name, getattr(node, name)) for name in names if hasattr(node, name)]
     return None
 
 
-def leaves(node: Any, field: Field = ()) -> Iterator[tuple[Field, Any]]:
-    children = _children(node) if len(field) < DEPTH else None
+def leaves(node: Any, mappings: type = dict, field: Field = ()) -> Iterator[tuple[Field, Any]]:
+    """Other mappings than `mappings` are leaves: reading one may compute its values, or fail."""
+    children = _children(node, mappings) if len(field) < DEPTH else None
     if children is None:
         yield field, node
     else:
         for key, child in children:
-            yield from leaves(child, (*field, key))
+            yield from leaves(child, mappings, (*field, key))
 
 
 def map_leaves(

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from robustload._faults import policy, report
+from robustload import _platform
+from robustload._faults import advice, classify, crash_report
 from robustload._scan.findings import FORMAT
 from robustload._scan.machine import cores, open_file_limits
 from robustload._scan.terminal import say
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     facts = {
         "format": FORMAT,
         "command": "doctor",
-        "versions": report.versions(),
+        "versions": crash_report.versions(),
         **examine(),
         "limits": _limits(),
         "torch": _torch(),
@@ -53,7 +54,7 @@ def _limits() -> dict[str, Any]:
         "cgroup_cores": _cpu_quota(),
         "memory": memory.total,
         "memory_available": memory.available,
-        **report.cgroup_memory(),
+        **_platform.limits()._asdict(),
         "dev_shm_free": shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else None,
         "memfd": _has_memfd(),
         "open_files": files,
@@ -87,7 +88,7 @@ def _torch() -> dict[str, Any]:
         gpus = [cuda.get_device_name(number) for number in range(cuda.device_count())]
         return {"error": None, "cuda": torch.version.cuda, "gpus": gpus}
     except Exception as error:
-        return {"error": policy.describe(error), "cuda": None, "gpus": []}
+        return {"error": classify.describe(error), "cuda": None, "gpus": []}
 
 
 def advise(facts: dict[str, Any]) -> Iterator[tuple[bool, str]]:
@@ -117,7 +118,7 @@ def advise(facts: dict[str, Any]) -> Iterator[tuple[bool, str]]:
     if (files := limits["open_files"]) is not None and files < 1024:
         yield files < 128, f"Only {files} files may be open. Raise that with `ulimit -n 4096`."
     if kills := limits["cgroup_oom_kills"]:
-        fix = policy.advice("crash", "SIGKILL")
+        fix = advice.for_cause("killed")
         yield False, f"{kills} process(es) in this cgroup were killed for memory. {fix}"
     if min(limits["memory_available"], limits["cgroup_limit"] or _GB) < _GB:
         yield False, "Less than 1 GB of memory is free. Use few workers and small batches."

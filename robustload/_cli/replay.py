@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from robustload._cli import options
-from robustload._faults import report, store
+from robustload._faults import crash_report, store
 from robustload._faults.types import DecodeError
 from robustload._scan import trial
 from robustload._scan.options import UsageError
@@ -62,7 +62,7 @@ def _blamed(file: Path) -> str:
     if file.suffix != ".json" and file.is_file():
         return str(file.absolute())
     try:
-        record = store.read_record(file, report.FORMAT)
+        record = store.read_record(file, crash_report.FORMAT)
     except store.UnreadableRecord as error:
         raise UsageError(f"cannot use {file}: {error}.") from None
     path = record.get("path")

@@ -17,9 +17,9 @@ from robustload._faults.types import LabelError
 from robustload._images import color
 from robustload._images.masks import are_lossy, read_mask
 from robustload._images.sniff import read_header
-from robustload._infer import summarise
 from robustload._labels.inference import fitting_mask
 from robustload._labels.mask import Mask
+from robustload._loader.infer_labels import summarise
 
 
 class SegmentationFolder(Dataset[tuple[Any, Any]]):

@@ -1,100 +1,244 @@
-"""The decisions about faults. Pure: no I/O and no clock."""
+"""Every decision about a fault. Pure: no I/O, no clock and no state.
 
-import errno
+`decide` takes the failures so far, oldest first, and says what to do next. For an exception they
+are the tries of one sample. For a worker's death or hang they are the exits of that worker's
+processes since the worker last made progress. The caller acts, and asks again if that fails too.
+"""
+
 import math
-import re
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from robustload._faults.types import Cause
 
 Mode = Literal["replace", "skip", "raise"]
 
 STORAGE_WAIT = 30.0
 """Seconds to wait for storage on which good samples fail too."""
-
+FOLDER_WAIT = 10.0
+"""The same where only a part of the dataset fails, such as one folder."""
 MISSING_WAIT = 3.0
-"""The same where no file has ever been found, which is more often a wrong path than an outage."""
-
+"""The same where waiting seldom helps: no file has ever been found, or memory or descriptors have
+run out."""
 CRASHES_TO_ROUTE = 3
 """Crashes in one of the user's readers after which the decoder chain takes over all its reads."""
 
-_PASSING = {
-    errno.EIO,
-    errno.ESTALE,
-    errno.ETIMEDOUT,
-    errno.EAGAIN,
-    errno.EMFILE,
-    errno.ENFILE,
-    errno.ENOMEM,
-    errno.ENOENT,
-    errno.EBUSY,
-    errno.EINTR,
-    errno.ENOTCONN,
-    errno.EHOSTDOWN,
-    errno.EHOSTUNREACH,
-    errno.ENETDOWN,
-    errno.ENETUNREACH,
-}
-# torchvision and h5py put the number into the text of an exception that has no errno.
-_ERRNO_IN_TEXT = re.compile(r"\[Errno (\d+)\]|errno = (\d+)")
-# HTTP and cloud clients have classes of their own for these.
-_NETWORK_CLASS = re.compile(r"Connect|Timeout|IncompleteRead|gaierror")
+PASSING: frozenset[Cause] = frozenset({"storage", "missing", "memory", "descriptors"})
+"""The machine or the storage is at fault, not the sample."""
+EXITS: frozenset[Cause] = frozenset({"crash", "killed", "hang"})
+
+_KILLS_IN_A_ROW = 8
+_CRASHES_IN_A_ROW = 3
+_KILLS_OF_A_SUSPECT = 3
+_CRASHES_OF_OTHERS = 8
+
+Step = Literal[
+    "sample",  # a sample of a map-style dataset, in its batch
+    "whole batch",  # every sample of a batch is lost
+    "other sample",  # a sample that was loaded only to see whether others load
+    "suspect",  # a sample that was tried alone, after another had loaded in the same process
+    "stream",
+    "replay",  # a stream was being read again, up to where it had been
+    "__getitems__",
+    "collate",
+    "set-up",
+    "idle",
+]
+Others = Literal["load", "nearby fail", "fail"]
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(8):
-        if error is None:
-            return
-        yield error
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+class Failure(NamedTuple):
+    """The facts about one failed try."""
+
+    cause: Cause
+    step: Step = "sample"
+    position: int | None = None
+    """Where in a stream."""
+    watched: bool = False
+    """The try's reads were watched, and had fallbacks if rescue is on."""
+    drew: bool = False
+    """The try drew random numbers."""
+    undecodable: bool = False
+    """A file's bytes are at fault."""
+    like_typo: bool = False
+    """An `AttributeError` or `TypeError`, with no sign of a failed read."""
+    missing_before: bool = False
+    """An earlier epoch found the sample's file missing too."""
+    others: Others | None = None
+    """How other samples fared just after this failure, if they were tried."""
+    waited: float = 0.0
+    """Seconds since the first failure."""
+    can_ban: bool = False
+    """The process ended inside a decoder, and another decoder could get the file."""
+    can_go_on: bool = True
+    """A stream's iterator survives the exception."""
+    can_restart: bool = True
+    """A stream can be started again without spoiling the iterator in use."""
 
 
-def describe(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except Exception:
-        text = "(its message cannot be shown)"
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+class Rules(NamedTuple):
+    """The user's settings, and what the run has shown."""
+
+    retries: int = 2
+    rescue: bool = True
+    mode: Mode = "replace"
+    proven: bool = True
+    """Some sample has loaded."""
 
 
-def _errno(error: BaseException) -> int | None:
-    if isinstance(error, OSError) and error.errno is not None:
-        return error.errno
-    text = describe(error)
-    match = _ERRNO_IN_TEXT.search(text) if "rrno" in text else None
-    return int(match[1] or match[2]) if match else None
+@dataclass(frozen=True)
+class Retry:
+    """Try again with the same random draws, after a pause. After an exit: in a new process."""
+
+    delay: float = 0.0
 
 
-@lru_cache(256)
-def _always_passes(kind: type) -> bool:
-    network = any(_NETWORK_CLASS.search(base.__name__) for base in kind.__mro__)
-    return network or issubclass(kind, MemoryError | FileNotFoundError)
+@dataclass(frozen=True)
+class Rescue:
+    """Try again with the reads watched. After an exit: without the decoder that was running."""
+
+    same_draws: bool = False
 
 
-def may_pass(error: BaseException) -> bool:
-    """The machine or the storage is at fault, not the sample."""
-    for cause in _causes(error):
-        kind: type = type(cause)
-        if _always_passes(kind) or _errno(cause) in _PASSING:
-            return True
-    return False
+@dataclass(frozen=True)
+class TryOthers:
+    """Find out whether other samples load, and ask again."""
 
 
-def is_missing_file(error: BaseException) -> bool:
-    return any(
-        isinstance(cause, FileNotFoundError) or _errno(cause) == errno.ENOENT
-        for cause in _causes(error)
-    )
+@dataclass(frozen=True)
+class TryAlone:
+    """Load the suspect apart from its batch, in a new process, after a good sample."""
+
+    keep: bool = False
+    """Put the sample from that try into the batch, since the batch keeps failing."""
 
 
-def is_bug(error: BaseException) -> bool:
-    """No file can cause this."""
-    return isinstance(error, NameError | ImportError) or getattr(error, "_fatal", False) is True
+@dataclass(frozen=True)
+class Drop:
+    """The sample is lost."""
 
 
-def backoff(attempt: int) -> float:
-    """Seconds before further try number `attempt`, counted from 0."""
-    return min(0.05 * 4.0 ** min(attempt, 4), 5.0)
+Reason = Literal[
+    "bug", "random bug", "outage", "all fail", "dead generator", "same place", "repeats"
+]
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: Reason
+
+
+Decision = Retry | Rescue | TryOthers | TryAlone | Drop | Stop
+
+
+def decide(failures: Sequence[Failure], rules: Rules) -> Decision:
+    last = failures[-1]
+    if last.cause in EXITS:
+        return _after_exit(failures, rules)
+    if last.cause == "bug":
+        return Stop("bug")
+    if last.step == "whole batch":
+        if last.others is None:
+            return TryOthers()
+        return Stop("all fail") if last.others == "fail" else Drop()
+    if last.step in ("stream", "replay"):
+        return _after_stream_error(failures, rules)
+    if last.cause in PASSING:
+        return _after_passing_error([one for one in failures if one.cause in PASSING], rules)
+    return _after_error([one for one in failures if one.cause not in PASSING], rules)
+
+
+def after_success(failures: Sequence[Failure]) -> Stop | None:
+    """A sample has loaded at last. A typo that only other random draws got round is still a bug."""
+    errors = [one for one in failures if one.cause not in PASSING]
+    recurred = len(errors) > 1 and errors[0].like_typo and errors[1].like_typo
+    return Stop("random bug") if recurred and errors[1].drew else None
+
+
+def _after_error(errors: list[Failure], rules: Rules) -> Decision:
+    first, last = errors[0], errors[-1]
+    allowed = max(rules.retries, rules.rescue)
+    if last.undecodable and not last.watched and rules.mode != "raise":
+        return Rescue()  # its entry must describe the file as it was before a read
+    if last.undecodable and not last.drew:  # or other draws might pick another file
+        return Drop()
+    if first.like_typo and allowed:
+        if len(errors) == 1:
+            return Rescue(same_draws=True)
+        allowed += errors[1].drew
+    return Rescue() if len(errors) <= allowed else Drop()
+
+
+def _after_passing_error(errors: list[Failure], rules: Rules) -> Decision:
+    last = errors[-1]
+    if not rules.retries or (last.cause == "missing" and last.missing_before):
+        return Drop()
+    if len(errors) < rules.retries:
+        return Retry(_backoff(len(errors) - 1))
+    if len(errors) > 1 and errors[-2].others == "load":
+        return Drop()
+    if last.others is None:
+        return TryOthers()
+    if last.others == "load" or len(errors) == rules.retries:
+        return Retry(_backoff(len(errors) - 1) if len(errors) == rules.retries else 0)
+    if last.others == "nearby fail":
+        return Retry(0.25) if last.waited < FOLDER_WAIT else Drop()
+    return Retry(0.25) if last.waited < outage_wait(last.cause, rules) else Stop("outage")
+
+
+def _after_stream_error(failures: Sequence[Failure], rules: Rules) -> Decision:
+    last = failures[-1]
+    if last.cause in PASSING:
+        if len(failures) <= rules.retries:
+            return Retry(_backoff(len(failures) - 1))
+    elif not last.can_go_on:
+        if len(failures) == 1 and (rules.retries or rules.rescue):
+            return Rescue()
+    elif rules.rescue and last.can_restart and not last.watched:
+        return Rescue()
+    return Drop() if last.can_go_on else Stop("dead generator")
+
+
+def _after_exit(exits: Sequence[Failure], rules: Rules) -> Decision:
+    last = exits[-1]
+    killed = last.cause == "killed"
+    alike = [one for one in exits if (one.cause == "killed") == killed and one.step == last.step]
+    if last.step == "suspect":
+        if killed:
+            return Drop() if len(alike) >= _KILLS_OF_A_SUSPECT else TryAlone()
+        return Rescue() if last.can_ban else Drop()
+    if last.step == "other sample":
+        hangs = sum(one.cause == "hang" for one in alike)
+        hopeless = len(alike) >= _CRASHES_OF_OTHERS or hangs >= (4 if rules.proven else 2)
+        if hopeless:
+            return Stop("all fail")
+        return Rescue() if last.can_ban and last.cause == "crash" else TryAlone()
+    if sum(one.step not in ("suspect", "other sample") for one in exits) >= _KILLS_IN_A_ROW:
+        return Stop("repeats")
+    if last.step == "sample":
+        return TryAlone(keep=not killed and len(alike) > 1)
+    if last.step == "__getitems__":
+        spared = _KILLS_OF_A_SUSPECT if killed else 1 if last.cause == "crash" else 0
+        return TryAlone() if len(alike) > spared else Retry()
+    if killed:
+        return Retry()
+    if last.step in ("stream", "replay"):  # it cannot be tried out of order, so it is replayed
+        if sum(one.position == last.position for one in alike) == 1:
+            return Retry()
+        return Rescue() if last.can_ban else Stop("same place")
+    return Stop("repeats") if last.step == "set-up" or len(alike) >= _CRASHES_IN_A_ROW else Retry()
+
+
+def _backoff(number: int) -> float:
+    """Seconds before further try `number`, counted from 0."""
+    return min(0.05 * 4.0 ** min(number, 4), 5.0)
+
+
+def outage_wait(cause: Cause, rules: Rules) -> float:
+    """Seconds for which all samples may fail with a passing cause before the run stops."""
+    may_return = cause == "storage" or (cause == "missing" and rules.proven)
+    return STORAGE_WAIT if may_return else MISSING_WAIT
 
 
 def allowance(max_bad: float | None, samples: int, *, counted_so_far: bool) -> float:
@@ -112,32 +256,3 @@ def allowance(max_bad: float | None, samples: int, *, counted_so_far: bool) -> f
 def batch_timeout(sample_timeout: float, samples: int) -> float:
     """Seconds for a step that handles a whole batch at once: `__getitems__`, or collation."""
     return max(sample_timeout, min(sample_timeout * samples, 240.0))
-
-
-def advice(kind: str, message: str) -> str:
-    """What the user can do about a fault."""
-    if "SIGKILL" in message:
-        return (
-            "SIGKILL usually comes from the out-of-memory killer: use fewer workers, a smaller "
-            "batch_size or prefetch_factor, or more memory."
-        )
-    if kind == "hang":
-        return (
-            "A lock or a thread pool (OpenCV's, for one) that is copied by fork often causes this: "
-            'try multiprocessing_context="spawn". If the samples are only slow, raise '
-            "sample_timeout."
-        )
-    if kind == "crash":
-        return (
-            "The crash report shows the line. If an image reader crashed, read with "
-            "robustload.read_image instead."
-        )
-    if kind == "shape":
-        return "Resize or convert all samples to one shape, or pass a collate_fn that pads."
-    if kind == "label":
-        return "Correct the labels, or the spec: robustload.infer_labels(dataset) gives one."
-    if "No such file" in message or "FileNotFoundError" in message:
-        return "Check the dataset's root folder and its list of files."
-    if "DecodeError" in message:
-        return "Fetch or export these files again; `robustload scan` lists all of them."
-    return "Mend the files or the code that the message names."

@@ -1,4 +1,4 @@
-"""The quarantine: one record per bad file. The files themselves are never touched."""
+"""The quarantine: one record per bad file or sample. The files themselves are never touched."""
 
 import dataclasses
 import hashlib
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from robustload._faults import store
-from robustload._faults.incident import Stamp, stamp_of
+from robustload._faults.file_state import FileState, has_changed
 from robustload._faults.types import Kind
 
 FORMAT = 1
@@ -42,31 +42,35 @@ class Entry:
     """A `Cause`. The first release wrote none."""
     scanned: bool = False
     """A scan wrote the entry: our own decoders refused the file, and the user's reader may not."""
+    digest: str | None = None
+    """The SHA-256 of the file's bytes."""
 
     @property
-    def stamp(self) -> Stamp | None:
-        return None if self.size is None or self.mtime_ns is None else (self.size, self.mtime_ns)
+    def file_state(self) -> FileState | None:
+        if self.size is None or self.mtime_ns is None:
+            return None
+        return FileState(self.size, self.mtime_ns, self.digest)
 
-    def is_outdated(self) -> bool:
-        """The file has changed. One that cannot be seen may be on another host's disk."""
-        return stamp_of(self.path) not in (None, self.stamp)
+    def is_outdated(self, *, digest: bool = True) -> bool:
+        """The file has changed. Without `digest`, only its size and time are compared."""
+        return has_changed(self.path, self.file_state, digest=digest)
 
 
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("path", "action", "message", "host", "time"), str),
     **dict.fromkeys(("size", "mtime_ns", "label_total"), int | None),
-    **dict.fromkeys(("label", "report", "traceback"), str | None),
-    "keep_out": bool,
+    **dict.fromkeys(("label", "report", "traceback", "cause", "digest"), str | None),
+    **dict.fromkeys(("keep_out", "scanned"), bool),
     "crashed_in": list,
     "rank": int,
 }
+_FIELDS = {field.name for field in dataclasses.fields(Entry)}
 
 
 def read_entry(file: Path) -> Entry:
     record = store.read_record(file, FORMAT)
-    names = {field.name for field in dataclasses.fields(Entry)}
     try:
-        entry = Entry(**{name: value for name, value in record.items() if name in names})
+        entry = Entry(**{name: value for name, value in record.items() if name in _FIELDS})
     except TypeError as error:
         raise store.UnreadableRecord("it lacks some of an entry's fields") from error
     if not (
@@ -78,7 +82,13 @@ def read_entry(file: Path) -> Entry:
     return entry
 
 
+def _file_name(key: bytes) -> str:
+    return f"{hashlib.sha256(key).hexdigest()[:24]}.json"
+
+
 class Quarantine:
+    """A directory of records, which any number of processes may share."""
+
     def __init__(self, directory: str | os.PathLike[str]) -> None:
         self.directory = Path(os.path.abspath(os.path.expanduser(directory)))
 
@@ -86,8 +96,7 @@ class Quarantine:
         return store.record_files(self.directory / "entries")
 
     def file_for(self, path: str) -> Path:
-        digest = hashlib.sha256(os.fsencode(os.path.abspath(path))).hexdigest()
-        return self.directory / "entries" / f"{digest[:24]}.json"
+        return self.directory / "entries" / _file_name(os.fsencode(os.path.abspath(path)))
 
     def entries(self, passed_over: Callable[[Path, str], object]) -> Iterator[tuple[Path, Entry]]:
         for file in self.files():
@@ -101,10 +110,20 @@ class Quarantine:
         file = self.file_for(entry.path)
         with suppress(store.UnreadableRecord):
             earlier = read_entry(file)
-            if earlier.stamp == entry.stamp:
+            if (earlier.size, earlier.mtime_ns) == (entry.size, entry.mtime_ns):
                 entry = dataclasses.replace(
                     entry,
                     crashed_in=sorted({*earlier.crashed_in, *entry.crashed_in}),
                     report=entry.report or earlier.report,
                 )
         store.write_record(file, {"format": FORMAT, **vars(entry)})
+
+    def sample_files(self) -> list[Path]:
+        return store.record_files(self.directory / "samples")
+
+    def add_sample(self, dataset: str, index: Any, facts: dict[str, Any]) -> None:
+        """Record a lost sample for which no file can be blamed. Such a record keeps nothing out."""
+        name = _file_name(ascii((dataset, index)).encode())
+        where = {"dataset": dataset, "index": index, "host": socket.gethostname()}
+        record = {"format": FORMAT, **where, **facts, "time": store.now()}
+        store.write_record(self.directory / "samples" / name, record)

@@ -67,4 +67,9 @@ def record_files(folder: Path) -> list[Path]:
         names = os.listdir(folder)
     except OSError:
         return []
-    return [folder / name for name in sorted(names) if name.endswith(".json") and name[0] != "."]
+    return [folder / name for name in sorted(names) if is_record(name)]
+
+
+def is_record(name: str) -> bool:
+    """Whether a file's name is that of a finished record."""
+    return name.endswith(".json") and name[0] != "."

@@ -1,8 +1,11 @@
 """The public record of a fault, and the exceptions."""
 
+import html
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal
+
+_SHOWN = 100
 
 Kind = Literal["error", "crash", "hang", "shape", "label"]
 Action = Literal["retried", "rescued", "repaired", "replaced", "skipped", "raised"]
@@ -38,6 +41,7 @@ class Fault:
 
     `index` is the sampler's index or, in a stream, the sample's position in its worker's stream.
     It is `None` where a worker died between samples. `report` is a crash report's path.
+    Where no file can be blamed, `candidates` lists those that the sample is known to read.
     """
 
     index: Any
@@ -50,6 +54,22 @@ class Fault:
     substitute: Any = None
     report: str | None = None
     cause: Cause = "exception"
+    candidates: tuple[str, ...] = ()
+
+
+class FaultList(list[Fault]):
+    """A list of faults, which a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        columns = ("epoch", "index", "action", "cause", "path", "message")
+        rows = [
+            "".join(f"<td>{html.escape(str(getattr(fault, name)))}</td>" for name in columns)
+            for fault in self[-_SHOWN:]
+        ]
+        head = "".join(f"<th>{name}</th>" for name in columns)
+        body = "".join(f"<tr>{row}</tr>" for row in (head, *rows))
+        shown = f"; the latest {_SHOWN} are shown" if len(self) > _SHOWN else ""
+        return f"<table>{body}</table><p>Faults: {len(self)}{shown}.</p>"
 
 
 class LoadError(RuntimeError):

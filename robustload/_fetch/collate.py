@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from robustload import _torch
-from robustload._fetch import pages
+from robustload import _platform, _torch
 
 Allocate = Callable[[tuple[int, ...], torch.dtype, int], torch.Tensor | None]
 """Gives a tensor of a shape, dtype and size in bytes to stack into, or `None` for any memory."""
@@ -20,6 +19,8 @@ Allocate = Callable[[tuple[int, ...], torch.dtype, int], torch.Tensor | None]
 _dtype = attrgetter("dtype")
 _FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
 _SMALL_ARRAYS = 16384
+_LARGE = 1 << 22
+"""From this size on, most of the time of stacking into fresh memory goes to its page faults."""
 _STOCK_TYPES = {torch.Tensor, np.ndarray, (np.bool_, np.number, np.object_), float, int, str, bytes}
 
 
@@ -103,9 +104,10 @@ class Collator:
             return levelled
         size = len(batch) * first.nbytes
         if self._allocate is None:
-            if size < pages.LARGE or not (uniform and all(map(_is_bare, batch))):
+            if size < _LARGE or not (uniform and all(map(_is_bare, batch))):
                 return torch.stack(batch)  # type: ignore[arg-type]
-            fresh = pages.empty((len(batch), *first.shape), first.dtype)
+            fresh = torch.empty((len(batch), *first.shape), dtype=first.dtype, device="cpu")
+            _platform.prefer_huge_pages(fresh.data_ptr(), size)
             return torch.stack(batch, out=fresh)  # type: ignore[arg-type]
         if not _is_plain(first):
             return torch.stack(batch)  # type: ignore[arg-type]

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from robustload import _tree
-from robustload._faults.incident import Incident
+from robustload._faults.event import Event, FaultEvent, Notice, sample_name
 from robustload._fetch.collate import dtype_name
-from robustload._fetch.sources import paths_of
+from robustload._fetch.dataset_info import paths_of
 
 _FIELDS = 4096
 """A batch keyed by file name has no end of fields."""
@@ -17,10 +17,9 @@ _Seen = tuple[Any, str]
 """A sample's index, and the dtype of one of its fields."""
 
 
-def _warning(dataset: Any, field: _tree.Field, one: _Seen, other: _Seen) -> Incident:
+def _warning(dataset: Any, field: _tree.Field, one: _Seen, other: _Seen) -> Notice:
     first, second = (
-        f"{name} in {_named(dataset, index, 'warned', '', field).sample}"
-        for index, name in (one, other)
+        f"{name} in {sample_name(index, _path(dataset, index))}" for index, name in (one, other)
     )
     names = {one[1], other[1]}
     if "bool" in names:
@@ -37,7 +36,7 @@ def _warning(dataset: Any, field: _tree.Field, one: _Seen, other: _Seen) -> Inci
         )
         + f"Return one dtype from the dataset or, for a label, declare labels={labels}."
     )
-    return Incident(None, "label", "warned", message, topic=_topic(field))
+    return Notice(_topic(field), message)
 
 
 def _topic(field: _tree.Field) -> str:
@@ -47,19 +46,16 @@ def _topic(field: _tree.Field) -> str:
     )
 
 
-def _named(dataset: Any, index: Any, outcome: Any, message: str, field: _tree.Field) -> Incident:
-    path = next(iter(paths_of(dataset, index)), None)
-    return Incident(index, "label", outcome, message, path, topic=_topic(field))
+def _path(dataset: Any, index: Any) -> str | None:
+    return next(iter(paths_of(dataset, index)), None)
 
 
-def _repair(dataset: Any, index: Any, field: _tree.Field, name: str) -> Incident:
+def _repair(dataset: Any, index: Any, field: _tree.Field, name: str) -> FaultEvent:
     message = f"{_tree.name(field)} was bool, and was cast to {name}"
-    return _named(dataset, index, "repaired", message, field)
+    return FaultEvent(index, "dtype", "repaired", message, _path(dataset, index), quiet=True)
 
 
-def within_batch(
-    dataset: Any, indices: Sequence[Any], samples: Sequence[Any]
-) -> Iterator[Incident]:
+def within_batch(dataset: Any, indices: Sequence[Any], samples: Sequence[Any]) -> Iterator[Event]:
     """What there is to say about a batch whose samples differ in a field's dtype."""
     columns: dict[_tree.Field, list[_Seen]] = {}
     for index, sample in zip(indices, samples, strict=False):
@@ -99,7 +95,7 @@ def _outline(node: Any, depth: int = _tree.DEPTH) -> Any:
 _PLAIN = {int, float, str, bool, type(None)}
 
 
-class Steady:
+class DtypeTracker:
     """Compares each batch, in the order of delivery, with those before it."""
 
     def __init__(self) -> None:
@@ -108,11 +104,11 @@ class Steady:
 
     def __call__(
         self, batch: Any, dataset: Any, indices: Collection[Any]
-    ) -> tuple[Any, Sequence[Incident]]:
+    ) -> tuple[Any, Sequence[Event]]:
         outline = _outline(batch)
         if outline == self._outline:
             return batch, ()
-        incidents: list[Incident] = []
+        events: list[Event] = []
 
         def compare(field: _tree.Field, leaf: Any) -> Any:
             crowded = field not in self.fields and len(self.fields) >= _FIELDS
@@ -122,13 +118,13 @@ class Steady:
             earlier = self.fields.setdefault(field, now)
             if earlier[1] == now[1]:
                 return leaf
-            incidents.append(_warning(dataset, field, earlier, now))
+            events.append(_warning(dataset, field, earlier, now))
             if now[1] != "bool":
                 self.fields[field] = now
                 return leaf
-            incidents.extend(_repair(dataset, index, field, earlier[1]) for index in indices)
+            events.extend(_repair(dataset, index, field, earlier[1]) for index in indices)
             return leaf.to(getattr(torch, earlier[1]))
 
         batch = _tree.map_leaves(compare, batch)
         self._outline = _outline(batch)
-        return batch, incidents
+        return batch, events

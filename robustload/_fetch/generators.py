@@ -7,58 +7,64 @@ from typing import Any
 import numpy as np
 import torch
 
-from robustload._fetch import rng
+from robustload._fetch import attributes
 
 _KINDS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
-_HOLDERS = ("dataset", "datasets", "transform", "transforms", "sampler")
+_GLOBAL = (random.random.__self__, np.random.get_state.__self__, torch.default_generator)  # type: ignore[attr-defined]
 
 
-def held(holder: Any, name: str = "dataset", depth: int = 0) -> dict[str, Any]:
-    """The generators in an object, its inner datasets and its transforms, by their place."""
-    if type(holder) in (list, tuple):
-        parts = {f"{name}[{number}]": part for number, part in enumerate(holder[:16])}
-    else:
-        attributes = list(getattr(holder, "__dict__", {}).items())
-        parts = {f"{name}.{k}": v for k, v in attributes if k in _HOLDERS or isinstance(v, _KINDS)}
-    found = {}
-    for path, part in parts.items():
-        if isinstance(part, _KINDS):
-            if not isinstance(part, random.SystemRandom):
-                found[path] = part
-        elif depth < 4:
-            found.update(held(part, path, depth + 1))
-    return found
+def held(holder: Any, name: str = "dataset", skip: Any = None) -> dict[str, Any]:
+    """The generators anywhere in an object, by their path. One may have several paths."""
+    return {
+        path: part
+        for path, part in attributes.walk(holder, name, skip=skip)
+        if issubclass(type(part), _KINDS) and _has_own_state(part)
+    }
 
 
-def states(generators: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _state(generator) for name, generator in generators.items()}
+def _has_own_state(generator: Any) -> bool:
+    if isinstance(generator, random.SystemRandom) or any(generator is one for one in _GLOBAL):
+        return False
+    return not isinstance(generator, torch.Generator) or generator.device.type == "cpu"
+
+
+def distinct(generators: Mapping[str, Any]) -> dict[str, Any]:
+    """Each generator under the first of its paths."""
+    first = {id(generator): path for path, generator in reversed(list(generators.items()))}
+    return {path: one for path, one in generators.items() if first[id(one)] == path}
 
 
 def held_states(holder: Any) -> dict[str, Any]:
-    return states(held(holder))
+    return {path: state_of(generator) for path, generator in distinct(held(holder)).items()}
 
 
-def _state(generator: Any) -> Any:
+def state_of(generator: Any) -> Any:
+    """As plain values, which `torch.load(weights_only=True)` takes."""
     if isinstance(generator, torch.Generator):
-        return rng.torch_state(generator)
+        return generator.get_state().numpy().tobytes()
     if isinstance(generator, random.Random):
         return generator.getstate()
     if isinstance(generator, np.random.Generator):
-        return rng.without_arrays(generator.bit_generator.state)
-    return rng.without_arrays(generator.get_state(legacy=False))
+        return _without_arrays(generator.bit_generator.state)
+    return _without_arrays(generator.get_state(legacy=False))
 
 
-def restore(generators: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
-    for name in generators.keys() & saved.keys():
-        generator, state = generators[name], saved[name]
-        if isinstance(generator, torch.Generator):
-            rng.set_torch_state(generator, state)
-        elif isinstance(generator, random.Random):
-            generator.setstate(state)
-        elif isinstance(generator, np.random.Generator):
-            generator.bit_generator.state = state
-        else:
-            generator.set_state(state)
+def _without_arrays(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _without_arrays(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+    elif isinstance(generator, random.Random):
+        version, words, gauss = state
+        generator.setstate((version, tuple(words), gauss))
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    else:
+        generator.set_state(state)
 
 
 def advice(name: str) -> str:

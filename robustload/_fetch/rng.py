@@ -1,4 +1,4 @@
-"""Snapshots of the global random generators of Python, numpy and torch, as plain values."""
+"""Snapshots of random generators: the global ones of Python, numpy and torch, and any others."""
 
 import ctypes
 import random
@@ -8,90 +8,75 @@ from typing import Any
 import numpy as np
 import torch
 
-NAMES = ("python", "numpy", "torch")
+from robustload._fetch import generators
+
+Snapshot = dict[str, Any]
+"""Each generator's state by its name. A snapshot is never changed."""
+
+GLOBALS: dict[str, Any] = {
+    "python": random.random.__self__,  # type: ignore[attr-defined]
+    "numpy": np.random.get_state.__self__,  # type: ignore[attr-defined]
+    "torch": torch.default_generator,
+}
 _HEADER = object().__sizeof__()
 _bit_generator: Any = vars(np.random)["get_bit_generator"]
-
-
-def without_arrays(state: Mapping[str, Any]) -> dict[str, Any]:
-    """A state of numpy's, which numpy takes back in this form too."""
-    return {
-        key: without_arrays(value) if isinstance(value, dict) else _listed(value)
-        for key, value in state.items()
-    }
-
-
-def _listed(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray) else value
-
-
-def _numpy_state() -> dict[str, Any]:
-    return without_arrays(np.random.get_state(legacy=False))
-
-
-def torch_state(generator: torch.Generator) -> bytes:
-    return generator.get_state().numpy().tobytes()
-
-
-def set_torch_state(generator: torch.Generator, state: bytes) -> None:
-    generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
-
-
-def snapshot() -> dict[str, Any]:
-    return {
-        "python": random.getstate(),
-        "numpy": _numpy_state(),
-        "torch": torch_state(torch.default_generator),
-    }
-
-
-def restore(states: Mapping[str, Any]) -> None:
-    """Set the generators that `states` has a state for."""
-    if "python" in states:
-        version, words, gauss = states["python"]
-        random.setstate((version, tuple(words), gauss))
-    if "numpy" in states:
-        np.random.set_state(states["numpy"])
-    if "torch" in states:
-        set_torch_state(torch.default_generator, states["torch"])
 
 
 def _memory_of(instance: object, kind: type) -> Any:
     return (ctypes.c_char * (kind.__basicsize__ - _HEADER)).from_address(id(instance) + _HEADER)
 
 
-class Watch:
-    """Tells which generators have moved, in a tenth of the time that a snapshot takes.
+class RandomStates:
+    """The global generators, and those in `held`.
 
     `random.getstate` and `numpy.random.get_state` cost more than a whole batch of small samples.
     Both generators keep their state inside their objects, so an object whose bytes are unchanged
     has not moved. The bytes are only compared; states come from the public functions.
     """
 
-    def __init__(self) -> None:
-        self._python: Any = random.random.__self__  # type: ignore[attr-defined]
-        self._python_memory = _memory_of(self._python, random.Random.__mro__[1])
-        legacy = np.random.get_state.__self__  # type: ignore[attr-defined]
-        self._legacy_memory = _memory_of(legacy, type(legacy))
-        self._bits: Any = None
-        self._bits_memory: Any = None
-        self._seen_python: object = None
-        self._seen_numpy: object = None
-        self.states: dict[str, Any] = {}
+    def __init__(self, held: Mapping[str, Any] | None = None) -> None:
+        self._by_name = GLOBALS | dict(held or {})
+        self.held = generators.distinct(held or {})
+        self._compared = [("torch", GLOBALS["torch"]), *self.held.items()]
+        self._python_memory = _memory_of(GLOBALS["python"], random.Random.__mro__[1])
+        self._numpy_memory = _memory_of(GLOBALS["numpy"], type(GLOBALS["numpy"]))
+        self._bits: tuple[Any, Any] = None, None
+        self._last: tuple[object, object, Snapshot] = None, None, {}
 
-    def changes(self) -> dict[str, Any]:
-        """The states that differ from those at the last call. `states` has all three."""
-        changed: dict[str, Any] = {}
-        seen: object = self._python_memory.raw, self._python.gauss_next
-        if seen != self._seen_python:
-            self._seen_python, changed["python"] = seen, random.getstate()
-        if (bits := _bit_generator()) is not self._bits:
-            self._bits, self._bits_memory = bits, _memory_of(bits, type(bits))
-        seen = self._legacy_memory.raw, self._bits_memory.raw
-        if seen != self._seen_numpy:
-            self._seen_numpy, changed["numpy"] = seen, _numpy_state()
-        if (state := torch_state(torch.default_generator)) != self.states.get("torch"):
-            changed["torch"] = state
+    def snapshot(self) -> Snapshot:
+        """The same object as at the last call, if no generator has moved since."""
+        python_before, numpy_before, states = self._last
+        changed = {}
+        python = self._python_memory.raw, GLOBALS["python"].gauss_next
+        if python != python_before:
+            changed["python"] = random.getstate()
+        if (bits := _bit_generator()) is not self._bits[0]:
+            self._bits = bits, _memory_of(bits, type(bits))
+        numpy = self._numpy_memory.raw, self._bits[1].raw
+        if numpy != numpy_before:
+            changed["numpy"] = generators.state_of(GLOBALS["numpy"])
+        for name, generator in self._compared:
+            if (state := generators.state_of(generator)) != states.get(name):
+                changed[name] = state
         if changed:
-            self.states = {**self.states, **changed}
-        return changed
+            states = states | changed
+            self._last = python, numpy, states
+        return states
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Set each generator that `saved` has a state for."""
+        now = self.snapshot()
+        for name in self._by_name.keys() & saved.keys() if saved is not now else ():
+            if saved[name] is not now.get(name):
+                generators.set_state(self._by_name[name], saved[name])
+
+
+def moved(before: Snapshot, after: Snapshot) -> Snapshot:
+    """The states in `after` that are not as in `before`."""
+    if after is before:
+        return {}
+    return {
+        name: state
+        for name, state in after.items()
+        if state is not before.get(name) and state != before.get(name)
+    }

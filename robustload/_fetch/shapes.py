@@ -1,25 +1,35 @@
 """After the default collation has failed: find the samples that do not fit the rest."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from robustload import _tree
 from robustload._fetch.collate import dtype_name
 
-Shape = frozenset[tuple[_tree.Field, str]]
+
+class Leaf(NamedTuple):
+    shape: tuple[int, ...] | None
+    """`None` for what is no number."""
+    words: str
+
+
+Shape = frozenset[tuple[_tree.Field, Leaf]]
 
 
 def shape_of(sample: Any, dtypes: bool = False) -> Shape:
-    return frozenset((field, _describe(leaf, dtypes)) for field, leaf in _tree.leaves(sample))
+    return frozenset(
+        (field, _describe(leaf, dtypes)) for field, leaf in _tree.leaves(sample, Mapping)
+    )
 
 
-def _describe(leaf: Any, dtypes: bool) -> str:
+def _describe(leaf: Any, dtypes: bool) -> Leaf:
     name = dtype_name(leaf)
     if name is None:
-        return "None" if leaf is None else f"a {type(leaf).__name__}"
-    shape = f"shape {tuple(getattr(leaf, 'shape', ()))}"
-    return f"{type(leaf).__name__} of {name}, {shape}" if dtypes else shape
+        return Leaf(None, "None" if leaf is None else f"a {type(leaf).__name__}")
+    shape = tuple(getattr(leaf, "shape", ()))
+    kind = f"{type(leaf).__name__} of {name}, " if dtypes else ""
+    return Leaf(shape, f"{kind}shape {shape}")
 
 
 def agreed(shapes: Sequence[Shape], earlier: Sequence[Shape]) -> Shape | None:
@@ -41,11 +51,50 @@ def needed_collation(shapes: Sequence[Shape]) -> str | None:
     return None
 
 
-def difference(odd: Shape, usual: Shape) -> str:
+def _differing(odd: Shape, usual: Shape) -> list[tuple[_tree.Field, Leaf | None, Leaf | None]]:
     has, needs = dict(odd), dict(usual)
-    fields = [f for f in sorted(has.keys() | needs.keys(), key=str) if has.get(f) != needs.get(f)]
+    fields = sorted(has.keys() | needs.keys(), key=str)
+    return [(f, has.get(f), needs.get(f)) for f in fields if has.get(f) != needs.get(f)]
+
+
+def difference(odd: Shape, usual: Shape) -> str:
+    def phrase(has: Leaf | None) -> str:
+        if has is None:
+            return "is missing"
+        return f"{'has' if has.words == f'shape {has.shape}' else 'is'} {has.words}"
+
     return "; ".join(
-        f"{_tree.name(field)} is {has.get(field, 'missing')}, where the other samples have "
-        f"{needs.get(field, 'no such field')}"
-        for field in fields[:3]
-    ).replace("is shape", "has shape")
+        f"{_tree.name(field)} {phrase(has)}, where the other samples have "
+        f"{needs.words if needs else 'no such field'}"
+        for field, has, needs in _differing(odd, usual)[:3]
+    )
+
+
+def only_channels_differ(odd: Shape, usual: Shape) -> bool:
+    """Whether two samples are images of one size, such as one grey and one RGB."""
+
+    def sizes(leaf: Leaf | None) -> set[tuple[int, ...]]:
+        shape = leaf and leaf.shape
+        if shape is None or len(shape) != 3:
+            return {shape} if shape and len(shape) == 2 else set()
+        options = ((shape[0], shape[1:]), (shape[2], shape[:2]))
+        return {size for channels, size in options if channels <= 4 < min(size)}
+
+    return all(
+        sizes(has) & sizes(needs) and has and needs and has.shape != needs.shape
+        for _, has, needs in _differing(odd, usual)
+    )
+
+
+def field_that_fails(samples: Sequence[Any], collate: Callable[[Any], Any]) -> str | None:
+    """The first field that cannot be collated, of samples that all have one shape."""
+    columns: dict[_tree.Field, list[Any]] = {}
+    for sample in samples:
+        for field, leaf in _tree.leaves(sample, Mapping):
+            columns.setdefault(field, []).append(leaf)
+    for field, column in columns.items():
+        try:
+            collate(column)
+        except Exception:
+            return f"{_tree.name(field)}, which is {_describe(column[0], True).words}"
+    return None

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from robustload._faults.incident import stamp_of
-from robustload._faults.report import versions
+from robustload._faults.crash_report import versions
+from robustload._faults.file_state import stamp_of
 from robustload._scan.file_info import FileInfo, FileRef
 
 FORMAT = 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from robustload._faults import policy
+from robustload._faults import advice
 from robustload._scan.stored import Details
 
 Severity = Literal["error", "warning", "note"]
@@ -28,7 +28,7 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
     ("damaged", "error", "Damaged", _AGAIN),
     ("not-an-image", "error", "Not an image", f"{_AGAIN} Or take them out of the dataset."),
     ("unsupported", "error", "Refused by the reader", "Do what the message says, or convert them."),
-    ("missing", "error", "Missing", policy.advice("error", "No such file")),
+    ("missing", "error", "Missing", advice.for_cause("missing")),
     ("inaccessible", "error", "Cannot be opened", "Check their permissions, links and storage."),
     ("crash", "error", "Crashes its worker, and cannot be read", _AGAIN),
     ("hang", "error", "Hangs its worker", f"{_AGAIN} If they are only slow, raise --timeout."),
@@ -47,7 +47,7 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
     ("unpaired", "warning", "Without a partner", "Add or rename the partner, or remove the file."),
     ("repaired", "warning", "Repaired on loading", "Check that the repair is what you want."),
     ("empty-class", "warning", "Class without a usable image", "Fill or remove the folder."),
-    ("shapes", "warning", "Samples differ in shape or type", policy.advice("shape", "")),
+    ("shapes", "warning", "Samples differ in shape or type", advice.for_cause("shape")),
     ("generator", "warning", "The dataset holds a random generator", "Seed it in each worker."),
     (
         "passing",
@@ -86,7 +86,7 @@ _OF_A_FILE = {
 
 def of_fault(fault: Details, *, lost: bool) -> tuple[Cause, str]:
     """The cause of a loader's fault, and the message without what that cause already says."""
-    fix, severity = policy.advice(fault.kind, fault.message), SEVERITIES[not lost]
+    fix, severity = advice.for_cause(fault.cause), SEVERITIES[not lost]
     fate = "" if lost else ", and the sample was rescued"
     if fault.kind in ("crash", "hang"):
         what = "hung" if fault.kind == "hang" else fault.ending or "died"

@@ -195,6 +195,6 @@ class Scanner:
 
 def progress(unit: str, total: int | None) -> "tqdm[Any]":
     """A bar that shows on a terminal only."""
-    from robustload._infer import _Bar
+    from robustload._loader.infer_labels import _Bar
 
     return _Bar(total=total, desc=f"Checking {unit}s", unit=unit, leave=False, disable=None)

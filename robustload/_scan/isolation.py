@@ -14,7 +14,7 @@ import torch
 
 from robustload._faults import store
 from robustload._faults.types import Fault
-from robustload._loader import DataLoader
+from robustload._loader.dataloader import DataLoader
 from robustload._scan.machine import no_core_dumps
 from robustload._scan.stored import read_crash
 

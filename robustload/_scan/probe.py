@@ -14,7 +14,7 @@ from importlib import import_module
 
 import numpy as np
 
-from robustload._faults import policy, trace
+from robustload._faults import classify, trace
 from robustload._faults.types import DecodeError, Fault, LabelError
 from robustload._images import chain, color, decoders, resize, sniff, source
 from robustload._images.masks import read_mask
@@ -140,7 +140,7 @@ class _Probe:
 
 
 def _note_failure(info: FileInfo, error: Exception) -> None:
-    info.loss = policy.describe(error)
+    info.loss = classify.describe(error)
     if isinstance(error, DecodeError):
         cause, message = str(error._cause), error._problem
         info.keep_out = info.lasting = error._damaged

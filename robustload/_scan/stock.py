@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from robustload._faults import policy, trace
+from robustload._faults import classify, trace
 from robustload._images import color
 from robustload._images.types import Array, Decoded
 
@@ -74,7 +74,7 @@ class Reader:
             with warnings.catch_warnings(action="ignore"):
                 return np.atleast_3d(self.call(path))
         except Exception as error:
-            return policy.describe(error).split("\n")[0]
+            return classify.describe(error).split("\n")[0]
         finally:
             trace.current.context = listener
             trace.reading(path, None)

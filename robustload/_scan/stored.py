@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from robustload._faults import report, store
+from robustload._faults import crash_report, store
 from robustload._faults.quarantine import Entry
 from robustload._faults.types import Fault
 
@@ -75,7 +75,7 @@ def _cause_of_error(kind: str, message: str) -> str:
 
 def read_crash(file: Path) -> dict[str, Any]:
     """A crash report in which each of the text fields is there, as text or as `None`."""
-    record = store.read_record(file, report.FORMAT)
+    record = store.read_record(file, crash_report.FORMAT)
     if "traceback" not in record or "path" not in record:
         raise store.UnreadableRecord("it lacks some of a crash report's fields")
     if not all(isinstance(record.setdefault(name, None), str | None) for name in _TEXT_FIELDS):
@@ -91,7 +91,7 @@ def user_line(stack: str | None, record: Path | None = None) -> str | None:
     Its source is quoted only if the file has not changed since `record` was written.
     """
     stack = stack or ""
-    dump = report.crashed_thread(stack)
+    dump = crash_report.crashed_thread(stack)
     for file, line, function in _DUMPED.findall(dump) or _RAISED.findall(stack)[::-1]:
         if "/robustload/_workers/" in file:
             break  # what lies further out started the worker, and did not crash it

@@ -1,28 +1,20 @@
 """The main process's side of a worker's slabs: a batch that the user keeps never changes.
 
-A slab goes back to its worker when the last view of it is gone, and is never used again if the
+A slab goes back to its worker when the last view of it is gone. It is never used again if the
 process forked meanwhile, because the child has views of its own.
 """
 
-import os
 import weakref
 from collections import deque
 from typing import Any
 
-from robustload._workers import memory
+from robustload import _platform
 
-KEPT_SLABS = 32
+HELD_SLABS = 32
 """Slabs that a user can hold, per loader. Further batches are copied to ordinary memory."""
 
-_forks = 0
-
-
-def _count_fork() -> None:
-    global _forks
-    _forks += 1
-
-
-os.register_at_fork(before=_count_fork)
+Span = tuple[int, int, int]
+"""A slab's number, and the offset and size of some bytes in that slab."""
 
 
 class _Lease(weakref.ref[Any]):
@@ -31,51 +23,45 @@ class _Lease(weakref.ref[Any]):
     number: int
 
 
-class Kept(dict[int, _Lease]):
+class HeldBuffers(dict[int, _Lease]):
     """The leases that a loader's user holds, over all its workers and epochs."""
 
+    def is_full(self) -> bool:
+        if len(self) >= HELD_SLABS:
+            for key in [key for key, lease in self.items() if lease() is None]:
+                del self[key]
+        return len(self) >= HELD_SLABS
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kept, ()
+        return HeldBuffers, ()
 
 
 class Leases:
-    def __init__(self, kept: Kept) -> None:
-        self.mappings: dict[int, memory.Mapping] = {}
+    def __init__(self, held: HeldBuffers) -> None:
+        self.slabs: dict[int, _platform.SharedBuffer] = {}
         self._live: dict[int, _Lease] = {}
         self._ended: deque[_Lease] = deque()
-        self._kept = kept
-        ended = self._ended
+        self._held = held
 
-        def end(lease: _Lease) -> None:
-            kept.pop(id(lease), None)
-            ended.append(lease)
-
-        self._end = end
-
-    def add(self, number: int, size: int, descriptor: int) -> None:
-        try:
-            self.mappings[number] = memory.Mapping(descriptor, size)
-        finally:
-            os.close(descriptor)
-
-    def lease(self, spans: list[tuple[int, int, int]]) -> dict[int, Any]:
+    def lease(self, spans: list[Span]) -> dict[int, Any]:
         """A window on each slab of a batch. Dropping the windows hands the slabs back."""
         windows = {}
         for number, _, _ in spans:
             if number not in windows:
-                window = windows[number] = self.mappings[number].window()
-                lease = self._live[number] = _Lease(window, self._end)
+                window = windows[number] = self.slabs[number].window()
+                # The callback runs no Python code, in which a Ctrl-C would be swallowed.
+                lease = self._live[number] = _Lease(window, self._ended.append)
                 lease.number, lease.forks = number, None
         return windows
 
-    def buffers(self, spans: list[tuple[int, int, int]], windows: dict[int, Any]) -> list[Any]:
+    def buffers(self, spans: list[Span], windows: dict[int, Any]) -> list[Any]:
         """The memory that the user's tensors are made on."""
-        views = [memory.view_of(windows[number])[at : at + size] for number, at, size in spans]
-        if len(self._kept) >= KEPT_SLABS:
+        views = [memoryview(windows[number]).cast("B")[at : at + n] for number, at, n in spans]
+        if self._held.is_full():
             return [bytearray(view) for view in views]
         for number in windows:
             lease = self._live[number]
-            lease.forks, self._kept[id(lease)] = _forks, lease
+            lease.forks, self._held[id(lease)] = _platform.fork_count(), lease
         if len(views) == 1:
             return views
         small = max(map(len, views)) // 16  # or labels that the user keeps would hold the images
@@ -87,5 +73,7 @@ class Leases:
         while self._ended:
             lease = self._ended.popleft()
             del self._live[lease.number]
-            numbers.append(lease.number if lease.forks in (None, _forks) else -lease.number)
+            self._held.pop(id(lease), None)
+            reusable = lease.forks in (None, _platform.fork_count())
+            numbers.append(lease.number if reusable else -lease.number)
         return numbers

@@ -4,115 +4,156 @@ It has no thread and no signal handler. It runs inside `wait`, and never blocks 
 """
 
 import os
-import select
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 import torch.multiprocessing
 
-from robustload._faults.incident import Incident, Known, key_of
-from robustload._faults.ledger import Account
-from robustload._fetch import generators, rng
-from robustload._fetch.job import BATCH, ERROR, Job, Mark
-from robustload._workers.blame import Inquest, Stopped
-from robustload._workers.channel import Spinner
-from robustload._workers.leases import Kept
-from robustload._workers.messages import Ask, Begin, Extras, Identity, Learn, Offer
+from robustload._faults import policy
+from robustload._faults.crash_report import WorkerExit, innermost_frames
+from robustload._faults.event import Event, FaultEvent, key_of, sample_name
+from robustload._faults.log import EpochLog
+from robustload._fetch import attributes, dataset_info, generators, progress, rng
+from robustload._fetch.config import BATCH, ERROR, BatchResult, WorkerState
+from robustload._platform import Channel
+from robustload._workers.investigation import Investigation, RunStopped
+from robustload._workers.leases import HeldBuffers
 from robustload._workers.process import WorkerProcess
-from robustload._workers.seat import TICK, Clock, Seat
-from robustload._workers.task import Substitutes, Task
+from robustload._workers.protocol import Ask, Extras, Offer, Tried, WorkerConfig
+from robustload._workers.task import TICK, Substitutes, Task
+from robustload._workers.waiting import Waiter
+from robustload._workers.worker import Worker
 
 _PATIENCE = 2.0
 """Seconds that dismissed workers get to finish the batch in hand."""
 
 
-class Pool:
-    _account: Account
+class WorkerPool:
+    """`config.workers` workers; or, where that is 0, one child that loads in place of this process
+    and shares its random state."""
+
+    _log: EpochLog
     _substitutes: Substitutes
 
     def __init__(
         self,
-        context: Any,
-        identities: list[Identity],
-        known: Known,
+        config: WorkerConfig,
         timeout: float | None,
-        kept: Kept,
+        held: HeldBuffers,
+        context: Any = None,
     ) -> None:
-        self._seats = [Seat(context, identity, known, timeout, kept) for identity in identities]
-        self._known = known
-        self._stand_in = rng.Watch() if not identities[0].workers else None
-        """For the child that loads in place of the main process, and shares its random state."""
-        self._held = generators.held(identities[0].job.dataset) if self._stand_in else {}
+        context = context or torch.multiprocessing.get_context()
+        configs = [replace(config, number=number) for number in range(config.workers or 1)]
+        self._workers = [Worker(context, one, timeout, held) for one in configs]
+        self._config = config.fetch
+        self._random = (
+            None if config.workers else rng.RandomStates(generators.held(config.fetch.dataset))
+        )
         self._good: list[Any] = []
-        self._clock = Clock()
-        self._poller = select.poll()
-        self._spinner = Spinner()
-        self._polled: dict[int, Seat] = {}
-        self._staffed = False
+        self._dataset_at_start: dict[str, object] | None = None
+        self._waiter = Waiter()
+        self._last_look = time.monotonic()
         self._owner = os.getpid()
+        self.closed = True
 
     def begin(
-        self, account: Account, substitutes: Substitutes, marks: list[Mark], seed: int | None
+        self,
+        log: EpochLog,
+        substitutes: Substitutes,
+        states: Sequence[WorkerState],
+        pipe_seed: int | None = None,
     ) -> None:
-        self._account, self._substitutes = account, substitutes
-        for seat, mark in zip(self._seats, marks, strict=True):
-            seat.mark, seat.shared_seed = dict(mark), seed
-            if seat.process is not None:
-                seat.process.channel.send(Begin(self._known, {}, seed))
-        self._staff()
+        self._log, self._substitutes, self.closed = log, substitutes, False
+        for worker, state in zip(self._workers, states, strict=True):
+            worker.begin(state, pipe_seed)
+        self._start_missing()
 
     def submit(self, task: Task) -> None:
-        if self._stand_in is not None:
-            self._stand_in.changes()
-            task.extras = Extras(rng=self._stand_in.states)
-        seat = self._seats[task.worker]
-        seat.tasks.append(task)
-        if self._staffed:
-            seat.send(task)
+        if self._random is not None:
+            task.extras = replace(task.extras or Extras(), random=self._random.snapshot())
+        worker = self._workers[task.worker]
+        worker.tasks.append(task)
+        worker.send_work()
 
     def wait(self, seconds: float) -> None:
-        if not self._staffed:
-            self._staff()
-        for descriptor, seat in self._polled.items():
-            if seat.process is not None and seat.process.channel.unsent:
-                self._poller.modify(descriptor, select.POLLIN | select.POLLOUT)
-        for descriptor, events in self._spinner.poll(self._poller, min(seconds, TICK)):
-            seat = self._polled[descriptor]
-            process = seat.process
-            assert process is not None
-            if events & select.POLLOUT:
-                process.channel.flush()
-                self._poller.modify(descriptor, select.POLLIN)
+        """One turn of supervision: start, send, read, and then look for the dead and the hung."""
+        running = self._running()
+        if len(running) < len(self._workers):
+            self._start_missing()
+            running = self._running()
+        for channel in [channel for channel in running if channel.messages]:
+            self._read(*running[channel])  # what `receive_answers` has left
+            seconds = 0
+        writers = [channel for channel in running if channel.unsent]
+        readable = self._waiter.wait(list(running), writers, min(seconds, TICK))
+        for channel in writers:
+            channel.flush()
+        for channel in readable:
+            worker, process = running[channel]
             if process.receive():
-                self._read(seat, process)
-            elif process.channel.closed:
-                self._replace(seat, None)
-                break  # the other events are from before the replacement
-        if (now := time.monotonic()) >= self._clock.due and self._staffed:
-            self._supervise(self._clock.tick(now))
+                self._read(worker, process)
+            elif channel.closed:
+                self._replace(worker, None)
+        if (elapsed := time.monotonic() - self._last_look) >= TICK:
+            self._last_look += elapsed
+            # Only time in which the supervisor ran counts: a suspended job is not a hung one.
+            self._look_at_workers(min(elapsed, 2.5 * TICK))
 
-    def drain(self) -> list[Mark]:
-        """Let the workers finish an abandoned epoch's tasks, as torch's do. Returns their marks."""
-        while self._staffed and any(seat.tasks for seat in self._seats):
+    def channels(self) -> list[Channel]:
+        """Those on which `receive_answers` can find something."""
+        return [channel for channel in self._running() if not (channel.closed or channel.messages)]
+
+    def receive_answers(self) -> None:
+        """Take in the answers that have arrived, and do nothing else: this starts no process and
+        runs no sampler, so another thread may call it while no other method runs."""
+        for worker, process in self._running().values():
+            while process.receive():
+                while (message := process.next_message()) is not None:
+                    if type(message) is not tuple:
+                        process.channel.messages.appendleft(message)
+                        break
+                    self._take_answer(worker, process, BatchResult(*message))
+
+    def finish_tasks(self) -> list[WorkerState]:
+        """Finish an abandoned epoch's tasks, as torch's workers do. Returns their states."""
+        while any(worker.tasks or worker.trials for worker in self._workers):
             self.wait(TICK)
-        if not self._staffed:
-            self.stop()
-        for seat in self._seats:
-            seat.tasks.clear()
-        return [seat.mark for seat in self._seats]
+        return [worker.state for worker in self._workers]
 
-    def stop(self) -> None:
+    def share_knowledge(self) -> None:
+        for worker in self._workers:
+            worker.share_knowledge()
+
+    def forward_output(self) -> None:
+        for _, process in self._running().values():
+            process.forward_output()
+
+    def describe_stall(self, task: Task) -> str:
+        """Say which sample a task's worker is at, and show that worker's stack."""
+        worker, config = self._workers[task.worker], self._config
+        if (process := worker.process) is None:
+            return ""
+        where = f"in {progress.PHASE_NAMES[process.phase]}"
+        if (index := process.sample_in_hand(worker.index_at)) is not None:
+            paths = () if config.stream else dataset_info.paths_of(config.dataset, index)
+            where = f"at {sample_name(index, next(iter(paths), None))}"
+        return f"Worker {task.worker} is {where}:\n{innermost_frames(process.live_stack())}"
+
+    def memory(self) -> tuple[int, ...]:
+        """The most bytes that each worker has had resident."""
+        return tuple(worker.peak_memory for worker in self._workers)
+
+    def close(self) -> None:
         if os.getpid() != self._owner:
             return
-        self._staffed = False
-        processes = [seat.process for seat in self._seats if seat.process is not None]
-        for seat in self._seats:
-            seat.process = None
-        for process in processes:
-            process.dismiss()
+        self.closed = True
+        processes = [process for worker in self._workers if (process := worker.reset())]
         end = time.monotonic() + _PATIENCE
         try:
+            for process in processes:
+                process.channel.hang_up()
             for process in processes:
                 process.close(end - time.monotonic())
         except BaseException:  # a second Ctrl-C
@@ -120,113 +161,112 @@ class Pool:
                 process.close()
             raise
 
-    def flush_output(self) -> None:
-        for seat in self._seats:
-            if seat.process is not None:
-                seat.process.forward_stderr()
+    def _running(self) -> dict[Any, tuple[Worker, WorkerProcess]]:
+        return {p.channel: (w, p) for w in self._workers if (p := w.process) is not None}
 
-    def _staff(self) -> None:
-        """Fill the empty seats, and give each new process its seat's unanswered tasks."""
-        self._poller, self._polled = select.poll(), {}
-        for seat in self._seats:
-            process = seat.start()
-            self._poller.register(process.channel.socket, select.POLLIN)
-            self._polled[process.channel.socket.fileno()] = seat
-            for task in list(seat.tasks)[seat.sent :]:
-                seat.send(task)
-        self._staffed = True
+    def _start_missing(self) -> None:
+        if missing := [worker for worker in self._workers if worker.process is None]:
+            self._warn_if_dataset_changed()
+        for worker in missing:
+            worker.start()
+            worker.send_work()
 
-    def _read(self, seat: Seat, process: WorkerProcess) -> None:
+    def _warn_if_dataset_changed(self) -> None:
+        now = attributes.signature(self._config.dataset, "dataset")
+        self._dataset_at_start = self._dataset_at_start or now
+        if (path := attributes.first_change(self._dataset_at_start, now)) is not None:
+            self._log.log.warn(
+                f"changed {path}",
+                f"{path} has changed since the workers were started. A worker that now takes "
+                "another's place sees the new value, so its batches may differ from those of an "
+                "undisturbed run. Give each loader a copy of its own: copy.copy(dataset).",
+            )
+
+    def _read(self, worker: Worker, process: WorkerProcess) -> None:
         while (message := process.next_message()) is not None:
-            if isinstance(message, Ask):
-                offer = self._substitutes(seat.tasks[0], message.taken, message.bad)
+            if type(message) is tuple:
+                self._take_answer(worker, process, BatchResult(*message))
+            elif isinstance(message, Ask):
+                offer = self._substitutes(worker.tasks[0], message.taken, message.bad)
                 process.channel.send(Offer(offer))
-                continue
-            status, parcel, incidents, changes, error = message
-            task = seat.tasks.popleft()
-            seat.sent -= 1
-            if status == BATCH:
-                task.parcel = parcel, process.leases, process.leases.lease(parcel[1])
-                if not incidents and not self._good and not seat.identity.job.stream:
-                    self._good[:] = seat.indices_of(task)[:1]
-            if changes:
-                seat.mark.update(changes)
-                if self._stand_in is not None:
-                    rng.restore(changes)
-                    generators.restore(self._held, changes.get("held", {}))
-            if seat.deaths:
-                seat.deaths.clear()
-            if seat.unclaimed:
-                incidents, seat.unclaimed = _merged(seat.unclaimed, incidents), []
-            task.incidents, task.changes, task.error = incidents, changes, error
-            task.status = status
+            else:
+                self._investigate(worker, message)
 
-    def _supervise(self, seconds: float) -> None:
-        for seat in self._seats:
-            if (process := seat.process) is None:
-                continue
-            process.observe(seconds if seat.tasks else 0.0)
+    def _take_answer(self, worker: Worker, process: WorkerProcess, result: BatchResult) -> None:
+        task = worker.answered()
+        if result.status == BATCH:
+            task.lease = process.leases, process.leases.lease(result.batch[1])
+            if not self._good and not self._config.stream:
+                self._good[:] = (result.indices or self._config.members(task.indices))[:1]
+        if changes := result.changes:
+            worker.state.update(changes)
+            if self._random is not None:
+                self._random.restore({**changes, **changes.get("held", {})})
+        if worker.unreported:
+            result = result._replace(events=_merged(worker.unreported, result.events))
+            worker.unreported = []
+        task.result = result
+
+    def _look_at_workers(self, seconds: float) -> None:
+        for worker, process in self._running().values():
+            process.observe(seconds if worker.tasks or worker.trials else 0.0)
             if process.has_exited():
-                self._replace(seat, None)
-            elif (hung_for := seat.hung_for()) is not None:
-                self._replace(seat, hung_for)
+                self._replace(worker, None)
+            elif (hung_for := worker.hung_for()) is not None:
+                self._replace(worker, hung_for)
 
-    def _replace(self, seat: Seat, hung_for: float | None) -> None:
-        process = seat.process
-        assert process is not None
+    def _replace(self, worker: Worker, hung_for: float | None) -> None:
+        """Examine a dead or hung process. The next `wait` starts another."""
+        process = cast(WorkerProcess, worker.process)
         while process.receive():  # what it said before it died still counts
-            self._read(seat, process)
+            self._read(worker, process)
             if hung_for is not None:
                 return
-        self._staffed = False
+        death, task = worker.examine(hung_for)
+        if worker.trials is None:
+            worker.trials = Investigation(worker, self._log, death, task, self._good).run()
+            self._investigate(worker, None)
+        else:
+            self._investigate(worker, death)
+
+    def _investigate(self, worker: Worker, outcome: Tried | WorkerExit | None) -> None:
+        """Take a worker's investigation one step on, with the outcome of its last trial."""
+        assert worker.trials is not None
         try:
-            Inquest(seat, self._account, seat.examine(hung_for), self._good).hold()
-        except Stopped as stopped:
-            seat.vacate()
-            incidents, seat.unclaimed = [*seat.unclaimed, stopped.incident], []
-            if not seat.tasks:
-                seat.unclaimed = incidents
-            else:
-                task = seat.tasks.popleft()
-                task.incidents, task.status = incidents, ERROR
-            return
-        for other in self._seats:
-            if other.process is not None:
-                other.process.channel.send(Learn(self._known))
-        self._staff()
+            worker.trial = next(worker.trials) if outcome is None else worker.trials.send(outcome)
+        except StopIteration:
+            worker.trials = None
+            self.share_knowledge()
+        except RunStopped as stopped:
+            worker.trials = None
+            worker.exits.clear()
+            worker.unreported.append(stopped.event)
+            if worker.tasks:
+                worker.tasks.popleft().result = BatchResult(ERROR, events=worker.unreported)
+                worker.unreported = []
+        worker.send_work()
 
 
-def make_pool(
-    job: Job,
-    known: Known,
-    timeout: float | None,
-    kept: Kept,
-    context: Any = None,
-    workers: int = 0,
-    base_seed: int = 0,
-    init: Callable[[int], None] | None = None,
-    prefetched: int = 0,
-) -> Pool:
-    """With no `workers`, a pool of the one child that loads in place of this process."""
-    spare = prefetched // (workers or 1) + 2
-    identities = [Identity(job, n, workers, base_seed, init, spare) for n in range(workers or 1)]
-    return Pool(context or torch.multiprocessing.get_context(), identities, known, timeout, kept)
-
-
-def _merged(deaths: list[Incident], incidents: Sequence[Incident]) -> list[Incident]:
+def _merged(deaths: list[FaultEvent], events: Sequence[Event]) -> list[Event]:
     """A death is one fault with whatever the replay then said of the same sample."""
-    alone = []
+    merged, alone = list(events), []
     for death in deaths:
-        same = (
-            incident
-            for incident in incidents
-            if death.index is not None
-            and key_of(incident.index) == key_of(death.index)
-            and (incident.lost or incident.outcome == "rescued")
-        )
-        if (incident := next(same, None)) is None:
+        for position, event in enumerate(merged):
+            if (
+                isinstance(event, FaultEvent)
+                and death.index is not None
+                and key_of(event.index) == key_of(death.index)
+                and (event.lost or event.action == "rescued")
+            ):
+                if event.cause not in policy.EXITS or not event.lost:
+                    merged[position] = replace(
+                        event,
+                        cause=event.cause if event.lost else death.cause,
+                        kind=death.kind,
+                        report=death.report,
+                        message=f"{death.message}; then {event.message}",
+                    )
+                break
+        else:
             alone.append(death)
-        elif not incident.message.startswith("the worker"):
-            incident.kind, incident.report = death.kind, death.report
-            incident.message = f"{death.message}; then {incident.message}"
-    return [*alone, *incidents]
+    return [*alone, *merged]

@@ -1,79 +1,50 @@
 """One worker process, as the main process sees it: start it, watch it, end it, examine it."""
 
-import fcntl
+import gc
 import multiprocessing
-import os
-import signal
-import socket
 import time
-import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import psutil
 
-from robustload._faults.report import Death
-from robustload._fetch import crumb
-from robustload._workers import child, memory
-from robustload._workers.channel import Channel
-from robustload._workers.leases import Kept, Leases
-from robustload._workers.messages import DropSlab, Identity, NewSlab
+from robustload import _platform
+from robustload._faults.crash_report import WorkerExit
+from robustload._fetch import progress
+from robustload._workers import worker_main
+from robustload._workers.leases import HeldBuffers, Leases
+from robustload._workers.protocol import DropSlab, NewSlab, WorkerConfig
 
-_EVIDENCE_BYTES = 16384
-_ABORT_WAIT = 1.0
+_STACK_WAIT = 1.0
 _KILL_WAIT = 5.0
-_ours: "weakref.WeakSet[WorkerProcess]" = weakref.WeakSet()
-
-
-def _disown_after_fork() -> None:
-    """A forked child that held a worker's lifeline would keep that worker alive."""
-    for worker in list(_ours):
-        worker.release()
-
-
-os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 class WorkerProcess:
-    def __init__(self, context: Any, identity: Identity, kept: Kept) -> None:
-        self.number = identity.number
-        self.leases = Leases(kept)
-        self._descriptors: list[int] = []
-        self._forwarded = 0
-        self._rss = 0
-        self.progress = [crumb.SETUP, 0, 0]
-        """The crumb's phase, position and beat at the last look."""
+    def __init__(self, context: Any, config: WorkerConfig, held: HeldBuffers) -> None:
+        self._number = config.number
+        self.leases = Leases(held)
+        self.answers = 0
+        """How many tasks' answers have been read."""
+        self.phase = progress.SETUP
+        """At the last look."""
         self.stalled = 0.0
         """Seconds for which the supervisor has seen no progress."""
-        ours, theirs = socket.socketpair()
-        self.channel = Channel(ours, blocking=False)
-        _ours.add(self)
+        self._seen: list[int] = []
+        self._rss = 0
+        self._closed = False
+        self._link = link = _platform.WorkerLink(progress.SIZE)
+        self.channel, self._progress = link.channel, progress.Progress(link.progress)
         try:
-            with theirs:
-                self._hand_over_descriptors()
-                self._process = context.Process(
-                    target=child.main, args=(theirs, [identity]), daemon=True
-                )
-                _start(self._process)
+            arguments = (link.child_end, [config], gc.isenabled())
+            self._process = context.Process(target=worker_main.main, args=arguments, daemon=True)
+            _start(self._process)
         except BaseException:
-            self.release()
+            link.started(None)
+            link.close()
             raise
         self.pid: int = self._process.pid
-
-    def _hand_over_descriptors(self) -> None:
-        their_lifeline, lifeline = os.pipe()
-        self._descriptors.append(lifeline)
-        try:
-            self._record = memory.create(crumb.SIZE)  # the crumb, and after it the stack
-            self._descriptors.append(self._record)
-            self._stderr = memory.create()
-            self._descriptors.append(self._stderr)
-            fcntl.fcntl(self._stderr, fcntl.F_SETFL, os.O_APPEND)
-            window = memory.Mapping(self._record, crumb.SIZE).window()
-            self.crumb = crumb.Crumb(memory.view_of(window))
-            self.channel.send(None, [their_lifeline, self._record, self._stderr])
-        finally:
-            os.close(their_lifeline)
+        link.started(self.pid)
 
     def receive(self) -> bool:
         if not self.channel.receive():
@@ -87,12 +58,18 @@ class WorkerProcess:
         while messages:
             message = messages.popleft()
             if isinstance(message, NewSlab):
-                self.leases.add(message.number, message.size, self.channel.descriptors.popleft())
+                slab = _platform.SharedBuffer.attach(message.token, self.channel)
+                self.leases.slabs[message.number] = slab
             elif isinstance(message, DropSlab):
-                del self.leases.mappings[message.number]
+                del self.leases.slabs[message.number]
             else:
                 return message
         return None
+
+    @property
+    def unread_answers(self) -> int:
+        """Tasks that the process has finished, and whose answers have not been read."""
+        return self._progress.slots[progress.ANSWERED] - self.answers
 
     def has_exited(self) -> bool:
         """A grandchild can hold the socket open, so the end of the socket does not tell."""
@@ -100,92 +77,82 @@ class WorkerProcess:
         return self._process.exitcode is not None or not psutil.pid_exists(self.pid)
 
     def observe(self, seconds: float) -> None:
-        """Add `seconds` to the time without progress, unless the crumb has moved."""
-        progress = self.crumb.slots[:3].tolist()
-        self.stalled = self.stalled + seconds if progress == self.progress else 0.0
-        self.progress = progress
-        self.forward_stderr()
+        """Add `seconds` to the time without progress, unless there has been some."""
+        seen = self._progress.slots[:3].tolist()
+        self.stalled = self.stalled + seconds if seen == self._seen else 0.0
+        self._seen, self.phase = seen, seen[progress.PHASE]
+        self.forward_output()
         with suppress(psutil.Error):
             self._rss = max(self._rss, psutil.Process(self.pid).memory_info().rss)
 
-    def is_stopped(self) -> bool:
+    def is_suspended(self) -> bool:
         try:
             return bool(psutil.Process(self.pid).status() == psutil.STATUS_STOPPED)
         except psutil.Error:
             return False
 
-    def forward_stderr(self) -> None:
+    def forward_output(self) -> None:
         """The worker's stderr goes to a file, for crash reports, and from there to ours."""
-        start = self._forwarded
-        while text := os.pread(self._stderr, 2**16, self._forwarded):
-            self._forwarded += len(text)
-            with suppress(OSError):
-                while text:
-                    text = text[os.write(2, text) :]
-        if self._forwarded >> 20 > start >> 20:
-            memory.discard(self._stderr, self._forwarded - _EVIDENCE_BYTES)
+        self._link.forward_output()
 
-    def examine(self, hung_for: float | None, indices: Any) -> Death:
-        """End the process if it still runs, and say what it was doing. `indices` is its task, or
-        `None` for a stream. Its last messages can still be read afterwards."""
-        stopped = hung_for is not None and self.is_stopped()
-        if hung_for is not None:
-            self._signal(signal.SIGABRT)  # for the stack
-            self._signal(signal.SIGCONT)
-        self._end(_ABORT_WAIT)
-        phase, position = self.crumb.slots[crumb.PHASE], self.crumb.slots[crumb.POSITION]
-        index = None
-        if phase == crumb.NAMED:
-            index = self.crumb.read_index()
-        elif phase == crumb.SAMPLE and indices is None:
-            index = position
-        elif phase == crumb.SAMPLE and position < len(indices):
-            index = indices[position]
-        reading, decoder = self.crumb.read_reading() if index is not None else (None, None)
-        size = os.fstat(self._stderr).st_size
-        code = self._process.exitcode
-        return Death(
-            worker=self.number,
+    def sample_in_hand(self, index_at: Callable[[int], Any]) -> Any:
+        """The index of the sample that is loading, or `None`. `index_at` gives the index at a
+        position in the batch or the stream."""
+        slots = self._progress.slots
+        if slots[progress.PHASE] == progress.NAMED:
+            return self._progress.read_index()
+        in_loop = slots[progress.PHASE] == progress.SAMPLE
+        return index_at(slots[progress.POSITION]) if in_loop else None
+
+    def live_stack(self) -> str:
+        return self._link.live_stack(self.pid)
+
+    def examine(self, hung_for: float | None, index_at: Callable[[int], Any]) -> WorkerExit:
+        """End the process if it still runs, and say what it was doing."""
+        suspended = hung_for is not None and self.is_suspended()
+        if hung_for is not None and not self.has_exited():
+            _platform.stop(self.pid, dump_stack=True)
+        self._end(_STACK_WAIT)
+        steps, slots = self._progress, self._progress.slots
+        phase, index = slots[progress.PHASE], self.sample_in_hand(index_at)
+        reading, decoder = steps.read_reading() if index is not None else (None, None)
+        return WorkerExit(
+            worker=self._number,
             pid=self.pid,
-            exit_code=-signal.SIGKILL if code is None else code,
+            exit=_platform.classify_exit(self._process.exitcode),
             hung_for=hung_for,
-            stopped=stopped,
-            phase=crumb.PHASE_NAMES[phase],
+            suspended=suspended,
+            phase=progress.PHASE_NAMES[phase],
             index=index,
             reading=reading,
             decoder=decoder,
-            opened=self.crumb.read_opened() if phase == crumb.NAMED else (),
-            traceback=_text(os.pread(self._record, 4 * _EVIDENCE_BYTES, crumb.SIZE)),
-            stderr=_text(os.pread(self._stderr, _EVIDENCE_BYTES, max(0, size - _EVIDENCE_BYTES))),
-            rss=max(self._rss, self.crumb.slots[crumb.PEAK_RSS]) or None,
+            opened=steps.read_opened() if phase == progress.NAMED else {},
+            traceback=self._link.stack(),
+            stderr=self._link.last_output(),
+            rss=self.peak_memory or None,
         )
 
-    def dismiss(self) -> None:
-        """Ask the worker to leave once it has finished the batch in hand."""
-        with suppress(OSError):
-            self.channel.socket.shutdown(socket.SHUT_RDWR)
+    @property
+    def peak_memory(self) -> int:
+        return max(self._rss, self._progress.slots[progress.PEAK_RSS])
 
     def close(self, patience: float = 0.0) -> None:
-        if self._descriptors:
-            try:
-                self._end(patience)
-                self.forward_stderr()
-            finally:
-                self.release()
-            if self._process.exitcode is not None:
-                self._process.close()
-
-    def release(self) -> None:
-        """Let go of this process's descriptors and idle slabs. Leased slabs stay mapped."""
-        _ours.discard(self)
-        self.channel.close()
-        self.leases.mappings.clear()
-        while self._descriptors:
-            os.close(self._descriptors.pop())
+        """End the process, after `patience` seconds. Slabs that the user holds stay mapped."""
+        if self._closed:
+            return
+        try:
+            self._end(patience)
+            self.forward_output()
+        finally:
+            self._closed = True
+            self._link.close()
+            self.leases.slabs.clear()
+        if self._process.exitcode is not None:
+            self._process.close()
 
     def _end(self, patience: float) -> None:
         if not self._wait(patience):
-            self._signal(signal.SIGKILL)
+            _platform.stop(self.pid, dump_stack=False)
             self._wait(_KILL_WAIT)  # it may be stuck in the kernel, on a dead mount
 
     def _wait(self, seconds: float) -> bool:
@@ -197,24 +164,19 @@ class WorkerProcess:
             pause = min(1.3 * pause, 0.02)
         return True
 
-    def _signal(self, number: int) -> None:
-        if not self.has_exited():
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, number)
-
 
 def _start(process: Any) -> None:
-    """A daemonic process may have no children, lest they be orphaned. Ours die with it."""
-    current = multiprocessing.current_process()
-    if not current.daemon:
-        process.start()
-        return
-    current.daemon = False
+    """A daemonic process may have no children, lest they be orphaned; ours die with it. And a
+    forked child must not collect garbage before it has frozen what it inherits."""
+    current, collecting = multiprocessing.current_process(), gc.isenabled()
+    daemonic = current.daemon
+    gc.disable()
     try:
+        if daemonic:
+            current.daemon = False
         process.start()
     finally:
-        current.daemon = True
-
-
-def _text(data: bytes) -> str:
-    return data.decode("utf-8", "backslashreplace")
+        if daemonic:
+            current.daemon = True
+        if collecting:
+            gc.enable()

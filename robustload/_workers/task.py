@@ -1,44 +1,90 @@
-"""One batch, from the sampler to its delivery."""
+"""One batch from the sampler to its delivery, and what runs such tasks."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
-from robustload._faults.caught import Caught
-from robustload._faults.incident import Incident, key_of
-from robustload._fetch.job import Mark
-from robustload._workers import packing
+from robustload._faults.event import key_of
+from robustload._faults.log import EpochLog
+from robustload._fetch.config import BatchResult, WorkerState
+from robustload._platform import Channel
+from robustload._workers import serialize
 from robustload._workers.leases import Leases
-from robustload._workers.messages import Extras
+from robustload._workers.protocol import Extras
+
+TICK = 0.1
+"""Seconds between two looks at the workers."""
 
 
 class Task:
-    status: int | None = None
-    """`None` until the worker has answered."""
-    batch: Any = None
-    parcel: tuple[packing.Parcel, Leases, dict[int, Any]] | None = None
-    incidents: Sequence[Incident] = ()
-    changes: Mark | None = None
-    error: Caught | None = None
+    result: BatchResult | None = None
+    """`None` until the task is answered."""
+    lease: tuple[Leases, dict[int, Any]] | None = None
+    """Where the result's batch is still packed: the slabs that it lies in."""
     extras: Extras | None = None
     spares: Sequence[Any] = ()
     """The first substitutes, which save a worker from waiting for the main process's answer."""
-    prepared = False
+    prepared: Any = None
+    """What the iterator has made of the result ahead of its delivery."""
 
     def __init__(self, number: int, worker: int, indices: Any) -> None:
         self.number, self.worker, self.indices = number, worker, indices
 
     def take_batch(self) -> Any:
         """The batch, of which the task then holds nothing."""
-        if self.parcel is None:
-            batch, self.batch = self.batch, None
+        assert self.result is not None
+        batch, self.result = self.result.batch, BatchResult(self.result[0], None, *self.result[2:])
+        if self.lease is None:
             return batch
-        ((data, spans), leases, windows), self.parcel = self.parcel, None
-        return packing.unpack(data, leases.buffers(spans, windows) if spans else [])
+        (data, spans), (leases, windows), self.lease = batch, self.lease, None
+        return serialize.unpack(data, leases.buffers(spans, windows) if spans else [])
+
+    def forget_answer(self) -> None:
+        self.result = self.lease = self.prepared = None
 
 
 Substitutes = Callable[[Task, list[Any], set[Hashable]], list[Any]]
+"""From a task, its substitutes so far and the keys of bad samples: the next substitute, in a list
+that is empty when there is none."""
+
+
+class Runner(Protocol):
+    """Turns tasks into results, in this process or in workers."""
+
+    @property
+    def closed(self) -> bool:
+        """`begin` must be called before any further task."""
+
+    def begin(
+        self,
+        log: EpochLog,
+        substitutes: Substitutes,
+        states: Sequence[WorkerState],
+        pipe_seed: int | None = None,
+    ) -> None:
+        """Start an epoch, or go on with one from each worker's state."""
+
+    def submit(self, task: Task) -> None: ...
+
+    def wait(self, seconds: float) -> None:
+        """Make progress on the tasks, waiting at most so long for a worker."""
+
+    def channels(self) -> list[Channel]: ...
+
+    def receive_answers(self) -> None: ...
+
+    def share_knowledge(self) -> None:
+        """Tell the workers what the loader has learned since they began."""
+
+    def forward_output(self) -> None: ...
+
+    def describe_stall(self, task: Task) -> str: ...
+
+    def memory(self) -> tuple[int, ...]: ...
+
+    def close(self) -> None:
+        """End the workers. Their unanswered tasks are dropped."""
 
 
 def next_spare(spares: Sequence[Any], taken: list[Any], bad: set[Hashable]) -> list[Any]:

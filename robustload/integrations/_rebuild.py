@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.data import IterableDataset
 
-from robustload._loader import DataLoader
+from robustload._loader.dataloader import DataLoader, options_of
 
 _OURS = inspect.signature(DataLoader.__init__).parameters
 _TORCHS = inspect.signature(torch.utils.data.DataLoader.__init__).parameters
@@ -40,8 +40,8 @@ def rebuild(plain: Any, source: Any, kind: type[DataLoader[Any]] = DataLoader) -
     arguments = {name: getattr(plain, name) for name in _COPIED} | _sampling(plain)
     if not isinstance(source, DataLoader):
         return kind(**arguments)
-    loader = kind(**arguments, **{name: getattr(source, name) for name in OPTIONS})
-    loader._report_to(source)
+    loader = kind(**arguments, **{name: getattr(options_of(source), name) for name in OPTIONS})
+    loader._history.log.count_with(source._history.log)
     return loader
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import ray.train.torch
 import torch
 
-from robustload._loader import DataLoader
+from robustload._loader.dataloader import DataLoader
 from robustload.integrations._rebuild import rebuild
 
 __all__ = ["prepare_data_loader"]

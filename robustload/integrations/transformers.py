@@ -7,7 +7,7 @@ from typing import Any
 import transformers
 
 from robustload._faults.types import Fault
-from robustload._loader import DataLoader
+from robustload._loader.dataloader import DataLoader
 from robustload.integrations import _rebuild
 
 __all__ = ["Trainer"]

@@ -117,6 +117,7 @@ def test_after_the_first_loss_a_worker_finds_its_substitute_while_the_user_is_bu
             (tmp_path / str(index)).touch()
             return super().__getitem__(index)
 
+    support.seed_all(0)  # under a few seeds the first spare is the bad sample 1
     dataset = Marking(40, "exception", (1, 21))
     batches = iter(DataLoader(dataset, 4, num_workers=1, on_error="replace"))
     for _ in range(5):  # the next two have been handed out, and hold samples 20 to 27

@@ -12,7 +12,7 @@ from support.loader import Files, NamedFiles, ids, records, write_files
 from torch.utils.data import ConcatDataset, Subset
 
 from robustload import DataLoader
-from robustload._faults import quarantine, report, store
+from robustload._faults import crash_report, quarantine, store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -44,7 +44,7 @@ def test_a_deadly_file_is_remembered_by_name_until_it_is_mended(kind, fault, tmp
     assert records(tmp_path / "q", "entries") == []
 
 
-def test_an_exception_is_recorded_but_tried_afresh_in_the_next_run(tmp_path):
+def test_an_exception_is_recorded_but_tried_afresh_in_the_next_epoch_and_run(tmp_path):
     paths, log = write_files(tmp_path / "data", 12, {5: "exception"}), tmp_path / "log"
     _, loader = epoch(Files(paths, log), tmp_path / "q")
     (entry,) = records(tmp_path / "q", "entries")
@@ -52,7 +52,7 @@ def test_an_exception_is_recorded_but_tried_afresh_in_the_next_run(tmp_path):
     assert "ValueError: bad sample" in entry["traceback"]
     log.unlink()
     list(loader)
-    assert not log.exists()
+    log.unlink()
     epoch(Files(paths, log), tmp_path / "q")
     assert log.exists()
 
@@ -177,6 +177,6 @@ def test_an_entry_of_format_1_still_keeps_its_file_out(tmp_path):
 
 def test_a_crash_report_keeps_every_field_of_format_1(tmp_path):
     shutil.copy(FIXTURES / "crash-format-1.json", tmp_path)
-    old = store.read_record(tmp_path / "crash-format-1.json", report.FORMAT)
+    old = store.read_record(tmp_path / "crash-format-1.json", crash_report.FORMAT)
     epoch(support.Faulty(8, "segv", (5,)), tmp_path)
     assert old.keys() <= records(tmp_path, "crashes")[0].keys()

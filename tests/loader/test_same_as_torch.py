@@ -14,6 +14,8 @@ from torch.utils import data
 from torchvision import tv_tensors
 
 from robustload import DataLoader
+from robustload._fetch import rng
+from robustload._fetch.generators import state_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -278,15 +280,13 @@ def test_pin_memory_without_a_gpu_warns_as_torch_does():
     ],
 )
 def test_the_quick_watch_sees_every_draw_that_a_snapshot_sees(draw):
-    from robustload._fetch import rng
-
-    watch = rng.Watch()
-    watch.changes()
+    states = rng.RandomStates()
     for _ in range(700):
-        assert not watch.changes()
+        before = states.snapshot()
+        assert states.snapshot() is before
         draw()
-        assert len(watch.changes()) == 1
-    assert watch.states == rng.snapshot()
+        assert len(rng.moved(before, states.snapshot())) == 1
+    assert states.snapshot() == {name: state_of(one) for name, one in rng.GLOBALS.items()}
 
 
 @pytest.mark.parametrize("persistent", [False, True])

@@ -7,6 +7,7 @@ from support.loader import FaultyStream, ids
 from torch.utils.data import IterableDataset
 
 from robustload import DataLoader, LoadError
+from robustload._loader.dataloader import options_of
 
 WORKERS = pytest.mark.parametrize("workers", [0, 2])
 
@@ -102,11 +103,9 @@ def test_a_crash_that_recurs_in_a_stream_stops_the_run():
 
 
 def test_a_timeout_applies_to_a_stream_only_when_it_is_given(tmp_path):
-    from robustload._epoch.settings import sample_timeout
-
     dataset = FaultyStream(12, "hang", (5,), times=1, folder=tmp_path)
-    assert sample_timeout(DataLoader(dataset).sample_timeout, stream=True) is None
-    assert sample_timeout(DataLoader(dataset, sample_timeout=120.0).sample_timeout, True) == 120
+    assert options_of(DataLoader(dataset)).timeout_for(stream=True) is None
+    assert options_of(DataLoader(dataset, sample_timeout=120.0)).timeout_for(stream=True) == 120
     loader = DataLoader(dataset, 4, num_workers=1, sample_timeout=1)
     assert ids(loader) == list(range(12))
     assert [(fault.kind, fault.action) for fault in loader.faults] == [("hang", "retried")]

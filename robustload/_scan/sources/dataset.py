@@ -11,10 +11,10 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from robustload._datasets.files import is_image
-from robustload._faults import policy
+from robustload._faults import classify
 from robustload._faults.store import UnreadableRecord
 from robustload._faults.types import Fault, LabelError
-from robustload._fetch import generators, sources
+from robustload._fetch import dataset_info, generators
 from robustload._labels.inference import Summary, fitting_spec
 from robustload._scan import causes, snippet
 from robustload._scan.engine import MOST_VALUES, Scanner, progress
@@ -44,10 +44,10 @@ def scan(scanner: Scanner, target: str) -> None:
     )
     parts = load(None, 0) if stream else scanner.spread(load, range(len(dataset)))
     labels, shapes = Summary(), Counter[tuple[str, str]]()
-    label_of, findings.counts["samples"] = sources.Labels(None if stream else dataset), 0
+    label_of, findings.counts["samples"] = dataset_info.Labels(None if stream else dataset), 0
     unreadable = {f.path for f in findings.items if f.cause.severity == "error"}
     stops = set[str]()
-    with progress("sample", sources.length_of(dataset)) as bar:
+    with progress("sample", dataset_info.length_of(dataset)) as bar:
         for part in parts:
             labels.merge(part.labels)
             shapes.update(part.shapes)
@@ -74,7 +74,7 @@ def _open(scanner: Scanner, factory: samples.Factory, target: str) -> Any:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         ours = frame.filename.startswith("<") or frame.filename == samples.__file__
         where = "" if ours else f" (at {frame.filename}, line {frame.lineno})"
-        raise UsageError(f"{target} gives no dataset: {policy.describe(error)}{where}") from None
+        raise UsageError(f"{target} gives no dataset: {classify.describe(error)}{where}") from None
     if not samples.is_loadable(dataset):
         raise UsageError(
             f"{target} gives a {type(dataset).__name__}. Name a dataset, or a function or class "
@@ -84,11 +84,15 @@ def _open(scanner: Scanner, factory: samples.Factory, target: str) -> Any:
 
 
 def _scan_files(scanner: Scanner, dataset: Any) -> None:
-    label_of, labels, classes = sources.Labels(dataset), dict[str, str | None](), Counter[str]()
+    label_of, labels, classes = (
+        dataset_info.Labels(dataset),
+        dict[str, str | None](),
+        Counter[str](),
+    )
     for index in range(len(dataset)):
         if (label := label_of(index)[0]) is not None:
             classes[label] += 1
-        for path in filter(is_image, sources.paths_of(dataset, index)[:1]):
+        for path in filter(is_image, dataset_info.paths_of(dataset, index)[:1]):
             labels.setdefault(os.path.abspath(path), label)
     scanner.protect(set(map(os.path.dirname, labels)))
     scanner.files(map(FileRef, labels), labels.get, classes)

@@ -14,12 +14,12 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from robustload import _tree
-from robustload._faults import policy
+from robustload._faults import classify
 from robustload._faults.types import Fault, LabelError
 from robustload._fetch.shapes import shape_of
 from robustload._labels import fields
 from robustload._labels.summary import Summary
-from robustload._loader import DataLoader
+from robustload._loader.dataloader import DataLoader
 from robustload._scan.isolation import captured_log
 from robustload._scan.machine import no_core_dumps
 
@@ -104,7 +104,7 @@ def load(
                 part.faults, faults[:] = faults[:], []
                 yield part
         except Exception as error:
-            last.stopped = policy.describe(error)
+            last.stopped = classify.describe(error)
     last.faults = faults
     yield last
 
@@ -114,5 +114,7 @@ def _summarise(samples: list[Any]) -> Part:
     for sample in samples:
         with suppress(LabelError):  # a sample need not have a label
             part.labels.merge(Summary.of(fields.find(sample, None, boxes=True)[1]))
-        part.shapes.update((_tree.name(place), shape) for place, shape in shape_of(sample, True))
+        part.shapes.update(
+            (_tree.name(place), leaf.words) for place, leaf in shape_of(sample, True)
+        )
     return part

@@ -7,7 +7,7 @@ from typing import Any
 from robustload._datasets.csv_dataset import CsvDataset
 from robustload._datasets.files import absolute
 from robustload._faults.types import LabelError
-from robustload._fetch.sources import Labels
+from robustload._fetch.dataset_info import Labels
 from robustload._scan import snippet
 from robustload._scan.engine import Scanner
 from robustload._scan.file_info import FileRef

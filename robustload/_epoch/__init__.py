@@ -1,1 +1,0 @@
-"""One epoch in the main process: its order, its delivery, and its position for resuming."""

@@ -1,0 +1,52 @@
+"""What the user can do about each cause of a fault."""
+
+from robustload._faults.types import Cause
+
+_AGAIN = "Fetch or export these files again; `robustload scan` lists all of them."
+_DEFAULT = "Mend the files or the code that the message names."
+_BY_CAUSE: dict[str, str] = {
+    "killed": (
+        "A kill usually comes from the out-of-memory killer: give the DataLoader fewer "
+        "num_workers or a smaller batch_size or prefetch_factor, or give the job more memory."
+    ),
+    "hang": (
+        "A lock or a thread pool (OpenCV's, for one) that is copied by fork often causes this: "
+        'try DataLoader(multiprocessing_context="spawn"). If the samples are only slow, raise '
+        "{sample_timeout}."
+    ),
+    "crash": "The stack shows the line that crashed.",
+    "shape": "Resize all samples to one shape, or give the DataLoader a collate_fn that pads.",
+    "channels": (
+        "The samples differ only in their channels: convert each to one mode, as with Pillow's "
+        '.convert("RGB") or .convert("L"), or a reader\'s mode= argument.'
+    ),
+    "label": "Correct the labels, or the spec: robustload.infer_labels(dataset) gives one.",
+    "non-finite": "Look for a division by zero, a logarithm of zero or a blank cell.",
+    "missing": "Check the dataset's root folder and its list of files.",
+    "permission": "Check the permissions of the files, and of their folders.",
+    "storage": "Check the drive, the mount or the server that holds the files.",
+    "memory": (
+        "The process is out of memory: give the DataLoader fewer num_workers or a smaller "
+        "batch_size, or look for what the dataset keeps."
+    ),
+    "descriptors": (
+        "The process has too many open files: close each file that the dataset opens, or raise "
+        "`ulimit -n`."
+    ),
+    "truncated": _AGAIN,
+    "damaged": _AGAIN,
+    "not-an-image": _AGAIN,
+}
+
+
+def for_cause(cause: Cause | str, caller: str = "DataLoader") -> str:
+    """`caller` is the function or command through which the user sets the loader's options."""
+    return _BY_CAUSE.get(cause, _DEFAULT).format(sample_timeout=option("sample_timeout", caller))
+
+
+def option(name: str, caller: str, value: object = ...) -> str:
+    """How the user sets an option: `DataLoader(max_bad=...)`, or `robustload run --max-bad`."""
+    if " " in caller:
+        flag = f"{caller} --{name.replace('_', '-')}"
+        return f"`{flag}`" if value is ... else f"`{flag} {value}`"
+    return f"{caller}({name}={'...' if value is ... else repr(value)})"

@@ -1,0 +1,203 @@
+"""What one try of a sample, or one clean batch, opened and decoded."""
+
+import copy
+import os
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from functools import cache
+from typing import Any, Literal, Self
+
+from robustload._faults import trace
+from robustload._faults.event import FaultEvent, key_of
+from robustload._faults.file_state import FileState, state_of
+from robustload._faults.known import KnownFile
+from robustload._faults.types import Cause, Kind
+from robustload._fetch import progress
+from robustload._fetch.config import FetchConfig
+from robustload._fetch.workspace import Workspace
+
+_KEPT_PATHS = 8
+_READ_AGAIN = 16384
+"""Bytes of a file that a reader may go back to, such as its header."""
+_CODE = (".py", ".pyc", ".so", ".pyd", ".pth", ".pyi")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
+_LIBRARIES = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+
+class Mode(IntEnum):
+    """How much attention reads get. Each mode does all that the one before it does."""
+
+    PLAIN = 0
+    """Tell the supervisor which decoder is running."""
+    GUARDED = 1
+    """Block reads of quarantined files."""
+    WATCHED = 2
+    """Note each file as it is before its read, and give failed reads their fallbacks."""
+    SUSPECT = 3
+    """Take a digest of every file, since the process may not live to say which is to blame."""
+
+
+class Quarantined(BaseException):
+    """A sample reached for a file that is kept out. It passes the user's `except Exception`."""
+
+    def __init__(self, path: str, known: KnownFile) -> None:
+        super().__init__(path)
+        self.path, self.known = path, known
+
+
+FAILURES = (Exception, SystemExit, Quarantined)
+"""What counts as a sample's failure."""
+
+
+def keeps_out(file: KnownFile, config: FetchConfig) -> bool:
+    """A stream's files are never refused, since that would end its generator. In raise mode an
+    undecodable file is tried again, for the sake of its own exception."""
+    if not file.keep_out or file.scanned or config.stream:
+        return False
+    return config.mode != "raise" or file.kind != "error"
+
+
+@cache
+def listen_to_opens() -> None:
+    """Have `ReadContext`s hear of every file that Python opens.
+
+    An audit hook cannot be removed, so this is only for a dataset that does not name its files,
+    once there is a file to find or to keep out.
+    """
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(context := trace.current.context, ReadContext):
+            file, _, flags = arguments
+            if isinstance(file, str | bytes | os.PathLike) and not flags & os.O_WRONLY:
+                context.opening(os.fsdecode(file))
+
+    sys.addaudithook(on_event)
+
+
+class ReadContext:
+    """The loader's side of `trace`, for the thread that is inside this context manager.
+
+    `index_now` gives the index of the sample that is loading.
+    """
+
+    _outer: trace.Context | None = None
+    decoding: str | None = None
+    """The file of the last decoder that started and has not returned."""
+    failed_on: str | None = None
+    """The last file on which one of the user's readers failed."""
+    read_failed = False
+    bytes_seen = 0
+    """How much may have been read from the files that were heard of."""
+
+    def __init__(self, workspace: Workspace, mode: Mode, index_now: Callable[[], Any]) -> None:
+        self._workspace, self._mode, self._index_now = workspace, mode, index_now
+        self.rescue = workspace.config.rescue
+        self.fallback = self.rescue and mode >= Mode.WATCHED
+        self.opened: dict[str, FileState | None] = {}
+        """From `WATCHED` on: the latest files, each as it was before it was read."""
+        self._notes: list[tuple[int, FaultEvent]] = []
+        self._cleared: str | None = None
+
+    def __enter__(self) -> Self:
+        self._outer, trace.current.context = trace.current.context, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        trace.current.context = self._outer
+
+    def take_notes(self, failed_at: int | None = None) -> list[FaultEvent]:
+        """The rescues and repairs so far, without those of a position whose sample failed."""
+        notes, self._notes = self._notes, []
+        return [note for position, note in notes if position != failed_at]
+
+    def ended_try(self) -> "ReadContext":
+        """Of a batch's context: a copy that tells of the sample which has just failed."""
+        ended = copy.copy(self)
+        self.decoding, self.failed_on, self.read_failed = None, None, False
+        return ended
+
+    def opening(self, path: str, decoder: str | None = None, *, image: bool = False) -> None:
+        if not self._mode:
+            return
+        workspace = self._workspace
+        if path is not self._cleared:  # one read announces its file several times
+            if (known := workspace.known.file(path)) is None:
+                self._cleared = path
+            # Only without rescue is a reader called on a file that it has crashed on.
+            elif keeps_out(known, workspace.config) or decoder in known.crashed_in:
+                raise Quarantined(path, known)
+        if self._mode >= Mode.WATCHED:
+            self._note_file(path, self._mode == Mode.SUSPECT or image)
+
+    def _note_file(self, path: str, digest: bool) -> None:
+        earlier = self.opened.get(path)
+        state = earlier or state_of(path, digest=False)
+        size = state.size if state else 0
+        self.bytes_seen += size + min(size, _READ_AGAIN)
+        if not _may_be_data(path):
+            return
+        if earlier is None:
+            self._keep(path, state)
+        if digest and state and state.digest is None and not self._workspace.config.stream:
+            self.bytes_seen += size
+            self._keep(path, state_of(path, digest=True))
+
+    def _keep(self, path: str, state: FileState | None) -> None:
+        self.opened[path] = state
+        if len(self.opened) > _KEPT_PATHS:
+            del self.opened[next(iter(self.opened))]
+        if self._mode == Mode.SUSPECT:
+            self._workspace.progress.opened(self.opened)
+
+    def reading(self, path: str | None, decoder: str | None) -> None:
+        if self._mode and path is not None and (decoder or path != self.decoding):
+            self.opening(path, decoder, image=True)
+        if decoder:
+            self.decoding = path
+            self._workspace.progress.reading(path, decoder)
+        else:
+            self.decoding = None
+            self._workspace.progress.done_reading()
+
+    def failed(self, path: str | None) -> None:
+        self.failed_on, self.read_failed = path, True
+
+    def banned(self, path: str | None) -> frozenset[str]:
+        known = self._workspace.known
+        if not known.check_readers:
+            return known.routed
+        for_sample = known.crashed_on.get(key_of(self._index_now()), ()) if known.crashed_on else ()
+        file = known.file(path)
+        return known.routed.union(for_sample, file.crashed_in if file else ())
+
+    def note(
+        self,
+        action: Literal["rescued", "repaired"],
+        kind: Kind,
+        message: str,
+        path: str | None,
+        cause: Cause,
+    ) -> None:
+        report = None
+        known = self._workspace.known.file(path) if action == "rescued" else None
+        if known is not None and known.crashed_in:
+            kind, report, cause = (
+                known.kind,
+                known.report,
+                "hang" if known.kind == "hang" else cause,
+            )
+        event = FaultEvent(self._index_now(), cause, action, message, path, kind, report=report)
+        self._notes.append((self._workspace.progress.slots[progress.POSITION], event))
+
+    def warn(self, topic: str, message: str) -> None:
+        self._workspace.warn(topic, message)
+
+
+def _may_be_data(path: str) -> bool:
+    return not (
+        path.endswith(_CODE)
+        or (path.startswith(_SYSTEM) and not path.startswith("/dev/shm/"))
+        or any(folder in path for folder in _LIBRARIES)
+        or os.path.isdir(path)
+    )

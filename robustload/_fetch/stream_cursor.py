@@ -1,0 +1,159 @@
+"""A place in a stream, and the way back to that place.
+
+The way back is the stream's own `state_dict`, or else a replay from its beginning, with digests
+to confirm that the stream gives the same samples.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from robustload._faults import classify, policy
+from robustload._faults.types import LoadError
+from robustload._fetch import fingerprint, own_state, progress, rng
+from robustload._fetch.config import WorkerState
+from robustload._fetch.read_context import FAILURES
+from robustload._fetch.workspace import Workspace
+
+_KEPT_DIGESTS = 8
+
+
+class Diverged(LoadError):
+    @classmethod
+    def at(cls, position: int, found: str) -> "Diverged":
+        return cls(
+            f"The stream cannot be resumed: restarted, it gives {found} at position {position}. "
+            "Make it repeatable (seed its shuffling), or give the dataset state_dict and "
+            "load_state_dict."
+        )
+
+
+class ReplayInterrupted(Exception):
+    """The storage failed while the stream was being brought back to its place."""
+
+    def __init__(self, position: int, error: BaseException) -> None:
+        self.position, self.error = position, error
+
+
+class Cursor:
+    """`state` is the place after the last whole batch. The other attributes are the place now."""
+
+    def __init__(self, workspace: Workspace, state: WorkerState, stateful: bool) -> None:
+        self.state = state.copy()
+        self.iterator: Iterator[Any] | None = None
+        self.count = state.get("count", 0)
+        self.failed = list(state.get("failed", ()))
+        self.ended = state.get("ended", False)
+        self.careful = state.get("careful", False)
+        self.owed = state.get("owed", 0)
+        self.checking = False
+        """A restart is yet to be confirmed by the samples that follow it."""
+        self.last_replayed: tuple[int, Any] | None = None
+        self._digests = dict(state.get("digests", {}))
+        self._workspace, self._dataset = workspace, workspace.config.dataset
+        self._stateful = stateful
+        self._iterator_stateful = False
+        self._from_state = False
+        self._second_chance = "dataset" in state
+
+    def open(self) -> None:
+        self.state.setdefault("start", self._workspace.random.snapshot())
+        if self._stateful and not self.count:
+            self.state.setdefault("dataset", own_state.state_of(self._dataset))
+        iterator = self.iterator = iter(self._dataset)
+        self._iterator_stateful = iterator is not self._dataset and own_state.gives_state(iterator)
+
+    def rewind(self, random_now: rng.Snapshot) -> None:
+        """Bring a fresh iterator to `state`."""
+        state, workspace = self.state, self._workspace
+        self.count, self.owed = state.get("count", 0), state.get("owed", 0)
+        self.ended = False
+        slots = workspace.progress.slots
+        slots[progress.POSITION], slots[progress.PHASE] = 0, progress.REPLAY
+        self._from_state = self.checking = "dataset" in state or "iterator" in state
+        try:
+            if self._from_state:
+                self._load_states()
+            else:
+                workspace.random.restore(state.get("start", {}))
+                self.open()
+                self._replay()
+        except FAILURES as error:
+            self.iterator = None
+            workspace.raise_if_interruption(error)
+            if classify.cause_of(error) in policy.PASSING:
+                raise ReplayInterrupted(slots[progress.POSITION], error) from None
+            raise
+        if self.count or self._from_state:
+            workspace.random.restore(random_now)
+
+    def _load_states(self) -> None:
+        if "dataset" in self.state:
+            own_state.load(self._dataset, self.state["dataset"])
+            self._second_chance = True
+        self.open()
+        if "iterator" in self.state:
+            own_state.load(self.iterator, self.state["iterator"])
+
+    def _replay(self) -> None:
+        assert self.iterator is not None
+        failed, slots = set(self.failed), self._workspace.progress.slots
+        for position in range(self.count):
+            slots[progress.POSITION] = position
+            try:
+                sample = next(self.iterator)
+            except FAILURES as error:
+                self._workspace.raise_if_interruption(error)
+                if position in failed and not isinstance(error, StopIteration):
+                    continue
+                if classify.cause_of(error) in policy.PASSING:
+                    raise
+                raise Diverged.at(position, classify.describe(error)) from error
+            if position not in failed:
+                self.confirm(position, sample)
+                if sample is not None:
+                    self.last_replayed = position, sample
+
+    def confirm(self, position: int, sample: Any) -> None:
+        """Raise `Diverged` if this is not the sample that the stream gave here before."""
+        digests = self._digests
+        digest: Callable[[Any], int] = fingerprint.digest
+        if self.state.get("prints") and "digests" not in self.state and position not in digests:
+            digests, digest = self.state["prints"], fingerprint.first_release_digest
+        if self._from_state:  # trusted, unless it turns out to hold no position
+            varied = len(set(digests.values())) > 1
+            if self.checking and position and varied and digest(sample) == digests.get(0):
+                raise Diverged.at(position, "its first sample, despite its state_dict,")
+            self.checking = False
+        elif position in digests and digests[position] != digest(sample):
+            raise Diverged.at(position, "another sample")
+
+    def note(self, position: int, sample: Any) -> None:
+        self._digests[position] = fingerprint.digest(sample)
+
+    def reopen_if_empty(self) -> bool:
+        """A state taken between two epochs may say "at the end", where the dataset itself would
+        have gone on to the next epoch."""
+        if self.count or not self._second_chance:
+            return False
+        self._second_chance = False
+        self.open()
+        return True
+
+    def advance(self) -> WorkerState:
+        """Move `state` to here, and return what has changed in it."""
+        digests = sorted(self._digests.items())
+        self._digests = dict(digests[:1] + digests[-_KEPT_DIGESTS:])
+        changes = WorkerState(count=self.count, digests=dict(self._digests))
+        if not self.state.get("count"):
+            changes["start"] = self.state.get("start", {})
+        if self._stateful:
+            changes["dataset"] = own_state.state_of(self._dataset)
+        if self._iterator_stateful:
+            changes["iterator"] = own_state.state_of(self.iterator)
+        if len(self.failed) > len(self.state.get("failed", ())):
+            changes["failed"] = list(self.failed)
+        if self.ended or self.careful or self.owed or self.state.get("owed"):
+            ended = self.ended and not self.owed
+            changes.update({"careful": self.careful, "ended": ended, "owed": self.owed})
+        self.state.update(changes)
+        return changes

@@ -1,0 +1,117 @@
+"""What happens to a task's result between its arrival and the user: dtypes, faults, the device."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from robustload._faults.event import Event, FaultEvent
+from robustload._faults.log import EpochLog
+from robustload._faults.remote import RemoteError
+from robustload._faults.types import Fault, LoadError
+from robustload._fetch.config import BATCH, ERROR, BatchResult, FetchConfig
+from robustload._fetch.dataset_info import length_of
+from robustload._fetch.dtypes import DtypeTracker
+from robustload._loader.batch_info import BatchInfo
+from robustload._loader.device import Stager
+from robustload._loader.stats import EpochClock
+from robustload._workers.task import Runner, Task
+
+_SKIP_WARNING = (
+    "a bad sample is skipped, so its batch is shorter and outputs no longer line up with the "
+    "dataset's rows. To put each output in its row: "
+    "out[list(loader.last_batch.indices)] = model(x)"
+)
+
+
+class Delivery:
+    def __init__(
+        self,
+        config: FetchConfig,
+        runner: Runner,
+        log: EpochLog,
+        dtypes: DtypeTracker,
+        stager: Stager | None,
+        recent: deque[BatchInfo],
+        clock: EpochClock,
+    ) -> None:
+        self._config, self._runner, self.log = config, runner, log
+        self._dtypes, self._stager, self._recent, self.clock = dtypes, stager, recent, clock
+        self._length = None if config.stream else length_of(config.dataset)
+        self._renewed_at = 0
+        self._faults: list[Fault] = []
+        """Since the last batch that was delivered."""
+
+    def indices_of(self, task: Task) -> Sequence[Any]:
+        """Of the samples in an answered task's batch."""
+        assert task.result is not None
+        indices = task.result.indices
+        return self._config.members(task.indices) if indices is None else indices
+
+    def prepare(self, task: Task) -> None:
+        """Unpack a batch, steady its dtypes, and start to pin or copy it. Call this in the order
+        of delivery, as early as is wanted. An error here belongs to the batch's own turn."""
+        if task.result is None or task.result.status != BATCH or task.prepared is not None:
+            return
+        config = self._config
+        indices = () if config.stream else self.indices_of(task)
+        batch, events = self._dtypes(task.take_batch(), config.dataset, indices)
+        task.prepared = batch if self._stager is None else self._stager.start(batch), events
+
+    def prepare_ahead(self, pending: Sequence[Task]) -> None:
+        """Pin and copy the next batch while the user works on this one."""
+        if self._stager is not None and pending:
+            self._runner.wait(0)
+            try:
+                self.prepare(task := pending[0])
+            except Exception as error:
+                assert task.result is not None
+                task.result = task.result._replace(status=ERROR, error=RemoteError(error))
+
+    def settle(self, task: Task, result: BatchResult) -> None:
+        """Count a task's samples and faults. Raises if the run must stop at this task."""
+        config, budget = self._config, self.log.budget
+        if self._length and budget.seen - self._renewed_at >= self._length:
+            self._renewed_at = budget.seen
+            self._renew()
+        budget.seen += len(task.indices) if config.batched else 1
+        if result.slowest is not None and result.slowest[0] > (self.clock.slowest or (0,))[0]:
+            self.clock.slowest = result.slowest
+        events: Sequence[Event] = result.events
+        if task.prepared is not None and task.prepared[1]:
+            events = [*events, *task.prepared[1]]
+        stop = None
+        if events:
+            if config.mode == "skip" and not config.stream and any(map(_is_skip, events)):
+                self.log.log.warn("skip", _SKIP_WARNING)
+            stop = self.log.settle(events, self._faults, task.worker if config.stream else None)
+        if stop is None and result.status == ERROR:
+            stop = result.error.rebuild() if result.error else LoadError("robustload: stopped")
+        if stop is not None:
+            task.forget_answer()
+            try:
+                raise stop
+            finally:
+                del stop, result, events  # or the frame and the exception would keep each other
+
+    def hand_over(self, task: Task, epoch: int, number: int, since: float) -> Any:
+        """The finished batch. `since` is when the user began to wait for it."""
+        batch = task.prepared[0] if self._stager is None else self._stager.finish(task.prepared[0])
+        indices = tuple(self.indices_of(task))
+        dataset = None if self._config.stream else self._config.dataset
+        self._recent.append(BatchInfo(epoch, number, indices, tuple(self._faults), dataset))
+        self._faults.clear()
+        self.clock.delivered(len(indices), since)
+        task.forget_answer()
+        return batch
+
+    def _renew(self) -> None:
+        """Under an endless sampler, each dataset's worth of samples counts as an epoch."""
+        known = self.log.log.known
+        had_losses, version = bool(self.log.budget.lost), known.files_version
+        self.log.renew()
+        if had_losses or version != known.files_version:
+            self._runner.share_knowledge()
+
+
+def _is_skip(event: Event) -> bool:
+    return isinstance(event, FaultEvent) and event.lost and event.action == "skipped"

@@ -1,0 +1,69 @@
+"""The settings that robustload adds to torch's, shared by `DataLoader` and `RobustDataset`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import torch
+
+from robustload._faults.types import Fault
+
+
+class DefaultTimeout(float):
+    """Tells the default from the same number given on purpose, also in a rebuilt loader."""
+
+
+DEFAULT_TIMEOUT = DefaultTimeout(120.0)
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """`DataLoader` says what each option means."""
+
+    quarantine_dir: str | os.PathLike[str] | None = None
+    on_error: Literal["auto", "replace", "skip", "raise"] = "auto"
+    retries: int = 2
+    max_bad: float | None = 0.01
+    sample_timeout: float | None = DEFAULT_TIMEOUT
+    isolate: bool = False
+    rescue: bool = True
+    labels: Any = None
+    device: str | int | torch.device | None = None
+    on_fault: Callable[[Fault], object] | None = None
+    check_finite: bool = False
+    caller: str = "DataLoader"
+    """The function or command through which the user sets these, for advice."""
+
+    def __post_init__(self) -> None:
+        retries, max_bad, timeout = self.retries, self.max_bad, self.sample_timeout
+        if self.on_error not in ("auto", "replace", "skip", "raise"):
+            raise ValueError(
+                f'on_error must be "auto", "replace", "skip" or "raise", not {self.on_error!r}'
+            )
+        if not _is_count(retries):
+            raise ValueError(f"retries must be a whole number from 0, not {retries!r}")
+        share = isinstance(max_bad, float) and 0 <= max_bad < 1
+        if not (_is_count(max_bad) or share or max_bad is None):
+            raise ValueError(
+                "max_bad must be a share (a float from 0 to below 1), a number of samples (an "
+                f"int), or None for no limit, not {max_bad!r}"
+            )
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise ValueError(f"sample_timeout must be seconds above 0, or None, not {timeout!r}")
+        if self.on_fault is not None and not callable(self.on_fault):
+            raise TypeError(
+                f"on_fault must be a function that takes a Fault, not {self.on_fault!r}"
+            )
+
+    def timeout_for(self, stream: bool) -> float | None:
+        """The default does not apply to a stream, which may fill a buffer before it yields."""
+        default = isinstance(self.sample_timeout, DefaultTimeout)
+        return None if stream and default else self.sample_timeout
+
+
+NAMES = tuple(field.name for field in fields(LoadOptions) if field.name != "caller")
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and value >= 0

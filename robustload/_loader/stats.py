@@ -1,0 +1,100 @@
+"""Where an epoch's time went."""
+
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from robustload import _platform
+from robustload._faults.event import sample_name
+from robustload._fetch import dataset_info
+
+_KEEPS_UP = 0.1
+"""The loader is no bottleneck where the loop waits for less than this share of its time."""
+
+
+class Slowest(NamedTuple):
+    seconds: float
+    index: Any
+    path: str | None
+
+
+@dataclass(frozen=True)
+class EpochStats:
+    """One epoch's figures so far. `str` gives a verdict, with one piece of advice.
+
+    `wait_share` is the share of the epoch's `seconds` that the loop spent waiting for batches,
+    and `start_seconds` the part of that wait before the first batch. `worker_memory` has the
+    most bytes that each worker has had resident.
+    """
+
+    epoch: int
+    samples: int
+    seconds: float
+    wait_share: float
+    start_seconds: float
+    samples_per_second: float
+    slowest: Slowest | None
+    workers: int
+    worker_memory: tuple[int, ...]
+
+    def __str__(self) -> str:
+        figures = (
+            f"Epoch {self.epoch}: {self.samples_per_second:,.0f} samples a second, and the loop "
+            f"waited for batches {self.wait_share:.0%} of the time."
+        )
+        if self.wait_share < _KEEPS_UP:
+            return f"{figures} The loader is not the bottleneck: look at the model's step."
+        return f"{figures} The loader is the bottleneck: {self._advice()}"
+
+    def _advice(self) -> str:
+        waited, slowest, cores = self.wait_share * self.seconds, self.slowest, _platform.cores()
+        if slowest is not None and slowest.seconds > waited / 2 and self.samples > 4:
+            name = sample_name(slowest.index, slowest.path)
+            return f"{name} alone took {slowest.seconds:.2g} s. Make it smaller, or leave it out."
+        if self.workers and self.start_seconds > waited / 2:
+            return (
+                f"the first batch took {self.start_seconds:.2g} s. Keep the workers between epochs "
+                "with DataLoader(persistent_workers=True)."
+            )
+        if self.workers < cores:
+            return f"there are {cores} cores, so try DataLoader(num_workers={cores})."
+        return "every core has a worker. `robustload profile` shows where a sample's time goes."
+
+
+class EpochClock:
+    """The running totals behind `EpochStats`."""
+
+    def __init__(self) -> None:
+        self._began = self._latest = perf_counter()
+        self._waited = self._start = 0.0
+        self.samples = 0
+        self.slowest: tuple[float, Any] | None = None
+
+    def waited_since(self, moment: float) -> None:
+        self._latest = perf_counter()
+        self._waited += self._latest - moment
+
+    def started(self) -> None:
+        self.waited_since(self._began)
+
+    def delivered(self, samples: int, since: float) -> None:
+        self.waited_since(since)
+        self._start = self._start or self._waited
+        self.samples += samples
+
+    def stats(self, epoch: int, dataset: Any, workers: int, memory: tuple[int, ...]) -> EpochStats:
+        seconds, slowest = self._latest - self._began, None
+        if self.slowest is not None:
+            paths = dataset_info.paths_of(dataset, self.slowest[1])
+            slowest = Slowest(*self.slowest, next(iter(paths), None))
+        return EpochStats(
+            epoch=epoch,
+            samples=self.samples,
+            seconds=seconds,
+            wait_share=self._waited / seconds if seconds else 0.0,
+            start_seconds=self._start,
+            samples_per_second=self.samples / seconds if seconds else 0.0,
+            slowest=slowest,
+            workers=workers,
+            worker_memory=memory,
+        )

@@ -1,0 +1,46 @@
+"""Accelerate and Ray put a plain torch loader in the place of ours. The user must hear of that."""
+
+from robustload._faults import trace
+from robustload._loader.callers import callers, package_of
+
+_STRIPPING = {"prepare_data_loader", "skip_first_batches"}
+_REMEDIES = {
+    "transformers": "from robustload.integrations.transformers import Trainer",
+    "accelerate": "from robustload.integrations.accelerate import Accelerator",
+    "ray": "from robustload.integrations.ray import prepare_data_loader",
+}
+
+
+class WatchedTimeout(float):
+    """A loader's `timeout`. A framework copies it into the plain loader that it builds, whose
+    `__init__` checks that it is not negative. That check is the only sign of the swap."""
+
+    def __lt__(self, other: float) -> bool:
+        _warn_if_stripping()
+        return super().__lt__(other)
+
+    def __repr__(self) -> str:
+        return f"{self:g}"
+
+
+def plain(timeout: float) -> float:
+    """A timeout that another robustload loader can take without a warning."""
+    return float(timeout) if isinstance(timeout, WatchedTimeout) else timeout
+
+
+def _warn_if_stripping() -> None:
+    calls = [(module, frame.f_code.co_name) for module, frame in callers()]
+    if any(module.startswith("robustload.integrations.") for module, _ in calls):
+        return
+    stripping = [(package_of(module), name) for module, name in calls if name in _STRIPPING]
+    for package, function in stripping:
+        if package in _REMEDIES:
+            under_trainer = any(module == "transformers.trainer" for module, _ in calls)
+            line = _REMEDIES["transformers" if under_trainer else package]
+            trace.warn_once(
+                f"stripped by {package}",
+                f"robustload: {package}'s {function} puts a plain torch DataLoader in the place of "
+                "this one, so a bad sample or a crash will stop the run. To stay protected, go "
+                f"through this instead:\n    {line}",
+            )
+            return

@@ -1,0 +1,51 @@
+"""A channel over a Unix socket, which can carry file descriptors too."""
+
+import array
+import errno
+import os
+import socket
+from collections import deque
+
+from robustload._platform.channel import Channel
+
+_PER_WRITE = 64
+_DESCRIPTOR_SPACE = socket.CMSG_SPACE(4 * _PER_WRITE)
+_SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
+_RECEIVE_FLAGS = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+
+
+class UnixChannel(Channel):
+    """Descriptors arrive in order, and no later than the next message that is sent after them."""
+
+    def __init__(self, end: socket.socket) -> None:
+        super().__init__(end)
+        self.outgoing: deque[int] = deque()
+        """Descriptors to send. The channel closes them."""
+        self.incoming: deque[int] = deque()
+
+    def close(self) -> None:
+        super().close()
+        for descriptors in (self.outgoing, self.incoming):
+            while descriptors:
+                os.close(descriptors.pop())
+
+    def _write(self, data: bytes | bytearray) -> int:
+        if not self.outgoing:
+            return self.socket.send(data, _SEND_FLAGS)
+        descriptors = array.array("i", list(self.outgoing)[:_PER_WRITE])
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)
+        # One byte only, so that no message can overtake the descriptors that are still waiting.
+        sent = self.socket.sendmsg([data[:1]], [rights], _SEND_FLAGS)
+        for _ in descriptors:
+            os.close(self.outgoing.popleft())
+        return sent + (self._try_write(data[1:]) if len(data) > 1 else 0)
+
+    def _read(self, into: memoryview) -> int:
+        size, extras, flags, _ = self.socket.recvmsg_into(
+            (into,), _DESCRIPTOR_SPACE, _RECEIVE_FLAGS
+        )
+        for _, _, numbers in extras:
+            self.incoming.extend(array.array("i", numbers))
+        if flags and flags & int(socket.MSG_CTRUNC):
+            raise OSError(errno.EMFILE, "too many open files to receive a batch; raise `ulimit -n`")
+        return size

@@ -1,0 +1,31 @@
+"""What the operating system reports, in the same form on every system."""
+
+from typing import NamedTuple
+
+
+class Exit(NamedTuple):
+    """How a process ended."""
+
+    signal: str | None
+    """Such as `"SIGSEGV"`, or `None` for a plain exit."""
+    code: int | None
+    """The code of a plain exit."""
+    words: str
+    """What follows "the worker" in a message, such as "died of SIGSEGV"."""
+    from_outside: bool
+    """Another program or the kernel ended the process, rather than the process's own code."""
+
+
+class Limits(NamedTuple):
+    """The memory of this process's container in bytes. `None` is unknown, or no limit."""
+
+    cgroup_limit: int | None = None
+    cgroup_used: int | None = None
+    cgroup_oom_kills: int | None = None
+
+
+class ReadCount(NamedTuple):
+    """What the calling thread has read so far, from Python or from any C library."""
+
+    calls: int
+    size: int

@@ -1,0 +1,207 @@
+"""The life of a worker process."""
+
+import gc
+import pickle
+from collections import deque
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from robustload import _platform, _torch
+from robustload._faults import trace
+from robustload._faults.event import Event, FaultEvent, Notice
+from robustload._faults.remote import RemoteError
+from robustload._fetch import dataset_info, generators, progress
+from robustload._fetch.collate import Collator
+from robustload._fetch.config import BATCH, ERROR, BatchResult
+from robustload._fetch.fetcher import Fetcher
+from robustload._fetch.map_batches import MapBatches
+from robustload._fetch.read_context import FAILURES, Mode, listen_to_opens
+from robustload._workers import serialize
+from robustload._workers.buffers import Slabs
+from robustload._workers.leases import Span
+from robustload._workers.outbox import Outbox
+from robustload._workers.protocol import (
+    Ask,
+    Begin,
+    Extras,
+    Learn,
+    Offer,
+    Trial,
+    Tried,
+    WorkerConfig,
+)
+from robustload._workers.task import next_spare
+from robustload._workers.waiting import Waiter
+
+
+class _Dismissed(BaseException):
+    """The main process has closed the channel."""
+
+
+def main(child_end: Any, configs: list[WorkerConfig], collect_garbage: bool) -> None:
+    """The list is emptied, so that the dataset can be freed before the interpreter ends."""
+    gc.freeze()  # inherited garbage may hold CUDA tensors, which a forked child must not free
+    if collect_garbage:
+        gc.enable()
+    channel, memory = _platform.connect(child_end)
+    with suppress(_Dismissed):
+        _Server(channel, progress.Progress(memory), configs.pop()).serve()
+
+
+class _Server:
+    def __init__(
+        self, channel: _platform.Channel, steps: progress.Progress, config: WorkerConfig
+    ) -> None:
+        self._channel, self._slots, self._config = channel, steps.slots, config
+        self._progress, self._outbox, self._waiter = steps, Outbox(channel), Waiter()
+        self._slabs = Slabs(self._outbox, config.spare_slabs)
+        self._postponed: deque[Any] = deque()
+        self._spares: Sequence[Any] = ()
+        self._fetcher: Fetcher | None = None
+        self._failed_setup: RemoteError | None = None
+        self._unseeded: dict[str, Any] = {}
+        """The states of the dataset's generators that `worker_init_fn` has left as they were."""
+        self._where = f"in DataLoader worker process {config.number}"
+        trace.current.context = None
+        torch.set_num_threads(1)
+        _platform.keep_freed_memory()
+
+    def serve(self) -> None:
+        while not self._channel.closed:
+            message = self._postponed.popleft() if self._postponed else self._receive()
+            if type(message) is tuple:
+                self._answer(*message)
+            elif isinstance(message, Begin):
+                self._begin(message)
+            elif isinstance(message, Trial):
+                self._outbox.send(self._try(message))
+            elif isinstance(message, Learn):
+                self._config.known.take(message.known)
+
+    def _receive(self) -> Any:
+        channel = self._channel
+        while not channel.messages:
+            self._waiter.wait([channel], (), None)
+            if not channel.receive() and channel.closed:
+                raise _Dismissed
+        return channel.messages.popleft()
+
+    def _begin(self, begin: Begin) -> None:
+        self._slots[progress.PHASE] = progress.SETUP
+        try:
+            if self._fetcher is None:
+                self._fetcher = self._set_up(begin.pipe_seed)
+            else:
+                _torch.seed_pipe(self._config.fetch.dataset, begin.pipe_seed)
+            self._fetcher.begin(begin.state, open_stream=self._config.workers > 0)
+            self._failed_setup = None
+        except FAILURES as error:
+            self._failed_setup = RemoteError(error, self._where)
+        self._slots[progress.PEAK_RSS] = _platform.peak_memory()
+        self._slots[progress.PHASE] = progress.IDLE
+
+    def _set_up(self, pipe_seed: int | None) -> Fetcher:
+        config, dataset = self._config, self._config.fetch.dataset
+        if config.workers:
+            _torch.become_worker(config.number, config.workers, config.base_seed, dataset)
+            _torch.seed_pipe(dataset, pipe_seed)
+        compare = config.number == 1 and not config.fetch.stream
+        before = generators.held_states(dataset) if compare else {}
+        if config.init is not None:
+            config.init(config.number)
+        if before:
+            after = generators.held_states(dataset)
+            self._unseeded = {name: one for name, one in before.items() if after.get(name) == one}
+        collator = Collator(self._allocate if config.workers else None)
+        _torch.collate_map.update(collator.map)  # for a collate_fn that calls default_collate
+        return Fetcher(
+            config.fetch, config.known, self._progress, collator, self._ask, config.number
+        )
+
+    def _allocate(self, shape: tuple[int, ...], dtype: torch.dtype, size: int) -> Any:
+        collating = self._slots[progress.PHASE] == progress.COLLATE
+        return self._slabs.tensor(shape, dtype, size) if collating else None
+
+    def _answer(
+        self, indices: Any, spares: Sequence[Any], returned: list[int], extras: Extras | None
+    ) -> None:
+        self._spares = spares
+        if returned:
+            self._slabs.take_back(returned)
+        status, batch, events, changes, error, *rest = self._fetch(indices, extras)
+        data, spans = None, list[Span]()
+        if status == BATCH:
+            try:
+                data, spans = serialize.pack(batch, self._slabs)
+            except Exception as failure:
+                failure.add_note("robustload: a worker's batch must be picklable.")
+                status, error = ERROR, RemoteError(failure, self._where)
+        del batch
+        if events:
+            _drop_frames(events)
+        packed = data, self._slabs.seal(spans)
+        if not self._slots[progress.ANSWERED] % 32:
+            self._slots[progress.PEAK_RSS] = _platform.peak_memory()
+        if self._unseeded:
+            events = [*events, *self._copied_generators()]
+        self._slots[progress.PHASE] = progress.IDLE
+        self._slots[progress.ANSWERED] += 1
+        self._outbox.send((status, packed, events, changes, error, *rest))
+
+    def _fetch(self, indices: Any, extras: Extras | None) -> BatchResult:
+        if self._fetcher is None or self._failed_setup is not None:
+            return BatchResult(ERROR, error=self._failed_setup)
+        if extras is None:
+            return self._fetcher.fetch(indices)
+        if extras.random is not None:
+            self._fetcher.set_random(extras.random)
+        if extras.loaded is None:
+            return self._fetcher.fetch(indices)
+        loaded = {key: pickle.loads(sample) for key, sample in extras.loaded.items()}
+        return self._fetcher.fetch(indices, loaded)
+
+    def _copied_generators(self) -> list[Event]:
+        """A warning for a generator that the first batch drew from, as every worker's did."""
+        before, self._unseeded = self._unseeded, {}
+        after = generators.held_states(self._config.fetch.dataset)
+        used = [name for name, state in before.items() if after.get(name, state) != state]
+        return [Notice("generator", generators.advice(name)) for name in used[:1]]
+
+    def _ask(self, taken: list[Any], bad: set[Hashable]) -> list[Any]:
+        if spare := next_spare(self._spares, taken, bad):
+            return spare
+        self._outbox.send(Ask(taken, bad))
+        while not isinstance(message := self._receive(), Offer):
+            self._postponed.append(message)
+        return message.indices
+
+    def _try(self, trial: Trial) -> Tried:
+        fetcher = self._fetcher
+        if fetcher is None or self._failed_setup or not isinstance(fetcher.batches, MapBatches):
+            return Tried()
+        workspace = fetcher.workspace
+        if not dataset_info.paths_of(workspace.config.dataset, trial.index):
+            listen_to_opens()
+        mode = Mode.SUSPECT if trial.suspect else Mode.WATCHED
+        with workspace.guarding, workspace.aside():  # without rescue too, to name the reader
+            attempt = fetcher.batches.tries.attempt(trial.index, mode)
+        self._slots[progress.PHASE] = progress.IDLE
+        loaded, sample = attempt.error is None, None
+        if loaded:
+            fetcher.batches.tries.loaded(trial.index)
+        if loaded and trial.keep:
+            with suppress(Exception):
+                sample = pickle.dumps(attempt.sample)
+        opened = tuple(attempt.context.opened)
+        return Tried(loaded, attempt.rescued, opened, attempt.saw_all_reads, sample)
+
+
+def _drop_frames(events: Sequence[Event]) -> None:
+    """An exception's frames hold the batch, whose slab would look as if the user had kept it."""
+    for event in events:
+        if isinstance(event, FaultEvent) and event.error is not None:
+            event.error.error = None
+    gc.collect(1)
