@@ -108,7 +108,10 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         if self._problems[index]:
             raise LabelError(self._problem(index))
-        image = self._read(self._finder.require(self._names[index], self._where(index)))
+        path = self._finder.written(name := self._names[index])
+        if not os.path.isfile(path):  # Opening a pipe would wait for ever.
+            path = self._finder.require(name, self._where(index))
+        image = self._read(path)
         target = self.targets[index]
         return (
             image if self.transform is None else self.transform(image),

@@ -10,7 +10,7 @@ import re
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 
 import numpy as np
@@ -46,6 +46,10 @@ class Finder:
     ) -> None:
         self.root, self.parts, self.unpadded, self.any_type = root, parts, unpadded, any_type
 
+    @cached_property
+    def _prefix(self) -> str:
+        return os.path.join(self.root, "")
+
     def matches(self, name: str) -> list[str]:
         """The files that fit the name best."""
         if os.path.isfile(written := self.written(name)):
@@ -75,6 +79,8 @@ class Finder:
 
     def written(self, name: str) -> str:
         """Where the name points, whether or not a file is there."""
+        if "/" not in name and "\\" not in name:  # the usual case, for every sample
+            return self._prefix + name
         return os.path.join(self.root, os.sep.join(_parts(name)[-self.parts :]))
 
 

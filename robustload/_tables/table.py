@@ -106,7 +106,7 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     cells: list[str] = []
     lines = array("i")
-    overflow, multiline = [], []
+    overflow = []
     line = 1
     try:
         for row in reader:
@@ -115,8 +115,6 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
                     if "".join(row[width:]).strip():
                         overflow.append(len(lines))
                     row = (row + [""] * width)[:width]
-                if reader.line_num > line:
-                    multiline.append(len(lines))
                 cells += row
                 lines.append(line)
             line = reader.line_num + 1
@@ -125,4 +123,6 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
             f"{name}, line {line}: a quotation mark is not closed at the end of its cell "
             f'({error}). Close it, and write a quotation mark inside a cell as "".'
         ) from None
+    broken = (at // width for at, cell in enumerate(cells) if "\n" in cell)
+    multiline = sorted(set(broken)) if '"' in text else []
     return Table(name, delimiter, width, cells, lines, overflow, multiline)

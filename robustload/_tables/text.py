@@ -10,7 +10,7 @@ from chardet.registry import lookup_encoding
 
 from robustload._faults.types import LabelError
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16le", "utf-16be", "utf-32", "cp1252")
 _NOT_TEXT = {
     b"PK\x03\x04": "a spreadsheet or a zip archive; save it as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
@@ -19,7 +19,8 @@ _NOT_TEXT = {
     b"{\\rtf": "rich text; save it as plain text",
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
-_NOT_ASCII = re.compile(r"\w{0,20}[^\0-\x7f][^\0-@]{0,20}")
+_NOT_ASCII = re.compile(r"[^\0-\x7f]")
+_WORD = re.compile(r"[A-Za-z]*[^\0-\x7f][^\0-@]*")
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _GROUPED = re.compile(r"([+-]?\d{1,3}([,. '])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)")
 _PADDING = re.compile(r"\0|\x1b\[[\d;]*m")
@@ -67,13 +68,14 @@ class TextDecoder:
                 f"{name}, line {line}: a NUL byte. The file is damaged, or is not text."
             )
         guessed = self._warn and encoding == "cp1252" != lookup_encoding(declared or "")
-        if guessed and (word := _NOT_ASCII.search(text)):
+        if guessed and (first := _NOT_ASCII.search(text)):
             self._warn = False
+            word = _WORD.findall(text, max(first.start() - 20, 0), first.end() + 20)[0]
             logging.getLogger("robustload").warning(
                 "robustload: %s is not in UTF-8, so it was read as Windows-1252, which gives %r. "
                 "If that is misspelt, pass the file's encoding, as in encoding='cp1250'.",
                 name,
-                word[0],
+                word,
             )
         return _CODE_FENCE.sub("", text) if "```" in text else text
 

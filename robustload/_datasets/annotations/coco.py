@@ -107,8 +107,8 @@ def _turn(records: list[Record], boxes: NDArray[np.float64]) -> NDArray[np.uint8
     CVAT stores such a box as it was before the rotation, and the angle among its attributes.
     """
     marks = np.zeros(len(records), np.uint8)
-    for place, record in enumerate(records):
-        attributes = record.get("attributes")
+    for place in [place for place, record in enumerate(records) if "attributes" in record]:
+        attributes = records[place]["attributes"]
         if type(attributes) is dict and (rotation := attributes.get("rotation")):
             corners, degrees = boxes[place].tolist(), as_number(rotation)
             if is_turned(corners, degrees):

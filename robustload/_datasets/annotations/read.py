@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 
 from robustload._datasets.annotations import coco, cvat, kitti, labelme, other_formats, voc, yolo
 from robustload._datasets.annotations.model import Annotations, Parsed, collect, rows
@@ -107,6 +106,11 @@ def _read_folder(images: str, folder: str, format: str | None, decode: TextDecod
     return _read_pairs("kitti" if 2 * sum(votes) > len(votes) else "yolo", text, decode)
 
 
+def _read_bytes(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
 def _is_coco(path: str) -> bool:
     """Whether a JSON file that is named like one of the images is COCO, and not labelme."""
     return b'"images"' in (content := _content(path)) and b'"shapes"' not in content
@@ -119,7 +123,7 @@ def _is_cvat(path: str) -> bool:
 def _content(path: str) -> bytes:
     """A file's bytes, in which ASCII can be found under any of the documented encodings."""
     with suppress(OSError):
-        return Path(path).read_bytes().replace(b"\0", b"")
+        return _read_bytes(path).replace(b"\0", b"")
     return b""
 
 
@@ -134,7 +138,7 @@ def _first_lines(pairing: Pairing, decode: TextDecoder) -> list[tuple[str, list[
     def lines(name: str) -> list[tuple[str, list[str]]]:
         path = os.path.join(pairing.partner_root, name)
         with suppress(OSError, LabelError):
-            first = islice(rows(decode(Path(path).read_bytes(), path)), 5)
+            first = islice(rows(decode(_read_bytes(path), path)), 5)
             return [(f"{path}, line {line}", fields) for line, fields in first]
         return []
 
@@ -170,7 +174,7 @@ def _parse_files(
     def parsed() -> Iterator[Parsed]:
         for path in sources:
             try:
-                yield parse(Path(path).read_bytes(), path) if path else Parsed([])
+                yield parse(_read_bytes(path), path) if path else Parsed([])
             except (LabelError, OSError) as error:
                 yield Parsed([], problem=str(error))
 
