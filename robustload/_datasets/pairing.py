@@ -89,7 +89,8 @@ def pair_masks(images: str, masks: str) -> Pairing:
         found = pair(images, sorted(set(image_names) - set(marked)), masks, marked)
     else:
         found = pair(images, image_names, masks, mask_names)
-    if not (found.lone_images and (found.lone_partners or one_folder)):
+    left = min(len(found.lone_images), len(mask_names if one_folder else found.lone_partners))
+    if 100 * left <= len(found.pairs):  # A few strays are not worth seconds of searching.
         return found
     # Folders are ignored only if they never agree, as in `pair`.
     for stem in (_folded, _bare_stem)[: 1 if found.pairs else 2]:

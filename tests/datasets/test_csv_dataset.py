@@ -102,6 +102,7 @@ def test_a_missing_file_is_never_exchanged_for_its_namesake(table, tmp_path):
     assert contents(dataset)[1] == (7, "y")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege")
 def test_a_file_that_cannot_be_reached_is_not_called_missing(table, tmp_path):
     (tmp_path / "loop.png").symlink_to("loop.png")
     with pytest.raises(OSError, match="symbolic links"):
@@ -119,6 +120,7 @@ def test_a_name_that_fits_two_files_is_not_guessed(table, tmp_path):
         table("image,label\n001,a\n002,b\n")[0]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="names are never bytes")
 def test_a_file_name_that_is_not_utf8_is_found(table, tmp_path):
     flat_image(tmp_path / os.fsdecode(b"th\xe9.png"), 6)
     assert contents(table("image,label\nthé.png,a\n".encode("cp1252"))) == [(6, "a")]
@@ -351,7 +353,10 @@ def test_ids_name_files_that_only_the_reader_knows(tmp_path, extension):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("9" * 300 + ".png", "is too long"), ("a/" * 1500 + "x.png", "does not exist|is too long")],
+    [
+        ("9" * 300 + ".png", "does not exist" if os.name == "nt" else "is too long"),
+        ("a/" * 1500 + "x.png", "does not exist|is too long"),
+    ],
     ids=["long", "deep"],
 )
 def test_a_name_that_no_file_can_have_costs_its_row(table, name, message):

@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import pickle
 import re
 
@@ -145,6 +146,7 @@ def test_a_path_array_gives_back_any_names(names):
         packed[len(names)]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege")
 def test_walk_skips_litter_and_survives_a_loop_of_links(tmp_path):
     for name in ("a/1.png", "a/._1.png", "__MACOSX/a/1.png", ".DS_Store", "Thumbs.db"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
