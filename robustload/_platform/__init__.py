@@ -13,6 +13,7 @@ Each system's subpackage gives the same names:
 """  # noqa: E501
 
 from robustload._platform.channel import Channel
+from robustload._platform.forks import between_forks, between_steps
 from robustload._platform.posix.limits import cores, limits, peak_memory, read_count
 from robustload._platform.posix.link import WorkerLink, connect, wait
 from robustload._platform.posix.memory import SharedBuffer, keep_freed_memory, prefer_huge_pages
@@ -26,6 +27,8 @@ __all__ = [
     "ReadCount",
     "SharedBuffer",
     "WorkerLink",
+    "between_forks",
+    "between_steps",
     "classify_exit",
     "connect",
     "cores",

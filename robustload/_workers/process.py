@@ -174,7 +174,7 @@ def _start(process: Any) -> None:
     try:
         if daemonic:
             current.daemon = False
-        process.start()
+        _platform.between_steps(process.start)
     finally:
         if daemonic:
             current.daemon = True
