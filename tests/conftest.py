@@ -21,6 +21,12 @@ multiprocessing.set_start_method("fork", force=True)
 def pytest_addoption(parser):
     parser.addoption("--long-soak", action="store_true", help="a million samples, 1000 faults")
     parser.addoption("--soak-seed", type=int, default=0)
+    parser.addoption("--model-cases", type=int, default=60, help="random programs to compare")
+
+
+def pytest_generate_tests(metafunc):
+    if "model_seed" in metafunc.fixturenames:
+        metafunc.parametrize("model_seed", range(metafunc.config.getoption("--model-cases")))
 
 
 @pytest.fixture(scope="session")

@@ -61,6 +61,8 @@ class FaultEvent:
     """Write a record into the quarantine directory."""
     keep_out: bool = False
     """Do not read the file again until it changes."""
+    remember: bool = False
+    """Nor try this index again until then."""
     quiet: bool = False
     """A warning of its own covers the fault, so the log gets no line for it."""
     filtered: bool = False
@@ -87,6 +89,7 @@ class FaultEvent:
             detail=f"{self.detail} {why}".strip(),
             record=False,
             keep_out=False,
+            remember=False,
         )
 
 

@@ -127,7 +127,7 @@ class EpochLog:
     def _remember(self, event: FaultEvent) -> None:
         if event.record:
             self.record(event)
-        if event.keep_out:
+        if event.remember and event.record:
             self.log.known.lost[key_of(event.index)] = without_frames(event)
         elif event.cause == "missing" and event.lost and event.record:
             self.log.known.missing.add(key_of(event.index))

@@ -176,7 +176,9 @@ class MapBatches:
             if self._loader.needs_its_draws(index, first) and rng.moved(before, random.snapshot()):
                 raise _StartOver(rows, {position: first})
             result = self._loader.load(index, first)
-            if isinstance(result, Failed) and result.drew and _is_remembered(result.event):
+            # A remembered sample is not tried at its later turns, so this turn must draw no
+            # numbers either, or a resumed run would differ from an unbroken one.
+            if isinstance(result, Failed) and result.drew and result.event.remember:
                 raise _StartOver(rows, {position: result})
         self._add(rows, result)
 
@@ -241,7 +243,7 @@ class MapBatches:
             if first.error is not None and loader.needs_its_draws(index, first):
                 random.restore(before)
         result = loader.load(index, first)
-        if isinstance(result, Failed) and _is_remembered(result.event):
+        if isinstance(result, Failed) and result.event.remember:
             random.restore(before)
         return result
 
@@ -381,9 +383,3 @@ def _not_among(events: list[Event], retried: list[FaultEvent]) -> list[FaultEven
     return [
         e for e in retried if not noted or (e.index is not None and key_of(e.index) not in noted)
     ]
-
-
-def _is_remembered(loss: FaultEvent) -> bool:
-    """Later turns of such a sample are not tried, so its first turn must draw no numbers either,
-    or a resumed run would differ from an unbroken one."""
-    return loss.keep_out or (loss.error is None and loss.cause != "none")

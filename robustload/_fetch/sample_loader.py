@@ -183,7 +183,7 @@ class SampleLoader:
         drew = any(attempt.drew for attempt in attempts)
         event = loss_from(self._workspace, index, last)
         if isinstance(last, Quarantined):
-            return Failed(event, drew)
+            return Failed(event)
         earlier = event.message if isinstance(first, Quarantined) else classify.describe(first)
         if earlier != event.message and failure.cause != "bug":
             event = replace(
@@ -200,11 +200,12 @@ class SampleLoader:
             return Failed(replace(event, path=self.files.plain(index, attempts[-1])))
         event = self.files.with_file(event, attempts[-1])
         state = attempts[-1].context.opened.get(event.path or "")
-        # Draws that pick another file, as mixup's do, must not tie that file to this sample.
-        files = {getattr(attempt.error, "path", event.path) for attempt in attempts}
-        lasting = getattr(last, "_damaged", False) and state is not None and len(files) == 1
-        lasting = lasting and not self.files.neighbours_name(index, event.path)
-        return Failed(replace(event, record=True, keep_out=lasting, file_state=state), drew)
+        damaged = getattr(last, "_damaged", False) and state is not None
+        keep_out = damaged and not self.files.neighbours_name(index, event.path)
+        # Random draws may have picked the file, as mixup picks a partner.
+        own = event.path in dataset_info.paths_of(self._workspace.config.dataset, index)
+        event = replace(event, record=True, keep_out=keep_out, file_state=state)
+        return Failed(replace(event, remember=keep_out and (own or not drew)), drew)
 
     def _why(self, stop: Stop, cause: Cause) -> str:
         rules = self._workspace.rules

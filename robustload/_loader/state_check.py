@@ -107,6 +107,7 @@ def _crc(node: Any, so_far: int) -> int:
             so_far = _crc(node[key], _crc(key, so_far))
         return so_far
     if isinstance(node, list | tuple):
+        so_far = zlib.crc32(b"[", so_far)
         if set(map(type, node)) == {int} and min(node) >= 0 and max(node) < 2**64:
             return zlib.crc32(array.array("Q", node), so_far)
         for part in node:

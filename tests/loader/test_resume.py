@@ -1,5 +1,11 @@
+import dataclasses
+import datetime
 import io
 import itertools
+import pickle
+import random
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +14,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import loader as support
+from support import released
 from support.loader import Clean, CleanStream, Faulty, assert_same, ids, seed_all
 from torch.utils import data
 
-from robustload import DataLoader
+from robustload import DataLoader, LoadError
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 class Counting(data.Sampler):
@@ -196,7 +205,161 @@ def test_a_sampler_that_cannot_be_brought_back_is_refused():
 
 
 def test_a_state_of_format_1_still_resumes():
-    saved = torch.load(Path(__file__).parents[1] / "fixtures/state-format-1.pt", weights_only=True)
+    saved = torch.load(FIXTURES / "state-format-1.pt", weights_only=True)
     loader = DataLoader(Clean(24), 4, shuffle=True, num_workers=2)
     loader.load_state_dict(saved["state"])
     assert_same(list(loader), saved["remaining batches"])
+
+
+@pytest.mark.parametrize("setup", released.SETUPS)
+def test_states_that_the_first_release_saved_mid_epoch_give_its_batches(setup):
+    saved = torch.load(FIXTURES / "states-format-1.pt", weights_only=True)[setup]
+    loader = DataLoader(batch_size=4, **released.SETUPS[setup]())
+    loader.load_state_dict(saved["state"])
+    assert_same(list(released.steps(loader)), saved["rest"])
+
+
+def test_a_loader_and_a_dataset_that_the_first_release_pickled_still_load():
+    pickles = pickle.loads((FIXTURES / "loaders-format-1.pickle").read_bytes())
+    loader, dataset = pickle.loads(pickles["loader"]), pickle.loads(pickles["dataset"])
+    assert ids(loader) == [0, 1, 3, 4, 5, 6, 7, 8]
+    assert [(fault.index, fault.epoch) for fault in loader.faults] == [(2, 0), (2, 1)]
+    assert (dataset[2][1] != 2, dataset.fault_counts) == (True, {"replaced": 2})
+
+
+class WithoutReplacement(data.Sampler):
+    """Each draw depends on all the earlier ones."""
+
+    def __iter__(self):
+        left = list(range(200))
+        while left:
+            yield left.pop(torch.randint(len(left), ()).item())
+
+
+class WithReplacement(data.Sampler):
+    def __iter__(self):
+        return (torch.randint(200, ()).item() for _ in range(200))
+
+
+@pytest.mark.parametrize(
+    ("sampler", "stop", "refused"),
+    [(WithoutReplacement, 30, False), (WithoutReplacement, 90, True), (WithReplacement, 90, False)],
+)
+def test_a_sampler_that_draws_between_the_loops_draws_is_exact_or_refused(sampler, stop, refused):
+    loader, resumed = (DataLoader(Clean(200), 2, sampler=sampler()) for _ in range(2))
+    unbroken = released.steps(loader)
+    list(itertools.islice(unbroken, stop))
+    state, rest = loader.state_dict(), list(unbroken)
+    resumed.load_state_dict(through_a_file(state))
+    with pytest.raises(ValueError, match="other indices") if refused else nullcontext():
+        assert_same(list(released.steps(resumed)), rest)
+
+
+def test_out_of_order_delivery_resumes_though_one_batch_is_far_behind(tmp_path):
+    def make():
+        dataset = Faulty(120, "hang", (4,), times=1, folder=tmp_path)
+        return DataLoader(dataset, 2, num_workers=2, in_order=False)
+
+    loader, resumed = make(), make()
+    consumed = ids(itertools.islice(loader, 30))
+    resumed.load_state_dict(loader.state_dict())
+    assert sorted(consumed + ids(resumed)) == list(range(120))
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: object
+
+
+HOLDERS = {
+    "an attribute": lambda rng: (Slotted(rng), lambda held: held.value),
+    "containers": lambda rng: ({"train": [(rng,)]}, lambda held: held["train"][0][0]),
+    "a closure": lambda rng: (lambda: rng, lambda held: held()),
+    "a partial": lambda rng: (partial(max, rng, rng, key=id), lambda held: held()),
+    "a bound method": lambda rng: (rng.random, lambda held: held.__self__),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_generator_is_found_under_any_name(holder, workers):
+    class Augmenting(Clean):
+        def __init__(self):
+            super().__init__(16)
+            self.tfms, self.find = HOLDERS[holder](random.Random(0))
+
+        def __getitem__(self, index):
+            return self.find(self.tfms).random()
+
+    loader, resumed = (DataLoader(Augmenting(), 4, num_workers=workers) for _ in range(2))
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert_same(list(resumed), list(batches))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda i: Path(str(i)),
+        Slotted,
+        lambda i: (torch.full((4,), i, dtype=torch.bfloat16), 0),
+        lambda i: np.eye(1, 4096, 5 * i + 1, np.uint8),
+        lambda i: datetime.date.fromordinal(i + 1),
+        lambda i: {i},
+    ],
+)
+def test_a_stream_of_any_type_resumes_if_it_replays_the_same_and_else_is_refused(make):
+    class Stream(data.IterableDataset):
+        def __init__(self, first):
+            self.first = first
+
+        def __iter__(self):
+            return map(make, range(self.first, self.first + 12))
+
+    loader, same, other = (DataLoader(Stream(first), 4, collate_fn=list) for first in (0, 0, 20))
+    next(iter(loader))
+    for resumed in (same, other):
+        resumed.load_state_dict(loader.state_dict())
+    assert len(list(same)) == 2
+    with pytest.raises(LoadError, match="cannot be resumed"):
+        list(other)
+
+
+def places(node):
+    """Each container and key in a state, with only the ends of long lists."""
+    keys = node if isinstance(node, dict) else {0, len(node) - 1} if node else ()
+    for key in list(keys):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+@pytest.mark.parametrize("damage", ["lost", "changed"])
+def test_a_state_with_any_value_lost_or_changed_is_refused(damage):
+    loader = DataLoader(Clean(40), 4, shuffle=True, num_workers=2)
+    list(itertools.islice(loader, 3))
+    state, tried = loader.state_dict(), 0
+    for node, key in places(state):
+        if (key, damage) in (("checksum", "lost"), ("sampler_iterator", "changed")):
+            continue  # the first release wrote no checksum, and a sampler's state may be anything
+        whole = node.copy()
+        if damage == "lost":
+            del node[key]
+        else:
+            node[key] = node[key] + 1 if type(node[key]) is int else "other"
+        with pytest.raises(ValueError, match=r"damaged|no state|upgrade"):
+            loader.load_state_dict(state)
+        node.clear()
+        (node.update if isinstance(node, dict) else node.extend)(whole)
+        tried += 1
+    assert tried > 80
+
+
+def test_a_replacement_worker_that_sees_a_changed_dataset_is_warned_of(tmp_path, caplog):
+    dataset = Faulty(40, "kill", (21,), times=1, folder=tmp_path)
+    dataset.transform = Slotted("train")
+    batches = iter(DataLoader(dataset, 2, num_workers=2))
+    dataset.transform.value = "validate"
+    assert ids(batches) == list(range(40))
+    assert caplog.text.count("has changed") == caplog.text.count("dataset.transform.value") == 1

@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import pytest
@@ -183,3 +184,37 @@ def test_an_iterator_that_cannot_be_replayed_goes_on_by_itself():
         torch.rand(1)  # as dropout does
     assert delivered == [index for index in range(40) if index != 21]
     assert loader.fault_counts == {"skipped": 1}
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_a_rank_whose_stream_begins_with_a_bad_batch_takes_every_step(size, drop_last, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    loader = DataLoader(FaultyStream(14, "none", tuple(range(size))), size, drop_last=drop_last)
+    clean = DataLoader(FaultyStream(14, "none"), size, drop_last=drop_last)
+    assert [len(batch[1]) for batch in loader] == [len(batch[1]) for batch in clean]
+    assert loader.fault_counts == {"replaced": size}
+
+
+def test_a_passing_error_in_a_replay_is_retried(tmp_path):
+    loader = DataLoader(FaultyStream(20, "eio"), 4, num_workers=1)
+    list(itertools.islice(loader, 2))
+    resumed = DataLoader(FaultyStream(20, "eio", (3,), times=1, folder=tmp_path), 4, num_workers=1)
+    resumed.load_state_dict(loader.state_dict())
+    assert ids(resumed) == list(range(8, 20))
+    assert [(fault.index, fault.action) for fault in resumed.faults] == [(3, "retried")]
+
+
+class Sized(FaultyStream):
+    def __len__(self):
+        return self.length
+
+
+@pytest.mark.parametrize("kind", [Mapped, Sized])
+def test_a_bad_last_sample_is_lost_like_any_other(kind, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    loader = DataLoader(kind(12, "exception", (11,)), 4)
+    assert len(ids(loader)) == 12
+    assert [(fault.index, fault.action) for fault in loader.faults] == [(11, "replaced")]

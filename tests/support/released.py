@@ -1,0 +1,38 @@
+"""The loaders whose states, as the first release saved them, are in `fixtures/`."""
+
+import numpy as np
+import torch
+
+from support.loader import Clean, CleanStream, Faulty, noise
+
+
+class Jitter:
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+
+class Transformed(Clean):
+    def __init__(self):
+        super().__init__(20)
+        self.alias = self.transform = Jitter()
+
+    def __getitem__(self, index):
+        return self.transform.rng.random(), index
+
+
+class EveryDraw(torch.utils.data.Sampler):
+    def __iter__(self):
+        return (torch.randint(20, ()).item() for _ in range(20))
+
+
+SETUPS = {
+    "no workers": lambda: {"dataset": Clean(20), "shuffle": True},
+    "a stream": lambda: {"dataset": CleanStream(20), "num_workers": 1},
+    "a generator": lambda: {"dataset": Transformed(), "num_workers": 1},
+    "a lazy sampler": lambda: {"dataset": Clean(20), "sampler": EveryDraw()},
+    "substitutes": lambda: {"dataset": Faulty(20, "exception", (3, 8, 15)), "shuffle": True},
+}
+
+
+def steps(loader):
+    return ((batch, noise()) for batch in loader)
