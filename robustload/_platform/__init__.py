@@ -9,21 +9,36 @@ Each system's subpackage gives the same names:
 | `SharedBuffer` | Memory that is created in one process, and attached in another by a token. |
 | `stop`, `classify_exit` | End a process, and say how one ended. |
 | `limits`, `peak_memory`, `read_count`, `cores`, `fork_count` | What a process may use, and has used. |
+| `memory_room`, `memory_use`, `faulted_memory` | How much memory can still be had, and how much a worker has taken. Without fork, `faulted_memory` may be 0. |
+| `handing_over`, `taking_over` | Pickle locks, queues and shared tensors for a process that is already running. On Windows, the process's own `Popen` can be the spawning one. |
+| `FilePositions` | Give a forked process its own position in each open file. Without fork, it does nothing. |
 | `keep_freed_memory`, `prefer_huge_pages` | Hints to the allocator, which may do nothing. |
 """  # noqa: E501
 
 from robustload._platform.channel import Channel
 from robustload._platform.forks import between_forks, between_steps
-from robustload._platform.posix.limits import cores, limits, peak_memory, read_count
+from robustload._platform.posix.files import FilePositions, handing_over, taking_over
+from robustload._platform.posix.limits import (
+    cores,
+    faulted_memory,
+    limits,
+    memory_room,
+    memory_use,
+    peak_memory,
+    read_count,
+)
 from robustload._platform.posix.link import WorkerLink, connect, wait
 from robustload._platform.posix.memory import SharedBuffer, keep_freed_memory, prefer_huge_pages
 from robustload._platform.posix.process import classify_exit, fork_count, stop
-from robustload._platform.types import Exit, Limits, ReadCount
+from robustload._platform.types import Exit, Limits, MemoryRoom, MemoryUse, ReadCount
 
 __all__ = [
     "Channel",
     "Exit",
+    "FilePositions",
     "Limits",
+    "MemoryRoom",
+    "MemoryUse",
     "ReadCount",
     "SharedBuffer",
     "WorkerLink",
@@ -32,12 +47,17 @@ __all__ = [
     "classify_exit",
     "connect",
     "cores",
+    "faulted_memory",
     "fork_count",
+    "handing_over",
     "keep_freed_memory",
     "limits",
+    "memory_room",
+    "memory_use",
     "peak_memory",
     "prefer_huge_pages",
     "read_count",
     "stop",
+    "taking_over",
     "wait",
 ]

@@ -24,6 +24,21 @@ class Limits(NamedTuple):
     cgroup_oom_kills: int | None = None
 
 
+class MemoryRoom(NamedTuple):
+    """A limit on memory, and the bytes that can still be had under it."""
+
+    total: int
+    free: int
+
+
+class MemoryUse(NamedTuple):
+    """One process's memory in bytes, apart from mapped files and shared buffers."""
+
+    private: int
+    inherited: int
+    """Still shared with the process that it was forked from."""
+
+
 class ReadCount(NamedTuple):
     """What the calling thread has read so far, from Python or from any C library."""
 
