@@ -1,12 +1,13 @@
 """What the user can do about each cause of a fault."""
 
+from robustload import _platform
 from robustload._faults.types import Cause
 
 _AGAIN = "Fetch or export these files again; `robustload scan` lists all of them."
 _DEFAULT = "Mend the files or the code that the message names."
 _BY_CAUSE: dict[str, str] = {
     "killed": (
-        "A kill usually comes from the out-of-memory killer: give the DataLoader fewer "
+        f"{_platform.KILL_REASON}: give the DataLoader fewer "
         "num_workers or a smaller batch_size or prefetch_factor, or give the job more memory."
     ),
     "hang": (
@@ -27,8 +28,8 @@ _BY_CAUSE: dict[str, str] = {
     "storage": "Check the drive, the mount or the server that holds the files.",
     "memory": (
         "The process is out of memory: give the DataLoader fewer num_workers or a smaller "
-        "batch_size, or look for what the dataset keeps."
-    ),
+        f"batch_size, or look for what the dataset keeps. {_platform.MEMORY_ADVICE}"
+    ).strip(),
     "descriptors": (
         "The process has too many open files: close each file that the dataset opens, or raise "
         "`ulimit -n`."

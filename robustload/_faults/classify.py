@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Iterator
 from functools import lru_cache
 
+from robustload import _platform
 from robustload._faults.types import Cause, DecodeError, LabelError
 
 _LONGEST_MESSAGE = 1000
@@ -75,7 +76,8 @@ def cause_of(error: BaseException) -> Cause:
         return "bug"
     for link in chain_of(error):
         kind: type = type(link)
-        if cause := _cause_of_type(kind) or _BY_ERRNO.get(_errno(link)) or _of_status(link):
+        cause: Cause | None = _platform.system_cause(link, _text(link)) or _cause_of_type(kind)
+        if cause := cause or _BY_ERRNO.get(_errno(link)) or _of_status(link):
             return cause
     if isinstance(error, DecodeError):
         return error._cause

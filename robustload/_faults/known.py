@@ -1,6 +1,5 @@
 """What a loader has learned about samples and files. Workers get copies from the main process."""
 
-import os
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 from robustload._faults.event import FaultEvent
 from robustload._faults.file_state import FileState, has_changed, stamp_of
 from robustload._faults.types import Cause, Kind
+from robustload._platform import path_key
 
 
 class KnownFile(NamedTuple):
@@ -33,7 +33,7 @@ class KnownFile(NamedTuple):
 @dataclass
 class KnownFaults:
     files: dict[str, KnownFile] = field(default_factory=dict)
-    """By absolute path."""
+    """By the `path_key` of each."""
     lost: dict[Hashable, FaultEvent] = field(default_factory=dict)
     """By index: the samples that crashed, hung or had undecodable bytes."""
     missing: set[Hashable] = field(default_factory=set)
@@ -59,19 +59,18 @@ class KnownFaults:
     def file(self, path: str | None) -> KnownFile | None:
         if not self.files or path is None:
             return None
-        plain = path.startswith("/") and "/." not in path and "//" not in path
-        if (known := self.files.get(path := path if plain else os.path.abspath(path))) is None:
+        if (known := self.files.get(key := path_key(path))) is None:
             return None
         if has_changed(path, known.state):
-            del self.files[path]
-            self.mended.append(path)
+            del self.files[key]
+            self.mended.append(key)
             return None
         return known if stamp_of(path) is not None else None
 
     def set_file(self, path: str, known: KnownFile | None) -> None:
         if known is not None:
-            self.files[path] = known
-        elif self.files.pop(path, None) is None:
+            self.files[path_key(path)] = known
+        elif self.files.pop(path_key(path), None) is None:
             return
         self.files_version += 1
 

@@ -13,6 +13,7 @@ from typing import Any, get_args
 from robustload._faults import store
 from robustload._faults.file_state import FileState, has_changed
 from robustload._faults.types import Kind
+from robustload._platform import path_key
 
 FORMAT = 1
 
@@ -96,7 +97,7 @@ class Quarantine:
         return store.record_files(self.directory / "entries")
 
     def file_for(self, path: str) -> Path:
-        return self.directory / "entries" / _file_name(os.fsencode(os.path.abspath(path)))
+        return self.directory / "entries" / _file_name(os.fsencode(path_key(path)))
 
     def entries(self, passed_over: Callable[[Path, str], object]) -> Iterator[tuple[Path, Entry]]:
         for file in self.files():

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
@@ -14,6 +14,7 @@ from robustload._faults.file_state import state_of
 from robustload._faults.known import KnownFaults, KnownFile
 from robustload._faults.quarantine import Entry, Quarantine, read_entry
 from robustload._faults.types import Cause
+from robustload._platform import path_key, version_of, when_free
 
 _log = logging.getLogger("robustload")
 _SAMPLE_RECORDS = 10_000
@@ -26,8 +27,8 @@ class Records:
         directory = directory or os.environ.get("ROBUSTLOAD_QUARANTINE_DIR")
         self._quarantine = Quarantine(directory) if directory else None
         self._known = known
-        self._listing: dict[str, int] = {}
-        """The inode of each entry at the last look. Rewriting an entry gives it another."""
+        self._listing: dict[str, Hashable] = {}
+        """The version of each entry at the last look."""
         self._paths: dict[str, str] = {}
         """The file that each entry is about."""
         self._samples: set[tuple[str, str]] = set()
@@ -43,11 +44,11 @@ class Records:
             return
         folder, listing = self._quarantine.directory / "entries", {}
         with suppress(OSError), os.scandir(folder) as files:
-            listing = {file.name: file.inode() for file in files if store.is_record(file.name)}
+            listing = {file.name: version_of(file) for file in files if store.is_record(file.name)}
         for name in self._paths.keys() - listing.keys():
             self._known.set_file(self._paths.pop(name), None)
-        for name, inode in listing.items():
-            if self._listing.get(name) != inode:
+        for name, version in listing.items():
+            if self._listing.get(name) != version:
                 self._read(folder / name)
         self._listing = listing
 
@@ -61,10 +62,10 @@ class Records:
         if entry.is_outdated(digest=False):  # the digest is compared when a sample needs the file
             self.forget(entry.path)
             return
-        news = entry.path not in self._known.files
+        news = (key := path_key(entry.path)) not in self._known.files
         self._paths[file.name] = entry.path
         self._learn(entry)
-        self._known.check_files |= news and entry.path in self._known.files
+        self._known.check_files |= news and key in self._known.files
 
     def forget(self, path: str) -> None:
         """Drop the entry of a file that has changed."""
@@ -72,7 +73,7 @@ class Records:
         if self._quarantine is not None:
             with suppress(OSError, store.UnreadableRecord):
                 if read_entry(file := self._quarantine.file_for(path)).is_outdated():
-                    file.unlink()
+                    when_free(file.unlink)
 
     def add(
         self,

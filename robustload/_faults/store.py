@@ -12,6 +12,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from robustload._platform import when_free
+
 _LARGEST_RECORD = 16 * 2**20
 
 
@@ -37,7 +39,7 @@ def write_record(file: Path, record: dict[str, Any]) -> None:
     draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         draft.write_text(json.dumps(record, indent=2, default=str) + "\n", encoding="ascii")
-        os.replace(draft, file)
+        when_free(lambda: os.replace(draft, file))
     except BaseException:
         with suppress(OSError):
             draft.unlink()
@@ -50,7 +52,7 @@ def read_record(file: Path, newest_format: int) -> dict[str, Any]:
             raise UnreadableRecord("it is missing, or is no regular file")
         if file.stat().st_size > _LARGEST_RECORD:
             raise UnreadableRecord(f"it is larger than {_LARGEST_RECORD // 2**20} MB")
-        record = json.loads(file.read_bytes())
+        record = json.loads(when_free(file.read_bytes))
     except UnreadableRecord:
         raise
     except (OSError, ValueError, RecursionError) as error:

@@ -13,6 +13,7 @@ from robustload._fetch import dataset_info
 from robustload._fetch.read_context import listen_to_opens
 from robustload._fetch.tries import Attempt, Tries
 from robustload._fetch.workspace import Workspace
+from robustload._platform import path_key
 
 _SURVEY_SECONDS = 1.0
 """For loading other samples to see which files they read. It is spent once in an epoch."""
@@ -113,5 +114,5 @@ def _may_have_read(attempt: Attempt | None) -> bool:
 
 def _spelled_as(known: Any, paths: list[str]) -> list[str]:
     """Each of `paths` in the spelling that it has among the `known` paths, if it is there."""
-    spelling = {os.path.abspath(path): path for path in known}
-    return [spelling.get(os.path.abspath(path), path) for path in paths]
+    spelling = {path_key(path): path for path in known}
+    return [spelling.get(path_key(path), path) for path in paths]

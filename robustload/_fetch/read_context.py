@@ -16,12 +16,12 @@ from robustload._faults.types import Cause, Kind
 from robustload._fetch import progress
 from robustload._fetch.config import FetchConfig
 from robustload._fetch.workspace import Workspace
+from robustload._platform import is_system_file
 
 _KEPT_PATHS = 8
 _READ_AGAIN = 16384
 """Bytes of a file that a reader may go back to, such as its header."""
-_CODE = (".py", ".pyc", ".so", ".pyd", ".pth", ".pyi")
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
+_CODE = (".py", ".pyc", ".so", ".pyd", ".dll", ".pth", ".pyi")
 _LIBRARIES = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 
@@ -197,7 +197,7 @@ class ReadContext:
 def _may_be_data(path: str) -> bool:
     return not (
         path.endswith(_CODE)
-        or (path.startswith(_SYSTEM) and not path.startswith("/dev/shm/"))
+        or is_system_file(path)
         or any(folder in path for folder in _LIBRARIES)
         or os.path.isdir(path)
     )

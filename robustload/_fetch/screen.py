@@ -1,6 +1,5 @@
 """What is known of a batch's samples before they are tried."""
 
-import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ from robustload._faults.event import FaultEvent, key_of
 from robustload._fetch import dataset_info
 from robustload._fetch.read_context import keeps_out
 from robustload._fetch.workspace import Workspace
+from robustload._platform import path_key
 
 
 class Screening(NamedTuple):
@@ -56,5 +56,5 @@ def _still_lost(workspace: Workspace, index: Any, loss: FaultEvent) -> bool:
         return True
     # A dataset may put its files in another order between epochs.
     own = dataset_info.paths_of(workspace.config.dataset, index)
-    same_file = not own or os.path.abspath(loss.path) in map(os.path.abspath, own)
+    same_file = not own or path_key(loss.path) in map(path_key, own)
     return same_file and workspace.known.file(loss.path) is not None

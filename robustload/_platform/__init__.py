@@ -7,32 +7,96 @@ Each system's subpackage gives the same names:
 | `WorkerLink`, `connect` | The two ends of a worker's tie to its parent: a `Channel`, shared memory for its progress, its captured output and stack, and its death with that parent. |
 | `wait` | Block until channels can be read or written. |
 | `SharedBuffer` | Memory that is created in one process, and attached in another by a token. |
-| `stop`, `classify_exit` | End a process, and say how one ended. |
+| `stop`, `classify_exit`, `crash_quietly` | End a process, say how one ended, and let one crash without a core file or a dialog. |
 | `limits`, `peak_memory`, `read_count`, `cores`, `fork_count` | What a process may use, and has used. |
 | `memory_room`, `memory_use`, `faulted_memory` | How much memory can still be had, and how much a worker has taken. Without fork, `faulted_memory` may be 0. |
-| `handing_over`, `taking_over` | Pickle locks, queues and shared tensors for a process that is already running. On Windows, the process's own `Popen` can be the spawning one. |
+| `handing_over`, `taking_over` | Pickle locks, queues and shared tensors for a process that is already running. |
 | `FilePositions` | Give a forked process its own position in each open file. Without fork, it does nothing. |
-| `keep_freed_memory`, `prefer_huge_pages` | Hints to the allocator, which may do nothing. |
+| `keep_freed_memory`, `prefer_huge_pages`, `yield_core` | Hints to the system, which may do nothing. |
+| `path_key`, `is_system_file`, `version_of`, `when_free`, `quote` | How files are named, and shared between processes. |
+| `system_cause`, `is_broken_pipe`, `KILL_REASON`, `MEMORY_ADVICE` | What the system's own errors mean. |
 """  # noqa: E501
+
+import sys
 
 from robustload._platform.channel import Channel
 from robustload._platform.forks import between_forks, between_steps
-from robustload._platform.posix.files import FilePositions, handing_over, taking_over
-from robustload._platform.posix.limits import (
-    cores,
-    faulted_memory,
-    limits,
-    memory_room,
-    memory_use,
-    peak_memory,
-    read_count,
-)
-from robustload._platform.posix.link import WorkerLink, connect, wait
-from robustload._platform.posix.memory import SharedBuffer, keep_freed_memory, prefer_huge_pages
-from robustload._platform.posix.process import classify_exit, fork_count, stop
 from robustload._platform.types import Exit, Limits, MemoryRoom, MemoryUse, ReadCount
 
+if sys.platform == "win32":
+    from robustload._platform.windows.channel import wait
+    from robustload._platform.windows.errors import (
+        KILL_REASON,
+        MEMORY_ADVICE,
+        is_broken_pipe,
+        system_cause,
+    )
+    from robustload._platform.windows.files import FilePositions, handing_over, taking_over
+    from robustload._platform.windows.limits import (
+        cores,
+        faulted_memory,
+        limits,
+        memory_room,
+        memory_use,
+        peak_memory,
+        read_count,
+    )
+    from robustload._platform.windows.link import WorkerLink, connect, stop
+    from robustload._platform.windows.memory import (
+        SharedBuffer,
+        keep_freed_memory,
+        prefer_huge_pages,
+    )
+    from robustload._platform.windows.paths import (
+        is_system_file,
+        path_key,
+        quote,
+        version_of,
+        when_free,
+    )
+    from robustload._platform.windows.process import (
+        classify_exit,
+        crash_quietly,
+        fork_count,
+        yield_core,
+    )
+else:
+    from robustload._platform.posix.errors import (
+        KILL_REASON,
+        MEMORY_ADVICE,
+        is_broken_pipe,
+        system_cause,
+    )
+    from robustload._platform.posix.files import FilePositions, handing_over, taking_over
+    from robustload._platform.posix.limits import (
+        cores,
+        faulted_memory,
+        limits,
+        memory_room,
+        memory_use,
+        peak_memory,
+        read_count,
+    )
+    from robustload._platform.posix.link import WorkerLink, connect, wait
+    from robustload._platform.posix.memory import SharedBuffer, keep_freed_memory, prefer_huge_pages
+    from robustload._platform.posix.paths import (
+        is_system_file,
+        path_key,
+        quote,
+        version_of,
+        when_free,
+    )
+    from robustload._platform.posix.process import (
+        classify_exit,
+        crash_quietly,
+        fork_count,
+        stop,
+        yield_core,
+    )
+
 __all__ = [
+    "KILL_REASON",
+    "MEMORY_ADVICE",
     "Channel",
     "Exit",
     "FilePositions",
@@ -47,17 +111,26 @@ __all__ = [
     "classify_exit",
     "connect",
     "cores",
+    "crash_quietly",
     "faulted_memory",
     "fork_count",
     "handing_over",
+    "is_broken_pipe",
+    "is_system_file",
     "keep_freed_memory",
     "limits",
     "memory_room",
     "memory_use",
+    "path_key",
     "peak_memory",
     "prefer_huge_pages",
+    "quote",
     "read_count",
     "stop",
+    "system_cause",
     "taking_over",
+    "version_of",
     "wait",
+    "when_free",
+    "yield_core",
 ]

@@ -7,9 +7,9 @@ class Exit(NamedTuple):
     """How a process ended."""
 
     signal: str | None
-    """Such as `"SIGSEGV"`, or `None` for a plain exit."""
+    """Such as `"SIGSEGV"` or `"access violation"`. `None` for a plain exit."""
     code: int | None
-    """The code of a plain exit."""
+    """The exit code. A process that a POSIX signal has ended has none."""
     words: str
     """What follows "the worker" in a message, such as "died of SIGSEGV"."""
     from_outside: bool

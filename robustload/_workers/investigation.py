@@ -287,6 +287,8 @@ class Investigation:
         if death.exit.signal is not None and death.hung_for is None:  # words that people search for
             detail = (
                 f"DataLoader worker (pid {death.pid}) is killed by signal: {death.exit.signal}."
+                if death.exit.code is None
+                else f"DataLoader worker (pid(s) {death.pid}) exited unexpectedly."
             )
         if death.decoder in _rescue.READERS:
             detail += " robustload.read_image reads what that reader crashes on."

@@ -1,10 +1,9 @@
 """Wait for messages, without going to sleep while they come in quick succession."""
 
-import os
 from collections.abc import Sequence
 from time import perf_counter
 
-from robustload._platform import Channel, wait
+from robustload._platform import Channel, wait, yield_core
 
 _SPIN = 0.0003
 
@@ -24,7 +23,7 @@ class Waiter:
             return ready
         start = perf_counter()
         while self._brisk and not ready and perf_counter() - start < _SPIN:
-            os.sched_yield()
+            yield_core()
             ready = wait(readers, (), 0)
         ready = ready or wait(readers, writers, seconds)
         self._brisk = perf_counter() - start < 3 * _SPIN

@@ -134,7 +134,7 @@ def test_batches_arrive_when_shared_memory_runs_out(monkeypatch):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000))
         with pytest.raises(OSError, match="too large"):
-            memory.unnamed_file(2**20)
+            memory.unnamed_memory(2**20)
 
     assert all(map(intact, DataLoader(Numbered(40, 300), 4, num_workers=2, worker_init_fn=limit)))
 

@@ -1,28 +1,25 @@
 """What ties a worker process to its parent.
 
-Besides the socket, a worker holds three descriptors: a pipe whose closing kills the worker, a file
-with the worker's progress followed by its stack, and a file that takes the worker's stderr.
+Besides the socket, a worker is sent four descriptors: a pipe whose closing kills the worker, shared
+memory for the worker's progress, and the files that take its stack and its stderr.
 """
 
+import ctypes
 import faulthandler
 import fcntl
 import os
 import select
 import signal
 import socket
-import threading
-import time
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NoReturn
 
+from robustload._platform import stacks
 from robustload._platform.channel import Channel
 from robustload._platform.posix import memory
 from robustload._platform.posix.channel import UnixChannel
 
-_KEPT_OUTPUT = 16384
-_LONGEST_STACK = 65536
 _SHOW_STACK = signal.SIGURG
 """Ignored by default, and seldom used by programs."""
 _links: "weakref.WeakSet[WorkerLink]" = weakref.WeakSet()
@@ -59,24 +56,24 @@ class WorkerLink:
         ours, self.child_end = socket.socketpair()
         self.channel = channel = UnixChannel(ours)
         self._descriptors: list[int] = []
-        self._forwarded, self._stack_start = 0, progress_size
+        self._forwarded = self._stack_start = 0
         _links.add(self)
         try:
             their_pipe, pipe = os.pipe()
             channel.outgoing.append(their_pipe)
             self._descriptors.append(pipe)
-            self._record = self._shared_file(progress_size)
-            self._output = self._shared_file(0)
+            self._record, self._output = self._shared_file(), self._shared_file()
             fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
-            self.progress = _view(self._record, progress_size)
-            channel.send(progress_size)
+            progress, token = memory.SharedBuffer.create(progress_size, channel)
+            self.progress = progress.view()
+            channel.send(token)
         except BaseException:
             self.child_end.close()
             self.close()
             raise
 
-    def _shared_file(self, size: int) -> int:
-        descriptor = memory.unnamed_file(size)
+    def _shared_file(self) -> int:
+        descriptor = memory.unnamed_file()
         self._descriptors.append(descriptor)
         self.channel.outgoing.append(os.dup(descriptor))
         return descriptor
@@ -94,27 +91,22 @@ class WorkerLink:
                 while text:
                     text = text[os.write(2, text) :]
         if self._forwarded >> 20 > start >> 20:
-            memory.discard(self._output, self._forwarded - _KEPT_OUTPUT)
+            memory.discard(self._output, self._forwarded - stacks.KEPT_OUTPUT)
 
     def last_output(self) -> str:
-        start = max(0, os.fstat(self._output).st_size - _KEPT_OUTPUT)
-        return os.pread(self._output, _KEPT_OUTPUT, start).decode(errors="backslashreplace")
+        start = max(0, os.fstat(self._output).st_size - stacks.KEPT_OUTPUT)
+        return os.pread(self._output, stacks.KEPT_OUTPUT, start).decode(errors="backslashreplace")
 
     def stack(self) -> str:
         """What faulthandler wrote as the worker ended."""
-        dump = os.pread(self._record, _LONGEST_STACK, self._stack_start)
+        dump = os.pread(self._record, stacks.LONGEST_STACK, self._stack_start)
         return dump.decode(errors="backslashreplace")
 
     def live_stack(self, pid: int) -> str:
         """The stack of a worker that is running, and goes on running."""
         with suppress(ProcessLookupError):
             os.kill(pid, _SHOW_STACK)
-        dump = ""
-        for _ in range(20):
-            time.sleep(0.025)
-            earlier, dump = dump, self.stack()
-            if dump and dump == earlier:
-                break
+        dump = stacks.once_written(self.stack)
         self._stack_start = os.fstat(self._record).st_size
         return dump
 
@@ -136,7 +128,6 @@ def connect(child_end: socket.socket) -> tuple[Channel, memoryview]:
         wait([channel], (), None)
         if not channel.receive() and channel.closed:
             os._exit(0)
-    size = channel.messages.popleft()
     pipe, record, output = (channel.incoming.popleft() for _ in range(3))
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the main process to act on
@@ -145,43 +136,23 @@ def connect(child_end: socket.socket) -> tuple[Channel, memoryview]:
     _die_with_parent(pipe)
     os.dup2(output, 2)
     os.close(output)
-    os.lseek(record, size, os.SEEK_SET)
-    _leave_stack_in(record)
-    return channel, _view(record, size)
-
-
-def _view(descriptor: int, size: int) -> memoryview:
-    return memoryview(memory.SharedBuffer(descriptor, size).window()).cast("B")
+    stacks.leave_stack_in(record)
+    faulthandler.register(_SHOW_STACK, record)
+    return channel, memory.SharedBuffer.attach(channel.messages.popleft(), channel).view()
 
 
 def _die_with_parent(pipe: int) -> None:
-    def die_at_end_of_pipe() -> None:
-        os.read(pipe, 1)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    if not hasattr(fcntl, "F_SETSIG"):
-        threading.Thread(target=die_at_end_of_pipe, daemon=True).start()
-        return
-    # The kernel sends SIGKILL when the pipe's other end closes, even if a decoder holds the GIL.
-    # PR_SET_PDEATHSIG would follow the thread that started the worker, or the fork server.
+    """Have the kernel send a deadly signal when the pipe's other end closes, which works even if a
+    decoder holds the GIL. PR_SET_PDEATHSIG would follow the thread that started the worker, or the
+    fork server."""
     fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    else:  # the signal is SIGIO, which macOS ignores unless it has a handler
+        libc = ctypes.CDLL(None)
+        libc.signal(int(signal.SIGIO), libc._exit)
     fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
     poller = select.poll()
     poller.register(pipe)
     if poller.poll(0):  # the pipe closed before the lines above
         os._exit(0)
-
-
-def _leave_stack_in(record: int) -> None:
-    faulthandler.disable()
-    faulthandler.enable(record)
-    faulthandler.register(_SHOW_STACK, record)
-    real_exit, pid = os._exit, os.getpid()
-
-    def exit_with_stack(status: int) -> NoReturn:
-        if os.getpid() == pid:
-            faulthandler.dump_traceback(record)
-        real_exit(status)
-
-    os._exit = exit_with_stack

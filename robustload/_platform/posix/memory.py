@@ -6,11 +6,14 @@ Mappings come from libc, because Python's `mmap` keeps a descriptor open for eac
 import ctypes
 import mmap
 import os
+import secrets
 import sys
 import tempfile
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 from robustload._platform.channel import Channel
+from robustload._platform.mapping import Mapping
 from robustload._platform.posix.channel import UnixChannel
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -32,14 +35,40 @@ def _memfd() -> int:
     )
 
 
-def unnamed_file(size: int = 0) -> int:
+def _shm() -> int:
+    """POSIX shared memory, whose name is removed at once. On macOS it can be mapped, but not read
+    or written as a file, and its name has at most 31 characters."""
+    import _posixshmem  # libc's shm_open is variadic, which ctypes gets wrong on Apple silicon
+
+    name = f"/robustload-{secrets.token_hex(8)}"
+    descriptor: int = _posixshmem.shm_open(name, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+    _posixshmem.shm_unlink(name)
+    return descriptor
+
+
+def has_memfd() -> bool:
+    if (descriptor := _memfd()) >= 0:
+        os.close(descriptor)
+    return descriptor >= 0
+
+
+def unnamed_file() -> int:
+    """A descriptor for an empty file that can grow. Without memfd, the file is on disk."""
+    if (descriptor := _memfd()) >= 0:
+        return descriptor
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def unnamed_memory(size: int) -> int:
     """A descriptor for `size` bytes. A memfd does not count against the size of /dev/shm."""
-    descriptor = _memfd()
-    if descriptor < 0:
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
+    if (descriptor := _memfd()) < 0:
+        try:
+            descriptor = _shm()
+        except OSError:  # a sandbox may have no /dev/shm either
+            descriptor = unnamed_file()
     try:
-        if size and hasattr(os, "posix_fallocate"):
+        if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(descriptor, 0, size)  # no memory is an error now, not SIGBUS later
         else:
             os.ftruncate(descriptor, size)
@@ -71,19 +100,15 @@ def prefer_huge_pages(address: int, size: int) -> None:
         _libc.madvise(address + skipped, size - skipped, advice)
 
 
-class SharedBuffer:
-    """Shared memory that stays mapped for as long as this object, or any window on it, lives."""
-
-    address = 0
+class SharedBuffer(Mapping):
+    """A mapping of a descriptor's memory. The descriptor may then be closed."""
 
     def __init__(self, descriptor: int, size: int) -> None:
         address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, _FLAGS, descriptor, 0)
         if address == _MAP_FAILED:
             number = ctypes.get_errno()
             raise OSError(number, f"cannot map {size} bytes: {os.strerror(number)}")
-        self.address, self.size = address, size
-        self._bytes = ctypes.c_ubyte * size
-        self._unmap = _libc.munmap
+        super().__init__(address, size, partial(_libc.munmap, address, size))
 
     @classmethod
     def create(cls, size: int, channel: Channel) -> tuple[Self, object]:
@@ -92,7 +117,7 @@ class SharedBuffer:
         The token must go in the channel's next message.
         """
         assert isinstance(channel, UnixChannel)
-        descriptor = unnamed_file(size)
+        descriptor = unnamed_memory(size)
         try:
             buffer = cls(descriptor, size)
         except BaseException:
@@ -109,14 +134,3 @@ class SharedBuffer:
             return cls(descriptor, token)
         finally:
             os.close(descriptor)
-
-    def window(self) -> Any:
-        """A new object that exports the memory. Every view made from a window keeps that window
-        alive, so a weak reference to the window tells when the last tensor or array is gone."""
-        window: Any = self._bytes.from_address(self.address)
-        window.buffer = self
-        return window
-
-    def __del__(self) -> None:
-        if self.address:
-            self._unmap(self.address, self.size)

@@ -1,6 +1,7 @@
 """End a process, and say how one ended."""
 
 import os
+import resource
 import signal
 from contextlib import suppress
 
@@ -28,6 +29,15 @@ def stop(pid: int, *, dump_stack: bool) -> None:
     with suppress(ProcessLookupError):
         for number in (signal.SIGABRT, signal.SIGCONT) if dump_stack else (signal.SIGKILL,):
             os.kill(pid, number)
+
+
+def crash_quietly() -> None:
+    """Keep a crash from leaving a core file in the working directory, which may be the data's."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+
+
+def yield_core() -> None:
+    os.sched_yield()
 
 
 def classify_exit(code: int | None) -> Exit:

@@ -1,0 +1,1 @@
+"""64-bit Windows 10 and later."""

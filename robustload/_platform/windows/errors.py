@@ -1,0 +1,40 @@
+"""What Windows' own error codes mean, where Python's `errno` for them does not say."""
+
+import errno
+import re
+from typing import Literal
+
+KILL_REASON = "Another program ended the worker, or Windows ran out of memory"
+MEMORY_ADVICE = (
+    'Error 1455, "the paging file is too small", means that Windows has promised all of its memory '
+    "and paging file, even if little is in use. Each worker is promised much for torch's DLLs, "
+    "above all in a CUDA build. Use fewer workers, or enlarge the paging file under System "
+    "Properties > Advanced > Performance > Advanced > Virtual memory."
+)
+
+_MEMORY = {8, 14, 1450, 1455}
+_STORAGE = {
+    *(21, 23, 31, 1117, 1167),  # a drive that is not ready, fails, or has been unplugged
+    *(32, 33),  # another program has the file open or locked
+    *(51, 53, 54, 55, 59, 64, 121, 1231, 1232),  # a network share that cannot be reached
+    *(362, 388, 426),  # a file that OneDrive or the like has yet to download
+}
+# torch puts the code into a RuntimeError's text, and its allocator gives none.
+_CODE_IN_TEXT = re.compile(r"(?:\[WinError |error code: <)(\d+)")
+_NO_MEMORY = re.compile("DefaultCPUAllocator: not enough memory|[Tt]he paging file is too small")
+
+
+def system_cause(error: BaseException, text: str) -> Literal["memory", "storage"] | None:
+    """The cause of an exception, whose message is `text`, where only this system can tell."""
+    code = error.winerror if isinstance(error, OSError) else None
+    if code is None and (found := _CODE_IN_TEXT.search(text)):
+        code = int(found[1])
+    if code in _MEMORY or _NO_MEMORY.search(text):
+        return "memory"
+    return "storage" if code in _STORAGE else None
+
+
+def is_broken_pipe(error: OSError) -> bool:
+    """Whether a write failed because its reader has gone. The C library calls that EINVAL."""
+    invalid = error.errno == errno.EINVAL and error.filename is None and error.winerror is None
+    return invalid or isinstance(error, BrokenPipeError)
