@@ -1,4 +1,4 @@
-"""How fast `robustload scan` is, what a rescan saves, and how its memory grows.
+"""How fast `robustload scan` is, what its leak check costs, what a rescan saves, and its memory.
 
 Usage: python benchmarks/scan.py [DATA] [--rounds N] [--files N]
 """
@@ -17,12 +17,15 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from _timing import alternate, speedup, table
 from PIL import Image
 
 from robustload._cli import main as command
+from robustload._scan import probe
+from robustload._scan.copies import Copies
 
 WORKERS = 2
 # The kernel's peak for a child starts from its parent's, so the child reports its own.
@@ -76,6 +79,53 @@ def speed(photos, scratch, files, rounds):
         )
         rates = [f"{count / statistics.median(times):,.0f}" for times in seconds.values()]
         yield f"{count:,} {name}", *rates, speedup(seconds["ours"], seconds["theirs"])
+
+
+def leak_check(photos, scratch, files):
+    """The share of a scan's CPU time that goes into fingerprints and their comparison."""
+    spent = multiprocessing.Value("d")
+
+    def counted(function):
+        def call(*arguments):
+            start = time.process_time()
+            result = function(*arguments)
+            with spent.get_lock():
+                spent.value += time.process_time() - start
+            return result
+
+        return call
+
+    def deep(image):
+        grain = np.random.default_rng(0).integers(0, 256, image.size[::-1], np.uint16)
+        return Image.fromarray(np.asarray(image.convert("L")) * np.uint16(256) + grain)
+
+    kinds = {
+        "JPEG photos": ("jpg", lambda image: image, files),
+        "8-bit PNG": ("png", lambda image: image, files // 4),
+        "16-bit grey PNG": ("png", deep, files // 4),
+        "32×32 PNG": ("png", lambda image: image.resize((32, 32)), files),
+    }
+    random = np.random.default_rng(0)
+    for name, (suffix, change, count) in kinds.items():
+        root = scratch / f"splits of {name}"
+        for number, photo in zip(range(count), itertools.cycle(photos)):
+            file = root / ("val" if number % 5 == 0 else "train") / str(number % 7)
+            file.mkdir(parents=True, exist_ok=True)
+            image = Image.open(photo).convert("RGB")
+            corner = (random.random(2) * image.size * 0.2).tolist()  # so that all files differ
+            image = image.resize(image.size, box=(*corner, *image.size))
+            change(image).save(file / f"{number}.{suffix}", quality=90, compress_level=1)
+        scan(root)
+        with (
+            mock.patch.object(probe, "fingerprint", counted(probe.fingerprint)),
+            mock.patch.object(Copies, "add", counted(Copies.add)),
+            mock.patch.object(Copies, "findings", counted(Copies.findings)),
+        ):
+            spent.value, start = 0, sum(os.times()[:4])
+            for _ in range(3):
+                scan(root)
+            share = spent.value / (sum(os.times()[:4]) - start)
+        yield f"{count:,} {name}", f"{share:.1%}", f"{spent.value / (3 * count) * 1e6:.0f} µs"
 
 
 def timed(*arguments):
@@ -134,6 +184,8 @@ def main():
         print(
             table(header, speed(photos, scratch, args.files, args.rounds)), end="\n\n", flush=True
         )
+        header = ["files", "leak check, share of CPU time", "for each file"]
+        print(table(header, leak_check(photos, scratch, args.files)), end="\n\n", flush=True)
         print(table(["whole command", "result"], [*whole_commands(scratch), *memory(scratch)]))
 
 

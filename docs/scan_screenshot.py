@@ -46,19 +46,20 @@ def write_dataset(root):
     def deep(image):
         return Image.fromarray(np.asarray(image.convert("L")) * np.uint16(257))
 
-    for name, count in zip(CLASSES, (60, 45, 25), strict=True):
-        for number in range(count):
-            save(f"{name}/{number:03}.jpg")
+    for split, counts in {"train": (60, 45, 25), "val": (12, 9, 5)}.items():
+        for name, count in zip(CLASSES, counts, strict=True):
+            for number in range(count):
+                save(f"{split}/{name}/{number:03}.jpg")
     sideways = Image.Exif()
     sideways[274] = 6
-    save("forest/upload.jpg", damage=lambda data: data[: len(data) * 3 // 5])
-    save("coast/checksum.png", damage=lambda data: data[:-13] + b"\0" + data[-12:])
-    save("desert/16-bit.png", deep)
-    save("coast/palette.png", lambda image: image.quantize(200))
-    save("desert/float.tif", lambda image: image.convert("F").point(lambda level: level / 255))
-    save("forest/hole.jpg", damage=lambda data: data[:2000] + data[2600:])
-    save("coast/phone.jpg", lambda image: image.rotate(90, expand=True), exif=sideways)
-    shutil.copy(root / "coast" / "007.jpg", root / "desert" / "copy.jpg")
+    save("train/forest/upload.jpg", damage=lambda data: data[: len(data) * 3 // 5])
+    save("train/coast/checksum.png", damage=lambda data: data[:-13] + b"\0" + data[-12:])
+    save("train/desert/16-bit.png", deep)
+    save("train/coast/palette.png", lambda image: image.quantize(200))
+    save("train/desert/float.tif", lambda image: image.convert("F").point(lambda v: v / 255))
+    save("train/forest/hole.jpg", damage=lambda data: data[:2000] + data[2600:])
+    save("train/coast/phone.jpg", lambda image: image.rotate(90, expand=True), exif=sideways)
+    Image.open(root / "train/coast/007.jpg").reduce(2).save(root / "val/coast/small.webp")
 
 
 def main():
@@ -71,7 +72,7 @@ def main():
         root, file = Path(folder, "landscapes"), Path(folder, "scan.html")
         write_dataset(root)
         command(["scan", str(root), "--html", str(file)])
-        file.write_text(file.read_text("utf-8").replace(f"{folder}/", ""), "utf-8")
+        file.write_text(file.read_text("utf-8").replace(folder, "/data"), "utf-8")
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"),
             chromium_sandbox=os.geteuid() != 0,

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from robustload._loader.dataloader import DataLoader as DataLoader
     from robustload._loader.infer_labels import infer_labels as infer_labels
     from robustload._loader.robust_dataset import RobustDataset as RobustDataset
+    from robustload._scan.api import ScanResult as ScanResult
+    from robustload._scan.api import scan as scan
 
 __version__ = "0.1.0"
 
@@ -51,6 +53,8 @@ _HOMES = {
     "SegmentationFolder": "_datasets.segmentation",
     "DetectionDataset": "_datasets.detection",
     "collate_detection": "_datasets.detection",
+    "scan": "_scan.api",
+    "ScanResult": "_scan.api",
 }
 
 if not TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import shlex
 import sys
 import tempfile
 import textwrap
@@ -13,6 +12,7 @@ from typing import Any
 from robustload._demo.stock import attempt
 from robustload._faults.types import Fault
 from robustload._scan.machine import no_core_dumps
+from robustload._scan.paths import quoted
 
 _EPOCHS = 3
 
@@ -40,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
     from robustload._demo import data as demo_data
 
     demo_data.write_images(images)
-    dataset = demo_data.Shapes(images)
+    code = demo_data.write_dataset_code(folder)
+    dataset = code.Shapes(images)
     _say(
         f"{len(dataset)} 16-bit PNGs in {len(demo_data.CLASSES)} classes, "
         "which the Dataset reads with torchvision.io.read_image.",
@@ -58,13 +59,13 @@ def run(args: argparse.Namespace) -> int:
     logger, quiet = logging.getLogger("robustload"), logging.NullHandler()
     logger.addHandler(quiet)  # The faults are shown below, and would break up the progress bar.
     try:
-        _train(loader, demo_data.SIDE, len(demo_data.CLASSES))
+        _train(loader, code.SIDE, len(demo_data.CLASSES))
     finally:
         logger.removeHandler(quiet)
 
     print("\n4. What happened to the damaged files")
     _say(*_account(loader.faults, images))
-    _say("", f"To see the quarantine: robustload report {shlex.quote(str(quarantine))}")
+    _say("", f"To see the quarantine: robustload report {quoted(str(quarantine))}")
     return 0
 
 

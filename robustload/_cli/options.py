@@ -4,9 +4,7 @@ import argparse
 import os
 
 from robustload._faults.quarantine import Quarantine
-from robustload._scan.options import UsageError
-
-VARIABLE = "ROBUSTLOAD_QUARANTINE_DIR"
+from robustload._scan.options import QUARANTINE_VARIABLE, UsageError
 
 
 def seconds(text: str) -> float:
@@ -17,8 +15,8 @@ def seconds(text: str) -> float:
 
 def existing_quarantine(directory: str | None) -> Quarantine:
     """An empty folder counts. One that holds only other things is most likely a slip."""
-    if not (directory := directory or os.environ.get(VARIABLE)):
-        raise UsageError(f"name the quarantine directory, or set {VARIABLE}.")
+    if not (directory := directory or os.environ.get(QUARANTINE_VARIABLE)):
+        raise UsageError(f"name the quarantine directory, or set {QUARANTINE_VARIABLE}.")
     quarantine = Quarantine(directory)
     try:
         names = set(os.listdir(quarantine.directory))

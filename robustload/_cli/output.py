@@ -1,7 +1,6 @@
 """Deliver `Findings` as the arguments ask: as text or JSON, and as a page."""
 
 import argparse
-import os
 import sys
 
 from robustload._scan import text
@@ -14,17 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of text")
     parser.add_argument("--html", metavar="FILE", help="also write a self-contained page")
     parser.add_argument("--all", action="store_true", help="list every finding, not a few a cause")
-
-
-def check(args: argparse.Namespace) -> None:
-    """Refuse a page that cannot be written before the work, not after it."""
-    if args.html is None:
-        return
-    if not args.html.lower().endswith((".html", ".htm")) and os.path.exists(args.html):
-        raise UsageError(f"--html would replace {args.html}. Name a file that ends in .html.")
-    folder = os.path.dirname(os.path.abspath(args.html))
-    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-        raise UsageError(f"--html cannot write to the folder {folder}. Make it, or name another.")
 
 
 def deliver(findings: Findings, args: argparse.Namespace) -> None:

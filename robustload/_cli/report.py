@@ -3,6 +3,7 @@
 import argparse
 
 from robustload._cli import options, output
+from robustload._scan.options import QUARANTINE_VARIABLE, check_page_file
 from robustload._scan.report import read_quarantine
 
 
@@ -11,14 +12,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "directory",
         metavar="DIR",
         nargs="?",
-        help=f"the quarantine directory (default: ${options.VARIABLE})",
+        help=f"the quarantine directory (default: ${QUARANTINE_VARIABLE})",
     )
     output.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     quarantine = options.existing_quarantine(args.directory)
-    output.check(args)
+    check_page_file(args.html)
     findings = read_quarantine(quarantine)
     output.deliver(findings, args)
     return findings.status()

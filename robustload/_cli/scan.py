@@ -1,33 +1,46 @@
 """`robustload scan`: check a dataset before training. Nothing is ever written inside the data."""
 
 import argparse
-import os
 import sys
 from contextlib import redirect_stdout
 from dataclasses import fields
 
 from robustload._cli import options, output
 from robustload._scan.causes import SEVERITIES
-from robustload._scan.machine import cores
-from robustload._scan.options import ScanOptions
+from robustload._scan.options import FORMATS, MOST_WORKERS, QUARANTINE_VARIABLE, ScanOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("path", metavar="PATH", help="a folder of images, a CSV, an image, or module:factory")
+    add(
+        "paths",
+        metavar="PATH",
+        nargs="+",
+        help="a project, a folder of images, a data.yaml, a CSV, an image, or module:factory; "
+        "several are compared as splits",
+    )
     partner = parser.add_mutually_exclusive_group().add_argument
     partner("--masks", metavar="DIR", help="the folder of the images' masks")
-    partner("--annotations", metavar="PATH", help="KITTI, YOLO or VOC files, or a COCO file")
-    add("--format", choices=("kitti", "yolo", "voc", "coco"), help="that of the annotations")
+    partner(
+        "--annotations", metavar="PATH", help="the folder of annotations, or a COCO or CVAT file"
+    )
+    add("--format", choices=FORMATS, help="that of the annotations")
     add("--root", metavar="DIR", help="the folder that a CSV's file names start from")
-    add("--image-column", metavar="NAME", help="a CSV's column of file names")
-    add("--label-column", metavar="NAME", action="append", help="its label column; may be repeated")
+    add("--image-column", metavar="NAME", type=_column, help="a CSV's column of file names")
+    add(
+        "--label-column",
+        metavar="NAME",
+        type=_column,
+        action="append",
+        help="its label column; may be repeated",
+    )
+    add("--label-separator", metavar="TEXT", help="what parts several labels in one of its cells")
+    add("--encoding", metavar="NAME", help="that of the CSV or the annotations, such as cp1250")
     add(
         "--quarantine-dir",
         metavar="DIR",
-        default=os.environ.get(options.VARIABLE) or None,
         help="record bad files for training, and all files for the next scan "
-        f"(default: ${options.VARIABLE})",
+        f"(default: ${QUARANTINE_VARIABLE})",
     )
     add("--fresh", action="store_true", help="read unchanged files again")
     add("--thorough", action="store_true", help="try Pillow and torchvision on every file")
@@ -35,7 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--workers",
         metavar="N",
         type=_count,
-        default=min(cores(), 32),
         help="default: one a core",
     )
     add("--ray", action="store_true", help="spread the work over a Ray cluster")
@@ -43,7 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         metavar="SECONDS",
         type=options.seconds,
-        default=60.0,
         help="time on one file after which a worker counts as hung (default: 60)",
     )
     add(
@@ -56,19 +67,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _count(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) <= 1024:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 1024")
+    if not text.isdecimal() or not 0 < int(text) <= MOST_WORKERS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {MOST_WORKERS}")
     return int(text)
+
+
+def _column(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
 
 
 def run(args: argparse.Namespace) -> int:
     from robustload._scan.run import run_scan
 
-    output.check(args)
-    settings = ScanOptions(
-        **{field.name: getattr(args, field.name) for field in fields(ScanOptions)}
-    )
+    given = {field.name: getattr(args, field.name) for field in fields(ScanOptions)}
+    if len(args.label_column or ()) == 1:
+        given["label_column"] = args.label_column[0]
+    settings = ScanOptions(**{name: value for name, value in given.items() if value is not None})
     with redirect_stdout(sys.stderr):  # a user's dataset may print, and stdout may be JSON
-        findings = run_scan(args.path, settings)
+        findings = run_scan(args.paths, settings)
     output.deliver(findings, args)
-    return findings.status(args.fail_on) if findings.complete or findings.has("stopped") else 130
+    return 130 if findings.interrupted else findings.status(args.fail_on)

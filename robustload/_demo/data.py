@@ -1,16 +1,16 @@
-"""The demo's images, and a dataset for them that knows nothing of robustload."""
+"""Write the demo's images, and the code of a dataset for them that knows nothing of robustload."""
 
 import io
+import sys
+from importlib import import_module, invalidate_caches, resources
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
-import torch
 from PIL import Image
-from torchvision.io import read_image
 
 CLASSES = ("bar", "disc", "ring")
 PER_CLASS = 160
-SIDE = 28
 BAD_CHECKSUM = Path("disc", "007.png")
 TRUNCATED = Path("ring", "042.png")
 
@@ -32,6 +32,19 @@ def write_images(root: Path) -> None:
             (root / file).write_bytes(data)
 
 
+def write_dataset_code(folder: Path) -> ModuleType:
+    """Copy the dataset's module to `folder` and import that copy.
+
+    A report shows the line of the user's own code, and code inside robustload is not that.
+    """
+    name = "robustload_demo"
+    (folder / f"{name}.py").write_bytes((resources.files(__package__) / f"{name}.py").read_bytes())
+    sys.path.insert(0, str(folder))
+    sys.modules.pop(name, None)
+    invalidate_caches()
+    return import_module(name)
+
+
 def _shape(
     name: str, random: np.random.Generator
 ) -> np.ndarray[tuple[int, ...], np.dtype[np.uint16]]:
@@ -46,19 +59,3 @@ def _shape(
         inside &= abs(x * np.cos(angle) + y * np.sin(angle)) < 0.12
     pixels = 8000 + 45000 * inside + random.normal(0, 3000, inside.shape)
     return np.asarray(pixels.clip(0, 65535), np.uint16)
-
-
-class Shapes(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
-    """An ordinary dataset, which reads its files with torchvision."""
-
-    def __init__(self, root: Path) -> None:
-        self.files = sorted(root.glob("*/*.png"))
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        file = self.files[index]
-        image = read_image(str(file)).float() / 65535
-        image = torch.nn.functional.interpolate(image[None], (SIDE, SIDE), mode="area")[0]
-        return image, CLASSES.index(file.parent.name)

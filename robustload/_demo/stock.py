@@ -30,7 +30,7 @@ def attempt(images: Path) -> list[str]:
 def _epoch(images: Path) -> None:
     from torch.utils.data import DataLoader
 
-    from robustload._demo.data import Shapes
+    from robustload._demo.robustload_demo import Shapes
 
     dataset = Shapes(images)
     info = 0

@@ -32,9 +32,15 @@ class Cache:
         self._appending: BinaryIO | None = None
 
     def recall(
-        self, wanted: dict[FileRef, None], passed_over: Callable[[Path, str], object]
+        self,
+        wanted: dict[FileRef, None],
+        suffices: Callable[[FileInfo], bool],
+        passed_over: Callable[[Path, str], object],
     ) -> Iterator[FileInfo]:
-        """What still holds. It is taken out of `wanted`, and all else is dropped from the file."""
+        """The records of the wanted files that are unchanged, where `suffices` accepts them.
+
+        Those files are taken out of `wanted`. Every other record is dropped from the cache.
+        """
         self._file.parent.mkdir(parents=True, exist_ok=True)
         draft = self._file.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
@@ -42,7 +48,8 @@ class Cache:
                 kept.write(json.dumps(self._heading).encode() + b"\n")
                 for line, info in self._read(passed_over) if wanted else ():
                     item = FileRef(info.path, info.mask)
-                    if item in wanted and stamp_of(info.path) == (info.size, info.mtime_ns):
+                    stamp = info.size, info.mtime_ns
+                    if item in wanted and suffices(info) and stamp_of(info.path) == stamp:
                         del wanted[item]
                         kept.write(line)
                         yield info
@@ -63,7 +70,11 @@ class Cache:
                 passed_over(self._file, "it is damaged or has a newer format; all is read again")
             for line in lines if heading == self._heading else ():
                 if _checked(line[9:]) == line:
-                    yield line, FileInfo(**json.loads(line[9:]))
+                    record = json.loads(line[9:])
+                    yield (
+                        line,
+                        FileInfo(**{name: record[name] for name in record.keys() & _DEFAULTS}),
+                    )
                 else:
                     damaged += 1
         if damaged:

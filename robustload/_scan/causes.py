@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from robustload._faults import advice
+from robustload._scan.paths import USE_FACTORY
 from robustload._scan.stored import Details
 
 Severity = Literal["error", "warning", "note"]
@@ -13,6 +14,8 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 @dataclass(frozen=True)
 class Cause:
+    """What findings are grouped by. Two causes can share a `name` and differ in their title."""
+
     name: str
     severity: Severity
     title: str
@@ -33,6 +36,8 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
     ("crash", "error", "Crashes its worker, and cannot be read", _AGAIN),
     ("hang", "error", "Hangs its worker", f"{_AGAIN} If they are only slow, raise --timeout."),
     ("label", "error", "Bad label", "Correct the label or the annotation that the message names."),
+    ("channels", "error", "Other channels than the rest", "Convert these, or keep them apart."),
+    ("kept-out", "error", "Kept out of training", "See `robustload report` and `release`."),
     ("stopped", "error", "Loading stops", "Mend the files or the code that the message names."),
     (
         "decoder-crash",
@@ -55,7 +60,21 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
         "Failed once, and then loaded",
         "No sample is lost. If it recurs, check the storage and the memory: `robustload doctor`.",
     ),
-    ("kept-out", "warning", "Kept out of training", "See `robustload report` and `release`."),
+    (
+        "leak",
+        "warning",
+        "The same image in two splits",
+        "Take the copy out of the validation or test split, or its score will be too good.",
+    ),
+    ("missing-class", "warning", "A class that a split lacks", "Split again, class by class."),
+    ("no-split", "warning", "A split without images", "Correct its path, or fetch its images."),
+    (
+        "pages",
+        "warning",
+        "Pages of a TIFF are left out",
+        'If the pages are channels or bands, read with page="all". Else choose one with page=.',
+    ),
+    ("unchecked", "warning", "Files that a scan cannot read itself", USE_FACTORY),
     ("passed-over", "warning", "Unreadable record, passed over", "Upgrade, or delete the record."),
     (
         "rotated",
@@ -64,7 +83,7 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
         "Pass apply_exif_orientation=True. The mask and box datasets do so themselves.",
     ),
     ("extension", "note", "Wrong extension", "Harmless: robustload goes by the content."),
-    ("duplicate", "note", "Exact duplicate", "Keep one, and never in two classes or two splits."),
+    ("duplicate", "note", "Exact duplicate", "Keep one of them."),
     ("dark", "note", "Uses only the low 12 of 16 bits, unlike the rest", "Check their source."),
     ("left-out", "note", "Not part of the dataset", "Nothing to do, unless they should be."),
     ("notice", "note", "Said by the dataset as it opened", "Check that it is what you want."),
@@ -72,6 +91,15 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
     ("mended", "note", "Changed since the fault", "Nothing to do: they load again by themselves."),
 )
 CAUSES = {row[0]: Cause(*row) for row in _FIXED}
+TWO_LABELS = Cause(
+    "duplicate", "warning", "One image under two labels", "Decide on its label, and keep one."
+)
+
+
+def without_loss(cause: Cause, why: str) -> Cause:
+    """An error's cause as a warning, for a file whose fault costs no sample."""
+    return Cause(cause.name, "warning", f"{cause.title}, but {why}", cause.fix)
+
 
 _OF_A_FILE = {
     "truncated": "truncated",

@@ -25,6 +25,7 @@ _SAMPLES: dict[str, tuple[str, dict[str, Any]]] = {
     "BMP": ("bmp", {}),
     "PNM": ("ppm", {}),
     "JPEG2000": ("jp2", {}),
+    "JXL": ("jxl", {}),
     "AVIF": ("avif", {}),
     "HEIC": ("heic", {}),
 }
@@ -77,6 +78,8 @@ def _write_samples(folder: str) -> dict[str, str]:
         with suppress(ImportError, OSError, ValueError, KeyError, RuntimeError):
             if format == "HEIC":
                 import_module("pillow_heif").from_pillow(image).save(path)
+            elif format == "JXL":
+                import_module("imagecodecs").imwrite(path, np.asarray(image))
             else:
                 image.save(path, **options)
             samples[format] = path

@@ -1,21 +1,32 @@
-"""What one look at one file shows, in plain values that travel as JSON."""
+"""What decoding one file has shown, in plain values that the scan's cache stores as JSON."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
 class FileRef(NamedTuple):
+    """A file to be read, as an image or as a mask."""
+
     path: str
     mask: bool = False
 
 
 @dataclass
 class FileInfo:
+    """The names of the fields are the keys of a cached record. Only add fields, with defaults."""
+
     path: str
     mask: bool
     size: int = 0
     mtime_ns: int = 0
     digest: str = ""
+    """Of the file's bytes, in hexadecimal."""
+    fingerprint: str = ""
+    """Of the picture, in base64. The first release stored none, nor `planes` and `bands`."""
+    planes: int = 0
+    """The number of channels that `read_image` gives."""
+    bands: bool = False
+    """The channels are not colours, so the image has no RGB form."""
     format: str = ""
     depth: str = ""
     """Such as `8-bit` or `32-bit float`."""
@@ -34,11 +45,12 @@ class FileInfo:
     keep_out: bool = False
     crashed_in: list[str] = field(default_factory=list)
     deaths: list[dict[str, Any]] = field(default_factory=list)
-    """The crash reports of the workers that it ended."""
+    """The crash reports of the workers that the file ended."""
     values: dict[str, Any] | None = None
     """A mask's `Summary`."""
     lasting: bool = True
     """Another look at the same bytes would show the same."""
 
     def upright_size(self) -> tuple[int, int]:
+        """Height and width once the orientation is applied."""
         return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)

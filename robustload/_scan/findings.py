@@ -1,5 +1,6 @@
-"""What `scan` and `report` found: one model behind the terminal, the JSON and the page."""
+"""What a scan or a report found: one model behind the terminal, the JSON, the page and Python."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
@@ -11,22 +12,74 @@ FORMAT = 1
 
 
 class Finding(NamedTuple):
+    """One thing that is wrong with, or worth knowing about, one file or sample."""
+
     cause: Cause
     path: str | None
     message: str
     label: str | None = None
+    row: int | None = None
+    """The sample's position in the dataset of its split."""
+    split: str | None = None
+    twin: str | None = None
+    """The other file of a duplicate or a leak."""
+    twin_row: int | None = None
+    twin_split: str | None = None
+
+    @property
+    def is_error(self) -> bool:
+        return self.cause.severity == "error"
+
+    def record(self) -> dict[str, Any]:
+        """The finding in plain values, with the cause's name and severity in the cause's place."""
+        return {**self._asdict(), "cause": self.cause.name, "severity": self.cause.severity}
+
+
+def finding(cause: str, path: str | None, message: str) -> Finding:
+    return Finding(CAUSES[cause], path, message)
+
+
+class DrawnBox(NamedTuple):
+    name: str
+    number: int
+    """The class's id, which chooses the colour."""
+    corners: tuple[float, ...]
+    """Left, top, right and bottom, as shares of the image's sides."""
+    flagged: bool = False
 
 
 class Overlay(NamedTuple):
-    """An image with what is to be drawn on it: its mask's file, or named boxes in its pixels."""
+    """A sample's image, with the mask or the boxes that the page draws on it."""
 
     path: str
+    upright: bool
+    """Training turns the image as its EXIF orientation says."""
     mask: str | None = None
-    boxes: tuple[tuple[str, tuple[float, ...]], ...] = ()
-    upright: bool = True
+    stretch: bool = True
+    """Training resizes the mask to the image."""
+    boxes: tuple[DrawnBox, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    """What is wrong with the label."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The way of reading that serves all of a scan's images."""
+
+    value_range: tuple[float, float] | None = None
+    mixed: bool = False
+    """`value_range` is for the float and signed images only, and there are others."""
+    suffixes: tuple[str, ...] = ()
+    """With `mixed`: the extensions of the float and signed images, if no other image has one."""
+    bands: int = 0
+    """The number of channels, where most images have bands in place of colours."""
+    rotated: bool = False
+    sizes_differ: bool = False
 
 
 class Loss(NamedTuple):
+    """How many samples of one class, or of one split, are lost."""
+
     label: str
     lost: int
     total: int | None
@@ -34,6 +87,12 @@ class Loss(NamedTuple):
     @property
     def share(self) -> float:
         return min(self.lost / self.total, 1) if self.total else 0
+
+    def __str__(self) -> str:
+        if not self.total:
+            return f"{self.lost:,}"
+        share = "<0.1%" if 0 < self.share < 0.001 else f"{self.share:.1%}"
+        return f"{self.lost:,} of {self.total:,} ({share})"
 
 
 @dataclass
@@ -43,24 +102,38 @@ class Findings:
     root: str = ""
     """Paths below this folder are shown without it."""
     summary: str = ""
+    layout: str | None = None
+    """What a scan took its source to be."""
     complete: bool = True
+    interrupted: bool = False
+    """Ctrl-C is why the findings are not complete."""
     counts: dict[str, int] = field(default_factory=dict)
     items: list[Finding] = field(default_factory=list)
     tallies: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     losses: list[Loss] = field(default_factory=list)
+    splits: list[Loss] = field(default_factory=list)
+    """In the order of the suggested code. A source without splits has one, called `""`."""
     crashes: list[dict[str, Any]] = field(default_factory=list)
     labels: str | None = None
-    value_range: tuple[float, float] | None = None
+    reading: Reading = Reading()
     code: str | None = None
     overlays: list[Overlay] = field(default_factory=list)
+    mask_spec: Any = None
+    """The `Mask` by which the page colours masks."""
+    masks: set[str] = field(default_factory=set)
+    """The files with a finding that are masks, and no pictures."""
     deadly: dict[str, set[str]] = field(default_factory=dict)
     """For each file, the readers that crashed or hung on it."""
+
+    @property
+    def loses_samples(self) -> bool:
+        return bool(self.counts.get("lost")) or any(split.lost for split in self.splits)
 
     def add(self, cause: str, path: str | None, message: str, label: str | None = None) -> None:
         self.items.append(Finding(CAUSES[cause], path, message, label))
 
     def has(self, cause: str) -> bool:
-        return any(finding.cause is CAUSES[cause] for finding in self.items)
+        return any(finding.cause.name == cause for finding in self.items)
 
     def groups(self) -> dict[Cause, list[Finding]]:
         """The findings by cause: the gravest first and, among equals, the commonest."""
@@ -70,7 +143,18 @@ class Findings:
         order = sorted(
             groups, key=lambda c: (SEVERITIES.index(c.severity), -len(groups[c]), c.title)
         )
-        return {c: sorted(groups[c], key=lambda f: (f.path or "", f.message)) for c in order}
+        return {
+            cause: sorted(groups[cause], key=lambda f: (f.path or "", f.row or 0, f.message))
+            for cause in order
+        }
+
+    def lost_rows(self) -> defaultdict[str, set[int]]:
+        """For each split, the samples that have an error."""
+        rows = defaultdict[str, set[int]](set)
+        for finding in self.items:
+            if finding.is_error and finding.row is not None:
+                rows[finding.split or ""].add(finding.row)
+        return rows
 
     def count_losses(self, lost: Counter[str], totals: dict[str, int]) -> None:
         losses = [Loss(label, count, totals.get(label)) for label, count in lost.items()]
@@ -82,8 +166,9 @@ class Findings:
 
     def short(self, text: str | None) -> str:
         """A path or a message, without the root."""
-        root = rf"(?<![^\s'\"(]){re.escape(self.root)}/"
-        return re.sub(root, "", text or "") if len(self.root) > 1 else text or ""
+        if os.path.dirname(self.root) == self.root:
+            return text or ""
+        return re.sub(rf"(?<![^\s'\"(]){re.escape(self.root + os.sep)}", "", text or "")
 
     def document(self) -> dict[str, Any]:
         """What `--json` prints, but for the findings, which may be many."""
@@ -91,14 +176,16 @@ class Findings:
             "format": FORMAT,
             "command": self.command,
             "source": self.source,
+            "layout": self.layout,
             "complete": self.complete,
             "counts": self.counts,
             "causes": [{**asdict(c), "count": len(group)} for c, group in self.groups().items()],
             "tallies": {name: dict(tally.most_common()) for name, tally in self.tallies.items()},
             "losses": [loss._asdict() for loss in self.losses],
+            "splits": [{"name": n, "lost": k, "total": total} for n, k, total in self.splits if n],
             "crashes": self.crashes,
             "labels": self.labels,
-            "value_range": self.value_range,
+            "value_range": self.reading.value_range,
             "code": self.code,
         }
 

@@ -1,11 +1,9 @@
 """Call a function on many files in supervised workers. A crash or a hang costs one file at most."""
 
-import logging
 import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -15,6 +13,7 @@ import torch
 from robustload._faults import store
 from robustload._faults.types import Fault
 from robustload._loader.dataloader import DataLoader
+from robustload._scan.listening import captured_log
 from robustload._scan.machine import no_core_dumps
 from robustload._scan.stored import read_crash
 
@@ -104,21 +103,3 @@ def _keep_quiet(_: int) -> None:
     no_core_dumps()
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
-
-
-@contextmanager
-def captured_log() -> Iterator[list[str]]:
-    """The library's warnings, in a list and not on the terminal."""
-    messages: list[str] = []
-
-    def capture(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
-            messages.append(record.getMessage().removeprefix("robustload: "))
-        return False
-
-    logger = logging.getLogger("robustload")
-    logger.addFilter(capture)
-    try:
-        yield messages
-    finally:
-        logger.removeFilter(capture)

@@ -1,13 +1,6 @@
 """The little that a scan asks of the operating system."""
 
-import os
 import sys
-
-
-def cores() -> int:
-    """The number of cores that this process may use."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return count or 1
 
 
 def no_core_dumps(_worker: object = None) -> None:

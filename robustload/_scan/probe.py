@@ -1,9 +1,10 @@
-"""Look at files in workers: decode each, and hold the stock readers against the result.
+"""Decode files in workers, and compare the stock readers (Pillow, torchvision) with the result.
 
 Three decodes a file would make a scan slow. So the stock readers see every file that is damaged or
 irregular, and of sound files that are stored alike only enough to settle their verdict.
 """
 
+import base64
 import hashlib
 import os
 import stat
@@ -17,10 +18,12 @@ import numpy as np
 from robustload._faults import classify, trace
 from robustload._faults.types import DecodeError, Fault, LabelError
 from robustload._images import chain, color, decoders, resize, sniff, source
-from robustload._images.masks import read_mask
+from robustload._images.masks import are_lossy, read_mask
 from robustload._images.types import Decoded, Header
+from robustload._labels.summary import Summary
 from robustload._scan import isolation, stock, summaries
 from robustload._scan.file_info import FileInfo, FileRef
+from robustload._scan.fingerprint import SMALLEST_DECODE, fingerprint
 
 _SETTLED = 5
 """Equal verdicts after which files that are stored alike are taken to share them."""
@@ -65,7 +68,7 @@ def look_at(
 
 
 def _import_before_fork() -> None:
-    """Or each worker, and each successor of a dead one, would spend seconds on it."""
+    """Import the readers once. Each forked worker would otherwise spend seconds on them."""
     for reader in stock.COMPARED:
         import_module(reader.module)
     for format in ("JPEG", "PNG"):
@@ -109,7 +112,9 @@ class _Probe:
             self._image(info)
         mask = read_mask(info.path)
         info.height, info.width = mask.shape[-2:]
-        info.values = summaries.encode(mask)
+        summary = Summary.of(mask)
+        summary.lossy = are_lossy([info.path])
+        info.values = summaries.encode(summary)
 
     def _image(self, info: FileInfo) -> None:
         data, path = source.load(info.path, chain.EAGER)
@@ -117,13 +122,16 @@ class _Probe:
         try:
             header, content, _ = chain.admit(data, path, chain.MAX_PIXELS)
             # At an eighth of its size all of a JPEG's data is still decoded, in half the time.
-            small = chain.run(header, content, path, resize.shrink_factor(header, (1, 1)))
+            shrink = resize.shrink_factor(header, SMALLEST_DECODE)
+            small = chain.run(header, content, path, shrink)
         except DecodeError as error:
             if error._damaged and not (header and header.width * header.height > _PILLOW_LIMIT):
                 info.notes += _ask_stock(info, sniff.identify(data), None)
             raise
         info.digest = hashlib.sha1(content, usedforsecurity=False).hexdigest()[:24]
         _describe(info, small)
+        if not info.mask:
+            info.fingerprint = base64.b64encode(fingerprint(small, shrink)).decode()
         storage = None if self._thorough or len(content) != info.size else _storage(small, content)
         # Whether clipping shows depends on the values.
         key = storage, info.mask, info.high is not None and info.high > 255
@@ -163,6 +171,10 @@ def _describe(info: FileInfo, decoded: Decoded) -> None:
     usual = bands == {"rgb": 3, "cmyk": 4}.get(header.color, 1)
     info.channels = _COLORS[header.color] if usual else f"{bands} bands"
     info.channels += " with alpha" * header.alpha
+    info.planes, info.bands = header.channels, header.color == "gray" and bands not in (1, 3)
+    if header.other_pages:
+        pages = f"it has {header.other_pages + 1:,} pages of full size, and only the first is read"
+        info.notes.append(("pages", pages))
     info.orientation = header.orientation
     if header.orientation != 1:
         info.notes.append(("rotated", f"its EXIF orientation is {header.orientation}"))
@@ -172,7 +184,10 @@ def _describe(info: FileInfo, decoded: Decoded) -> None:
     if header.depth > 8 or header.kind != "u":
         values = decoded.pixels[..., :bands]
         if header.kind == "f" and not (finite := np.isfinite(values)).all():
-            info.notes.append(("unsupported", "it holds NaN or infinity; only dtype=None reads it"))
+            if np.isnan(values).any():
+                info.notes.append(("unsupported", "it holds NaN; only dtype=None reads it"))
+            else:
+                info.notes.append(("no-range", "it holds infinity, which value_range clips"))
             values = np.where(finite, values, 0)
         info.low, info.high = values.min().item(), values.max().item()
 

@@ -1,20 +1,26 @@
 """A scan's link to the quarantine directory. Trouble with it costs a warning, never the scan."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from robustload._faults import store
+from robustload._faults.file_state import state_of
 from robustload._faults.quarantine import Entry, Quarantine
 from robustload._scan.cache import Cache
 from robustload._scan.causes import CAUSES
 from robustload._scan.file_info import FileInfo, FileRef
 from robustload._scan.findings import Findings
+from robustload._scan.options import PathLike
 from robustload._scan.terminal import complain
 
 
 class Records:
-    def __init__(self, directory: str, findings: Findings, thorough: bool, fresh: bool) -> None:
+    """The cache of earlier scans, and the entries that tell training of bad files."""
+
+    def __init__(
+        self, directory: PathLike, findings: Findings, thorough: bool, fresh: bool
+    ) -> None:
         self._quarantine = Quarantine(directory)
         self._cache = Cache(self._quarantine.directory, findings.source, thorough)
         self._findings, self._fresh = findings, fresh
@@ -27,9 +33,16 @@ class Records:
                 else:
                     self._entries[entry.path] = entry.keep_out, entry.crashed_in
 
-    def recall(self, wanted: dict[FileRef, None]) -> Iterator[FileInfo]:
+    def recall(
+        self, wanted: dict[FileRef, None], suffices: Callable[[FileInfo], bool]
+    ) -> Iterator[FileInfo]:
+        """A bad file's record holds only while its entry does, which knows the file's bytes."""
+
+        def holds(info: FileInfo) -> bool:
+            return suffices(info) and (not info.keep_out or info.path in self._entries)
+
         with self._trying():
-            yield from self._cache.recall({} if self._fresh else wanted, self._passed_over)
+            yield from self._cache.recall({} if self._fresh else wanted, holds, self._passed_over)
 
     def remember(self, info: FileInfo) -> None:
         with self._trying():
@@ -39,12 +52,13 @@ class Records:
         """Write the entry that a loader would come to, so that it need not find out again."""
         kept_out, crashed_in = self._entries.get(info.path, (False, []))
         if kept_out and info.loss is None:
-            self._findings.add("kept-out", info.path, "it decodes, but is in quarantine", label)
+            self._findings.add("kept-out", info.path, "it decodes, but is in quarantine")
         if kept_out >= info.keep_out and set(crashed_in) >= set(info.crashed_in):
             return
         died = info.loss is None or any(cause in ("crash", "hang") for cause, _ in info.notes)
         message = info.loss or "; ".join(text for c, text in info.notes if c == "decoder-crash")
         reports = {self._report_file(death): death for death in info.deaths}
+        now = state_of(info.path, digest=True)
         entry = Entry(
             path=info.path,
             size=info.size,
@@ -59,6 +73,7 @@ class Records:
             report=next(map(str, reports), None),
             cause=_cause_code(info),
             scanned=True,
+            digest=now.digest if now and now[:2] == (info.size, info.mtime_ns) else None,
         )
         with self._trying():
             for file, death in reports.items():

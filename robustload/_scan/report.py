@@ -10,6 +10,7 @@ from robustload._faults import store
 from robustload._faults.quarantine import Quarantine
 from robustload._scan import causes, stored
 from robustload._scan.findings import Finding, Findings, count_of
+from robustload._scan.paths import common_folder
 from robustload._scan.stored import read_crash, user_line
 
 _LOST = ("replaced", "skipped", "raised")
@@ -20,7 +21,7 @@ def read_quarantine(quarantine: Quarantine) -> Findings:
     recorded = _read_entries(quarantine, findings)
     _read_crashes(quarantine, findings, recorded)
     folders = [os.path.dirname(path) for path in recorded if os.path.isabs(path)]
-    findings.root = os.path.dirname(os.path.commonpath(folders)) if folders else ""
+    findings.root = os.path.dirname(common_folder(folders))
     counts = findings.counts
     findings.summary = (
         f"{count_of(counts['lost'], 'file')} lost ({counts['kept_out']:,} kept out of later runs), "
@@ -42,7 +43,7 @@ def _read_entries(quarantine: Quarantine, findings: Findings) -> set[str]:
             continue
         lost = entry.keep_out or entry.action in _LOST
         cause, message = causes.of_fault(stored.details_of_entry(entry), lost=lost)
-        if cause.name == "exception" and (line := user_line(entry.traceback, file)):
+        if line := user_line(entry.traceback, file):
             message += f"\nat {line}"
         findings.items.append(Finding(cause, entry.path, message, entry.label))
         counts["lost" if lost else "rescued"] += 1

@@ -1,70 +1,162 @@
-"""One scan from start to end: choose the kind of source, scan it, and sum up."""
+"""One scan from start to end: recognise the layout, open it, read its files, and sum up."""
 
 import os
-import re
+from collections import Counter, defaultdict
 from dataclasses import replace
 from importlib import import_module
+from itertools import groupby
+from typing import Any
 
 from robustload._faults.types import LoadError
+from robustload._scan import program
+from robustload._scan.catalog import Catalog
+from robustload._scan.causes import CAUSES, SEVERITIES
 from robustload._scan.engine import Scanner
-from robustload._scan.findings import Findings
-from robustload._scan.options import ScanOptions, UsageError
+from robustload._scan.findings import Finding, Findings, Loss, count_of
+from robustload._scan.layouts.choose import choose_layout, is_path, named_sources
+from robustload._scan.layouts.model import Layout, Part
+from robustload._scan.options import ScanOptions, check_page_file
+from robustload._scan.paths import absolute, common_folder
+from robustload._scan.sources.base import Source
+from robustload._scan.unused import report_unused
 
-_FACTORY = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
-_TABLES = (".csv", ".tsv", ".txt")
-_BELONGS_TO = {
-    "masks": "a folder",
-    "annotations": "a folder",
-    "root": "a table",
-    "image_column": "a table",
-    "label_column": "a table",
+_SOURCES = {
+    "classes": "folders.ClassFolders",
+    "images": "folders.PlainImages",
+    "table": "table.Tables",
+    "masks": "masks.MaskPairs",
+    "boxes": "boxes.BoxAnnotations",
+    "dataset": "dataset.UserDatasets",
 }
+"""Imported on use: a rescan of a folder must not wait for torch."""
 
 
-def run_scan(source: str, options: ScanOptions) -> Findings:
-    module, paths = _choose(source, options)
-    if options.quarantine_dir is not None:
-        options = replace(options, quarantine_dir=_absolute(options.quarantine_dir))
-    findings = Findings("scan", paths[0])
+def run_scan(source: Any, options: ScanOptions) -> Findings:
+    """The findings for a path, a DataFrame, a dataset or several of those.
+
+    After Ctrl-C, the findings so far are returned as incomplete.
+    """
+    check_page_file(options.html)
+    named = named_sources(source)
+    findings = Findings("scan", ", ".join(_title(one) for _, one in named))
     scanner = Scanner(findings, options)
     try:
-        import_module(f"robustload._scan.sources.{module}").scan(scanner, *paths)
+        _scan(scanner, named)
     except KeyboardInterrupt:
-        findings.complete = False
+        findings.complete, findings.interrupted = False, True
     except LoadError as error:
         findings.complete = False
         findings.add("stopped", None, str(error))
-    scanner.conclude()
+    if not findings.complete:
+        findings.items = scanner.catalog.placed(findings.items)
+    _sum_up(findings, scanner.catalog)
     return findings
 
 
-def _choose(source: str, options: ScanOptions) -> tuple[str, list[str]]:
-    """The module that scans this kind of source, and its paths."""
-    path = _absolute(source)
-    if os.path.isdir(path):
-        kind, module = (
-            "a folder",
-            "masks" if options.masks else "boxes" if options.annotations else "folder",
-        )
-    elif os.path.isfile(path):
-        kind, module = ("a table", "table") if path.lower().endswith(_TABLES) else ("", "folder")
-    elif _FACTORY.fullmatch(source):
-        kind, module, path = "", "dataset", source
-    else:
-        raise UsageError(f"there is no folder or file {source}, and it is no module:factory.")
-    for name, owner in _BELONGS_TO.items():
-        if getattr(options, name) is not None and kind != owner:
-            raise UsageError(f"--{name.replace('_', '-')} goes with {owner} as PATH.")
-    if options.format and not options.annotations:
-        raise UsageError("--format goes with --annotations.")
-    if (partner := options.masks or options.annotations) is None:
-        return module, [path]
-    if not (os.path.isdir if options.masks else os.path.exists)(_absolute(partner)):
-        raise UsageError(
-            f"there is no {'folder' if options.masks else 'folder or file'} {partner}."
-        )
-    return module, [path, _absolute(partner)]
+def _scan(scanner: Scanner, named: list[tuple[str, Any]]) -> None:
+    findings = scanner.findings
+    layout = choose_layout(named, scanner.options, scanner.tree)
+    layout.parts = _with_distinct_splits(layout.parts)
+    findings.items += layout.findings
+    given = [absolute(one) for _, one in named if is_path(one) and os.path.exists(absolute(one))]
+    roots = list(filter(os.path.isdir, given))
+    places = [p for part in layout.parts for p in (part.source, part.partner) if _is_place(p)]
+    inner = [
+        f for root in filter(os.path.isdir, given + places) for f in scanner.tree[root].folders
+    ]
+    scanner.protect([*given, *places, *inner])
+    folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in given + places]
+    findings.root = common_folder(folders)
+
+    sources = [
+        _source(kind, scanner, layout) for kind in dict.fromkeys(p.kind for p in layout.parts)
+    ]
+    opened = {id(samples.part): samples for source in sources for samples in source.open()}
+    catalog = Catalog([opened[id(part)] for part in layout.parts])
+    findings.layout = _describe(layout, sources)
+    image_folders = set(map(os.path.dirname, catalog.first_with))
+    scanner.protect(image_folders)
+    findings.root = findings.root or common_folder(image_folders)
+
+    scanner.read_files(catalog, report_unused(scanner, catalog, roots))
+    findings.items = catalog.placed(findings.items)
+    for source in sources:
+        source.check()
+    _compare_classes(findings, catalog)
+    findings.code = program.write(scanner, sources)
 
 
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+def _title(source: Any) -> str:
+    if not is_path(source):
+        return type(source).__name__
+    return absolute(source) if os.path.exists(absolute(source)) else os.fspath(source)
+
+
+def _is_place(thing: object) -> bool:
+    return isinstance(thing, str) and os.path.isabs(thing) and os.path.exists(thing)
+
+
+def _with_distinct_splits(parts: list[Part]) -> list[Part]:
+    """Parts of one kind under one split's name are one dataset. Any other gets another name."""
+    taken, renamed = Counter[str](), []
+    for (split, _), group in groupby(parts, lambda part: (part.split, part.kind)):
+        taken[split] += 1
+        name = split if taken[split] == 1 else f"{split} {taken[split]}"
+        renamed += [replace(part, split=name) for part in group]
+    return renamed
+
+
+def _source(kind: str, scanner: Scanner, layout: Layout) -> Source:
+    module, _, name = _SOURCES[kind].partition(".")
+    source: type[Source] = getattr(import_module(f"robustload._scan.sources.{module}"), name)
+    return source(scanner, [part for part in layout.parts if part.kind == kind])
+
+
+def _describe(layout: Layout, sources: list[Source]) -> str:
+    phrases = []
+    for source in sources:
+        splits = list(dict.fromkeys(part.split for part in source.parts if part.split))
+        where = f", in the split{'s' * (len(splits) > 1)} {', '.join(splits)}" if splits else ""
+        phrases.append(source.describe() + where)
+    return ": ".join(filter(None, [layout.project, "; ".join(phrases)]))
+
+
+def _compare_classes(findings: Findings, catalog: Catalog) -> None:
+    """Name each class that one labelled split has and another lacks."""
+    counts, parts = defaultdict[str, Counter[str]](Counter), {}
+    for samples in (samples for samples in catalog.parts if samples.classes):
+        counts[samples.part.split].update(samples.classes)
+        parts[samples.part.split] = samples.part
+    empty = {(f.split, f.label) for f in findings.items if f.cause.name == "empty-class"}
+    for name in dict.fromkeys(name for found in counts.values() for name in found):
+        having = ", ".join(
+            f"{split} has {found[name]:,}" for split, found in counts.items() if found[name]
+        )
+        for split, part in parts.items():
+            if not counts[split][name] and (split, name) not in empty:
+                place = part.listed.file if part.listed else part.partner or part.source
+                message = f"{split} has nothing of the class {name}; {having}"
+                path = place if _is_place(place) else None
+                findings.items.append(
+                    Finding(CAUSES["missing-class"], path, message, name, split=split)
+                )
+
+
+def _sum_up(findings: Findings, catalog: Catalog) -> None:
+    counts, rows = findings.counts, findings.lost_rows()
+    findings.splits = [Loss(name, len(rows[name]), size) for name, size in catalog.sizes.items()]
+    lost = {(f.split, f.row): f.label for f in findings.items if f.is_error and f.row is not None}
+    findings.count_losses(Counter(filter(None, lost.values())), findings.tallies.get("classes", {}))
+    if any(samples.part.kind not in ("classes", "images") for samples in catalog.parts):
+        counts["samples"] = catalog.sizes.total()
+    found = Counter(finding.cause.severity for finding in findings.items)
+    counts.update({f"{name}s": found[name] for name in SEVERITIES})
+    files, done = count_of(counts["files"], "file"), counts["read"] + counts["unchanged"]
+    if done < counts["files"]:
+        files = f"{done:,} of {files}"
+    if counts["unchanged"]:
+        files += f" ({counts['unchanged']:,} unchanged since the last scan)"
+    phrases = [files] if counts["files"] else []
+    if "samples" in counts:
+        phrases.append(count_of(counts["samples"], "sample"))
+    findings.summary = ", ".join([*phrases, *(count_of(found[name], name) for name in SEVERITIES)])

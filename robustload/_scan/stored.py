@@ -18,7 +18,7 @@ from robustload._faults.types import Fault
 
 _DUMPED = re.compile(r'^\s*File "(.+)", line (\d+) in (.+)$', re.M)
 _RAISED = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.M)
-_LIBRARY = re.compile(r"/lib(64)?/python3|-packages/|^<|/robustload/(_|integrations)")
+_LIBRARY = re.compile(r"/lib(64)?/python3|/Lib/|-packages/|^<|/robustload/(_|integrations)")
 _TEXT_FIELDS = ("path", "signal", "traceback", "message", "kind", "decoder", "action")
 _REFUSAL = re.compile(r"""DecodeError: cannot read (?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"): """)
 
@@ -46,8 +46,8 @@ def details_of_crash(record: dict[str, Any]) -> Details:
 
 
 def details_of_fault(fault: Fault) -> Details:
-    """A `Fault` has the message of its entry. Its default cause may stand for no cause at all."""
-    return _details(fault.kind, None if fault.cause == "exception" else fault.cause, fault.message)
+    """A `Fault` has the message that its entry gets."""
+    return _details(fault.kind, fault.cause, fault.message)
 
 
 def _details(kind: str, cause: object, message: str) -> Details:
@@ -93,9 +93,10 @@ def user_line(stack: str | None, record: Path | None = None) -> str | None:
     stack = stack or ""
     dump = crash_report.crashed_thread(stack)
     for file, line, function in _DUMPED.findall(dump) or _RAISED.findall(stack)[::-1]:
-        if "/robustload/_workers/" in file:
+        slashed = file.replace("\\", "/")
+        if "/robustload/_workers/" in slashed:
             break  # what lies further out started the worker, and did not crash it
-        if not _LIBRARY.search(file):
+        if not _LIBRARY.search(slashed):
             source = _source(file, int(line), record)
             return f"{file}, line {line}, in {function}" + (f": {source}" if source else "")
     return None

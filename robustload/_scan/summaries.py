@@ -6,12 +6,12 @@ from typing import Any
 from robustload._labels.summary import Summary
 
 
-def encode(label: Any) -> dict[str, Any]:
+def encode(summary: Summary) -> dict[str, Any]:
     return {
         name: list(value.items() if isinstance(value, Counter) else value)
         if isinstance(value, Counter | set)
         else value
-        for name, value in vars(Summary.of(label)).items()
+        for name, value in vars(summary).items()
     }
 
 

@@ -1,16 +1,22 @@
-"""Output for a terminal. File names and messages stay text: none can move the cursor."""
+"""Show file names and messages as text. None can move the cursor, or reorder what follows it."""
 
+import re
 import sys
+
+_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""Control characters, line separators, changes of direction, and bytes that are not UTF-8.
+
+Other spaces and the joiners are parts of ordinary names, and are left as they are.
+"""
 
 
 def printable(text: str) -> str:
-    """`text` with control characters, and bytes that are not UTF-8, written as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else _escape(letter) for letter in text)
+    """`text`, with what is unsafe to show written as escapes."""
+    return _UNSAFE.sub(_escape, text)
 
 
-def _escape(letter: str) -> str:
+def _escape(found: re.Match[str]) -> str:
+    letter = found[0]
     if "\udc80" <= letter <= "\udcff":
         return f"\\x{ord(letter) - 0xDC00:02x}"
     return letter.encode("unicode_escape").decode()

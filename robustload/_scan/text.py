@@ -11,15 +11,23 @@ _EXAMPLES = 5
 _VALUES = 12
 _CRASHES = 10
 
+NO_LINE = (
+    "No line of your own code is known. A crash inside your Dataset's __getitem__ gives one; "
+    "SIGKILL, a scan's own decoding and code in an installed package do not."
+)
+NO_CLASSES = (
+    "These are not known. They need one class for each sample: class folders, a table's label "
+    "column, or a dataset with `targets`, each sample's class id, and `classes`, the ids' names."
+)
+
 
 def as_json(findings: Findings) -> Iterator[str]:
     """A finding to a line, so that they are never all in memory as text."""
     yield json.dumps(findings.document(), indent=2).removesuffix("\n}") + ',\n  "findings": ['
     separator = ""
-    for cause, group in findings.groups().items():
+    for group in findings.groups().values():
         for finding in group:
-            record = {**finding._asdict(), "cause": cause.name, "severity": cause.severity}
-            yield f"{separator}\n    {json.dumps(record)}"
+            yield f"{separator}\n    {json.dumps(finding.record())}"
             separator = ","
     yield "\n  ]\n}\n"
 
@@ -33,13 +41,17 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
         return [f"  ... and {hidden:,} more; --all lists them"] if hidden > 0 else []
 
     yield f"{findings.source}: {findings.summary}"
+    if findings.layout:
+        yield f"Taken to be {findings.layout}."
     if not findings.complete:
         yield "Interrupted: these are the findings so far."
     for cause, group in findings.groups().items():
         yield from ("", f"{cause.severity.upper()}: {cause.title} ({len(group):,})")
         for finding in few(group, _EXAMPLES):
             first, *more = findings.short(finding.message).split("\n")
-            yield "  " + ": ".join(filter(None, [findings.short(finding.path), first]))
+            path = findings.short(finding.path)
+            named = first.startswith((f"{path}, ", f"{path}: "))
+            yield "  " + (first if named else ": ".join(filter(None, [path, first])))
             # The decoders' own words, which a refusal indents, are left to --all.
             yield from (f"    {line}" for line in more if everything or line[:1] != " ")
         yield from rest(group, _EXAMPLES)
@@ -52,9 +64,16 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
     if findings.losses:
         yield from ("", "Losses per class")
         for loss in few(findings.losses, _VALUES):
-            share = f" of {loss.total:,} ({loss.share:.1%})" if loss.total else ""
-            yield f"  {loss.label}: {loss.lost:,}{share}"
+            yield f"  {loss.label}: {loss}"
         yield from rest(findings.losses, _VALUES)
+    elif findings.loses_samples and findings.command == "report":
+        yield from ("", "Losses per class", f"  {NO_CLASSES}")
+    if len(findings.splits) > 1:
+        yield from (
+            "",
+            "Losses per split",
+            *(f"  {split.label}: {split}" for split in findings.splits),
+        )
     if findings.tallies:
         yield ""
     for name, tally in findings.tallies.items():
@@ -66,8 +85,7 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
 def _crash(crash: dict[str, Any], findings: Findings) -> Iterator[str]:
     times = f" ({crash['count']} times)" if crash["count"] > 1 else ""
     yield f"  {findings.short(crash['path']) or 'no known file'}: {crash['message']}{times}"
-    if crash["user_line"]:
-        yield f"    at {crash['user_line']}"
+    yield f"    at {crash['user_line']}" if crash["user_line"] else f"    {NO_LINE}"
     yield f"    report: {crash['report']}"
 
 

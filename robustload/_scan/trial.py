@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
-from robustload._scan.machine import cores, no_core_dumps
+from robustload._platform import cores
+from robustload._scan.machine import no_core_dumps
 
 _IMPORT_SECONDS = 120
 _TIMED_OUT = re.compile(rb"^Timeout \(.*\)!", re.M)

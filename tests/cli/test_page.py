@@ -2,14 +2,19 @@
 
 import base64
 import io
+import json
 import os
 import shutil
+import signal
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
-from support.cli import cut, encoded, pixels, run, write
+from support.cli import cut, encoded, pixels, run, turned, write
 
+import robustload
+from robustload._demo import data as demo
 from robustload._scan.findings import Findings
 from robustload._scan.page import render as html
 
@@ -119,3 +124,192 @@ def test_the_page_follows_the_colour_scheme_and_fits_a_phone(data, show):
     assert brightness["light"] > 200 and brightness["dark"] < 60
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.fixture(params=[1280, 390], ids=["desktop", "phone"])
+def view(show, request):
+    """Opens page.html at each width, at which nothing may reach past the screen's edge."""
+
+    def opened():
+        page = show()
+        page.set_viewport_size({"width": request.param, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= request.param
+        return page
+
+    return opened
+
+
+def clipboard(page, button):
+    """What a click on the button copies, as pasting it into a text area shows."""
+    button.click()
+    page.wait_for_selector("[data-state=copied]")
+    page.evaluate("document.body.append(document.createElement('textarea'))")
+    area = page.locator("textarea").last
+    area.press("ControlOrMeta+v")
+    return area.input_value()
+
+
+def is_red(drawn):
+    return (drawn[..., 0] > 200) & (drawn[..., 1:].max(axis=2) < 90)
+
+
+def test_a_flagged_box_is_drawn_first_and_marked_and_can_be_enlarged(tmp_path, view):
+    files = {f"images/{n:02}.png": np.full((80, 80, 3), n, np.uint8) for n in range(30)}
+    files |= {f"labels/{n:02}.txt": "0 0.25 0.25 0.3 0.3" for n in range(30)}
+    files["labels/17.txt"] += "\n1 0.9 0.75 0.6 0.2"
+    files["labels/23.txt"] += "\n1 0.75 0.75 -0.2 0.2"
+    write(tmp_path / "data", {**files, "labels/classes.txt": "cat\n猫"})
+    run("scan", "data", "--html", "page.html")
+    page = view()
+    figures = page.locator("#overlays figure")
+    assert page.locator("#overlays .flagged").count() == 2 and figures.count() == 14
+    for figure, name, badge in zip(figures.all(), ("23", "17"), ("error", "warning"), strict=False):
+        assert (
+            f"{name}.png" in figure.inner_text()
+            and figure.locator(".badge").text_content() == badge
+        )
+        assert figure.locator(".legend li").all_text_contents() == ["#2 猫: flagged", "cat"]
+        red = is_red(picture(figure.locator("img")))
+        assert red[400:, 370:].sum() > 1000 and not red[:385].any()
+    assert not is_red(picture(figures.nth(2).locator("img"))).any()
+    assert is_red(picture(page.locator(".cause", has_text="Bad label").locator("img"))).any()
+
+    small = figures.first.locator("img").bounding_box()["height"]
+    figures.first.get_by_title("Enlarge").click()
+    assert page.locator("dialog img").bounding_box()["height"] > 1.3 * small
+    assert "猫: flagged" in page.inner_text("dialog") and "23.png" in page.inner_text("dialog")
+    page.keyboard.press("Escape")
+    assert page.is_hidden("dialog")
+
+
+def test_masks_are_drawn_as_training_gets_them_and_small_ids_in_colour(tmp_path, view):
+    photo, stored = np.zeros((40, 80, 3), np.uint8), np.zeros((40, 80), np.uint8)
+    stored[:20, :40] = 1
+    masks = {"as stored": stored, "upright": np.rot90(stored, -1), "short": stored[:10] * 2}
+    write(tmp_path, {f"data/masks/{name}.png": mask for name, mask in masks.items()})
+    write(tmp_path, {f"data/images/{name}.jpg": turned(photo) for name in masks})
+    write(tmp_path, {"data/masks/lone.png": stored})
+    run("scan", "data", "--html", "page.html")
+    page, dataset = view(), robustload.SegmentationFolder("data/images", "data/masks")
+    for name, index in {"as stored": 0, "upright": 2}.items():
+        figure = page.locator("#overlays figure", has_text=f"{name}.jpg")
+        tinted = picture(figure.locator("img")).max(axis=2) > 80
+        assert np.array_equal(tinted[4::8, 4::8], dataset[index][1].numpy() == 1)
+        assert figure.locator(".legend li").all_text_contents() == ["value 0", "value 1"]
+    assert "short.jpg" in page.locator("#overlays figure.flagged").first.inner_text()
+    for title in ("Bad label", "Without a partner"):
+        drawn = picture(page.locator(".cause", has_text=title).locator("img"))
+        assert (np.ptp(drawn, axis=2) > 80).mean() > 0.05
+
+
+NAMES = [
+    "全角\u3000空白",
+    "Screenshot 9.41.00\u202fAM",
+    "می\u200cخوریم",
+    "cafe\u0301  two",
+    "th\xe9",
+]
+
+
+def test_a_file_is_shown_as_it_is_named_and_can_be_found_and_copied(data, view):
+    write(
+        data, {f"猫/{name}.png": "text" for name in NAMES} | {"a/cut.png": cut(encoded(pixels(0)))}
+    )
+    document = run("scan", data, "--json", "--html", "page.html").json
+    page, paths = view(), [str(data / "猫" / f"{name}.png") for name in NAMES]
+    assert set(paths) <= set(cells(page, 2)) and "猫" in page.inner_text("#classes")
+    searches = {paths[0]: 0, "9.41.00 AM": 1, "caf\xe9": 3, "THE\u0301.png": 4}
+    for typed, number in searches.items():
+        page.fill("#filter", typed)
+        assert cells(page, 2) == [paths[number]]
+    assert clipboard(page, page.locator("#rows .copy")) == paths[4]
+    for typed, count in {"not an image": 5, "not-an-image": 5, str(data / "a"): 1}.items():
+        page.fill("#filter", f"{typed} error")
+        assert len(cells(page, 2)) == count
+    assert page.locator("#rows td:nth-child(4)").bounding_box()["width"] > 300
+    card = page.locator(".cause", has_text="Truncated")
+    assert clipboard(page, card.locator(".copy")) == str(data / "a" / "cut.png")
+    assert page.locator("#code").bounding_box()["y"] < card.bounding_box()["y"]
+    assert clipboard(page, page.locator("#code .copy")) == document["code"]
+    assert all(name in run("scan", data).out for name in NAMES)
+
+
+def test_the_filter_and_the_table_agree_after_back(data, view):
+    write(data, {"a/one.png": "text", "a/two.png": "text", "b/cut.png": cut(encoded(pixels(0)))})
+    run("scan", data, "--html", "page.html")
+    page = view()
+
+    def state():
+        return page.input_value("#filter"), [os.path.basename(path) for path in cells(page, 2)]
+
+    page.fill("#filter", "two.png")
+    page.locator(".cause", has_text="Truncated").get_by_role("link").click()
+    assert state() == ("", ["cut.png"])
+    page.go_back()
+    assert state() == ("two.png", ["two.png"]) and page.input_value("#cause") == ""
+    page.goto("data:text/html,elsewhere")
+    page.go_back()
+    assert state() == ("two.png", ["two.png"])
+
+
+def test_cards_and_charts_say_what_they_leave_out(tmp_path, view):
+    files = {f"c{n:02}/{k}.png": pixels(9 * n + k) for n in range(20) for k in range(2 + (n < 19))}
+    write(tmp_path / "data", files | {f"c00/bad{n}.png": "text" for n in range(6)})
+    run("scan", "data", "--html", "page.html")
+    page = view()
+    assert page.locator(".cause figure").count() == 3
+    page.get_by_role("link", name="And 3 more").click()
+    assert page.inner_text("#shown") == "6 of 6" and "6 of 9 (66.7%)" in page.inner_text("#losses")
+    assert page.locator("#classes th").last.inner_text() == "c19"
+    assert "And 8 more" in page.inner_text("#classes")
+
+
+def test_an_interrupted_scan_does_not_say_that_nothing_is_wrong(data, view, monkeypatch):
+    run("scan", data, "--html", "page.html")
+    assert "Nothing is wrong" in view().inner_text("body")
+    monkeypatch.setattr(
+        "robustload._scan.probe.look_at", lambda *_, **__: signal.default_int_handler(2, None)
+    )
+    assert run("scan", data, "--html", "page.html").status == 130
+    words = view().inner_text("body")
+    assert "Nothing is wrong" not in words and "cut short" in words and "0 of 6 files" in words
+
+
+@pytest.fixture(scope="module")
+def demo_quarantine(tmp_path_factory):
+    """What one epoch of the demo's dataset leaves."""
+    folder = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", list(sys.path))
+        demo.write_images(folder / "images")
+        dataset = demo.write_dataset_code(folder).Shapes(folder / "images")
+        list(robustload.DataLoader(dataset, 32, num_workers=1, quarantine_dir=folder / "q"))
+    return folder / "q"
+
+
+def test_the_demo_s_report_has_the_dataset_s_line_and_the_losses(demo_quarantine, view):
+    text = run("report", demo_quarantine, "--html", "page.html").out
+    for words in (text, view().inner_text("main")):
+        assert "in __getitem__: image = read_image(" in words and "1 of 160 (0.6%)" in words
+
+
+def test_a_report_without_a_line_or_classes_says_what_would_give_them(tmp_path, view):
+    crash = {"format": 1, "path": None, "traceback": "", "signal": "SIGKILL"}
+    entry = {"format": 1, "path": "/x.png", "size": 1, "mtime_ns": 1, "kind": "error"}
+    entry |= {"action": "skipped", "message": "KeyError"}
+    write(tmp_path, {"q/crashes/c.json": json.dumps(crash), "q/entries/e.json": json.dumps(entry)})
+    run("report", "q", "--html", "page.html")
+    page = view()
+    assert "__getitem__" in page.inner_text("#crashes") and "`targets`" in page.inner_text(
+        "#losses"
+    )
+
+
+def test_a_notebook_shows_the_working_page(data, tmp_path, show):
+    result = robustload.scan(write(data, {"a/one.png": "text", "a/two.png": "text"}))
+    (tmp_path / "page.html").write_text(result._repr_html_(), "utf-8")
+    page = show()
+    frame = page.frame_locator("iframe")
+    frame.get_by_role("link", name="2", exact=True).click()
+    frame.locator("#filter").fill("two.png")
+    assert frame.locator("#shown").inner_text() == "1 of 2"

@@ -178,3 +178,13 @@ def test_a_report_goes_by_an_entry_s_cause_and_not_by_its_words(data, tmp_path):
     assert run("report", "q", "--json").found(data) == {
         "not-an-image": {"a/page.png": "Other words."}
     }
+
+
+def test_a_backup_that_is_restored_with_its_times_is_read_again(data):
+    sound = encoded(pixels(9))
+    file = write(data, {"a/x.png": bytes(len(sound))}) / "a" / "x.png"
+    assert run("scan", data, "--quarantine-dir", "q").status == 1
+    times = file.stat()
+    file.write_bytes(sound)
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert run("scan", data, "--quarantine-dir", "q").status == 0 and not os.listdir("q/entries")

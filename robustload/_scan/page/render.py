@@ -6,23 +6,39 @@ through `textContent`, a few at a time. A content security policy lets only our 
 
 import base64
 import hashlib
+import json
+import os
 from collections import Counter
+from collections.abc import Iterator
 from importlib import resources
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 
-from robustload._scan.causes import Cause
-from robustload._scan.findings import Finding, Findings
+from robustload._scan import text
+from robustload._scan.findings import Findings
+from robustload._scan.options import PathLike
+from robustload._scan.page.examples import choose_examples
 from robustload._scan.terminal import printable
 
-_PICTURES_PER_CAUSE = 3
-_OVERLAYS = 12
-_BARS = 12
-_NO_PICTURE = ("missing", "inaccessible", "not-an-image", "hang", "left-out", "passed-over")
+_COMMONEST, _RAREST = 7, 5
 
 
-def write(findings: Findings, file: str) -> None:
+class _Chart(NamedTuple):
+    first: list[tuple[str, int]]
+    hidden: list[tuple[str, int]]
+    last: list[tuple[str, int]]
+    most: int
+
+
+def write(findings: Findings, file: PathLike) -> None:
+    page = pieces(findings)
+    with open(os.path.expanduser(file), "w", encoding="utf-8", newline="\n") as output:
+        output.writelines(page)
+
+
+def pieces(findings: Findings) -> Iterator[str]:
+    """The page's text, a little at a time. The pictures are made before this returns."""
     assets = resources.files(__package__) / "assets"
     script, style, template = (
         (assets / name).read_text("utf-8") for name in ("page.js", "page.css", "page.html")
@@ -31,80 +47,65 @@ def write(findings: Findings, file: str) -> None:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        text=_text, short=lambda text: _text(findings.short(text)), number="{:,}".format
+        text=_text,
+        short=lambda words: _text(findings.short(words)),
+        brief=lambda message: _text(findings.short(_without_details(message))),
+        number="{:,}".format,
+        exact=json.dumps,
     )
     groups = findings.groups()
-    examples, overlays = _pictures(findings, groups)
+    cards, overlays = choose_examples(findings, groups)
     rows = [
         [
             number,
-            _text(findings.short(f.path)),
+            _path(f.path or ""),
             _text(f.label or ""),
             _text(findings.short(f.message)),
+            _text(f.split or ""),
+            f.row,
+            _text(f.twin or ""),
         ]
         for number, group in enumerate(groups.values())
         for f in group
     ]
-    page = environment.from_string(template).stream(
+    drawn = {(f.split, f.row) for _, example in overlays for f in example.findings}
+    flagged = (f for f in findings.items if f.cause.name in ("label", "repaired"))
+    return environment.from_string(template).generate(
         findings=findings,
         groups=groups,
-        examples=examples,
+        cards=cards,
         overlays=overlays,
-        charts={name: _bars(tally) for name, tally in findings.tallies.items()},
+        not_drawn=len({(f.split, f.row) for f in flagged if f.row is not None} - drawn),
+        no_line=text.NO_LINE,
+        no_classes=text.NO_CLASSES,
+        charts={name: _chart(tally) for name, tally in findings.tallies.items() if tally},
         rows=rows,
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    page.dump(file, "utf-8")
 
 
-def _text(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+def _text(words: str) -> str:
+    return "\n".join(map(printable, words.split("\n")))
 
 
-def _bars(tally: Counter[str]) -> list[tuple[str, int]]:
-    """The commonest values, and the rest as one. Whole numbers are shown in their own order."""
+def _path(path: str) -> list[str]:
+    """A path as it is shown and then, if that differs, as it is copied."""
+    return list(dict.fromkeys([printable(path), path]))
+
+
+def _without_details(message: str) -> str:
+    """A refusal indents each decoder's own words, which are left to the table."""
+    return "\n".join(line[:400] for line in message.split("\n")[:8] if line[:1] != " ")
+
+
+def _chart(tally: Counter[str]) -> _Chart:
+    """The commonest values and the rarest. A few whole numbers are shown in their own order."""
     bars = tally.most_common()
-    if len(bars) > _BARS:
-        rest = bars[_BARS - 1 :]
-        return [*bars[: _BARS - 1], (f"{len(rest):,} others", sum(count for _, count in rest))]
+    most = max(bars[0][1], 1)
+    if len(bars) > _COMMONEST + _RAREST + 1:
+        return _Chart(bars[:_COMMONEST], bars[_COMMONEST:-_RAREST], bars[-_RAREST:], most)
     if all(value.isdecimal() for value in tally):
         bars.sort(key=lambda bar: (len(bar[0]), bar[0]))
-    return bars
-
-
-def _pictures(
-    findings: Findings, groups: dict[Cause, list[Finding]]
-) -> tuple[dict[Cause, list[Any]], list[Any]]:
-    """Each cause's examples with their panels, and the overlays with theirs."""
-    chosen = {
-        cause: _varied(group) for cause, group in groups.items() if cause.name not in _NO_PICTURE
-    }
-    overlays = findings.overlays[:: len(findings.overlays) // _OVERLAYS or 1][:_OVERLAYS]
-    if not any(chosen.values()) and not overlays:
-        return {}, []
-    from robustload._scan.page.thumbnails import Request, make
-
-    compared = {
-        path: Request(path, frozenset(findings.deadly.get(path, ())), findings.value_range)
-        for examples in chosen.values()
-        for path in examples
-    }
-    drawn = [Request(o.path, value_range=findings.value_range, overlay=o) for o in overlays]
-    panels = make([*compared.values(), *drawn])
-    examples = {
-        cause: [(f, panels[compared[p]]) for p, f in found.items() if compared[p] in panels]
-        for cause, found in chosen.items()
-    }
-    return examples, [(request.path, panels[request][0]) for request in drawn if request in panels]
-
-
-def _varied(group: list[Finding]) -> dict[str, Finding]:
-    """A few files, those with a message of their own first."""
-    distinct = {finding.message: finding for finding in reversed(group[:1000])}
-    chosen: dict[str, Finding] = {}
-    for finding in (*reversed(distinct.values()), *group[:1000]):
-        if finding.path is not None and len(chosen) < _PICTURES_PER_CAUSE:
-            chosen.setdefault(finding.path, finding)
-    return chosen
+    return _Chart(bars, [], [], most)

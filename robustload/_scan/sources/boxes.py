@@ -1,23 +1,29 @@
-"""Scan images with their boxes, by having `DetectionDataset` fit them to the images' sizes."""
+"""Images with boxes. `DetectionDataset` fits the boxes to the sizes that the scan has measured."""
 
 import os
-from typing import Any, Literal
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from robustload._datasets.annotations.yolo import NAME_LISTS
+from robustload._datasets.annotations.fitting import fit
+from robustload._datasets.annotations.yolo_settings import NAME_LISTS
 from robustload._datasets.detection import DetectionDataset
-from robustload._datasets.pairing import extension
-from robustload._faults import trace
-from robustload._faults.types import Cause, Kind, LabelError
-from robustload._scan import snippet
-from robustload._scan.engine import Scanner, progress
-from robustload._scan.file_info import FileRef
-from robustload._scan.findings import Findings, Overlay
-from robustload._scan.sources.listing import Listing, list_folder
-from robustload._scan.sources.opening import attempted
+from robustload._datasets.pictures import is_scaled
+from robustload._faults.types import LabelError
+from robustload._scan.catalog import Samples
+from robustload._scan.engine import progress
+from robustload._scan.findings import DrawnBox, Overlay, finding
+from robustload._scan.layouts.model import Part
+from robustload._scan.listening import captured_repairs
+from robustload._scan.paths import suffix
+from robustload._scan.snippets import Code, call
+from robustload._scan.sources.base import shared_classes
+from robustload._scan.sources.paired import PairedSource
 
-_KEPT_OVERLAYS = 200
+_TITLES = {"voc": "Pascal VOC", "labelme": "labelme"}
 
 
 class _Canvas:
@@ -29,121 +35,177 @@ class _Canvas:
         return torch.empty(0, *self.shape)
 
 
-class _Repairs:
-    """Listens in a loader's place."""
-
-    fallback = rescue = False
-
-    def __init__(self) -> None:
-        self.heard: list[tuple[str | None, str]] = []
-
-    def note(
-        self,
-        action: Literal["rescued", "repaired"],
-        kind: Kind,
-        message: str,
-        path: str | None,
-        cause: Cause,
-    ) -> None:
-        self.heard.append((path, message))
-
-    def warn(self, topic: str, message: str) -> None:
-        self.heard.append((None, message))
-
-    def reading(self, path: str | None, decoder: str | None) -> None:
-        pass
-
-    def failed(self, path: str | None) -> None:
-        pass
-
-    def banned(self, path: str | None) -> frozenset[str]:
-        return frozenset()
+class _Opened(NamedTuple):
+    samples: Samples
+    dataset: DetectionDataset
+    indices: Sequence[int]
+    """The position in `dataset` of each of the samples."""
 
 
-def scan(scanner: Scanner, images: str, annotations: str) -> None:
-    findings, format, canvas = scanner.findings, scanner.options.format, _Canvas()
-    folders = [images, *[annotations] * (os.path.isdir(annotations) and annotations != images)]
-    findings.root = os.path.commonpath([images, annotations])
-    scanner.protect([images, annotations])
-    listings = [list_folder(folder, findings) for folder in folders]
-    dataset = attempted(
-        findings,
-        annotations,
-        listings,
-        lambda: DetectionDataset(images, annotations, format=format, reader=canvas),
-    )
-    if dataset is None:
-        scanner.files(map(FileRef, listings[0].images))
-        return
-    paths = [_paths(dataset, index) for index in range(len(dataset))]
-    findings.counts["samples"], findings.labels = len(dataset), repr(dataset.labels)
-    scanner.files(FileRef(own[0]) for own in paths)
-    _report_unpaired(paths, listings, findings)
-    with progress("annotation", len(paths)) as bar:
-        for index, own in enumerate(paths):
-            if own[0] in scanner.frames:
-                _check(scanner, dataset, canvas, index)
-            bar.update()
-    call = snippet.call(
-        "DetectionDataset",
-        images,
-        annotations,
-        format=format and repr(format),
-        reader=snippet.float_reader(scanner),
-    )
-    findings.code = snippet.program(scanner, call, collate_fn="robustload.collate_detection")
+class BoxAnnotations(PairedSource):
+    def open(self) -> list[Samples]:
+        self._canvas = _Canvas()
+        datasets = self._open_all()
+        self._opened: list[_Opened] = []
+        result = []
+        for part in self.parts:
+            if (dataset := datasets[part.source, part.partner]) is None:
+                result.append(self.only_images(part))
+                continue
+            files = [_files(dataset, index) for index in range(len(dataset))]
+            kept = [
+                at for at, own in enumerate(files) if part.listed is None or own[0] in part.listed
+            ]
+            samples = Samples(
+                part, [files[at][0] for at in kept], partners=[files[at][1] for at in kept]
+            )
+            self._opened.append(_Opened(samples, dataset, kept))
+            self.findings.labels = self.findings.labels or repr(dataset.labels)
+            result.append(samples)
+        self._report_unpaired({key: found for key, found in datasets.items() if found is not None})
+        return result
 
+    def describe(self) -> str:
+        formats = dict.fromkeys(opened.dataset._found.format for opened in self._opened)
+        titles = " and ".join(_TITLES.get(format, format.upper()) for format in formats)
+        return f"images with {titles} boxes" if titles else "images with annotations"
 
-def _paths(dataset: DetectionDataset, index: int) -> tuple[str, ...]:
-    found = dataset.sample_path(index)
-    return tuple(map(os.path.abspath, (found,) if isinstance(found, str) else found))
+    def check(self) -> None:
+        with progress("annotation", sum(len(opened.samples) for opened in self._opened)) as bar:
+            for opened in self._opened:
+                for position, image in enumerate(opened.samples.images):
+                    if image in self.scanner.sizes:
+                        self._check(opened, position)
+                    bar.update()
 
+    def dataset(self, samples: Samples, code: Code) -> str:
+        part = samples.part
+        if self._classes:
+            code.define(f"classes = {self._classes!r}")
+        return call(
+            "robustload.DetectionDataset",
+            repr(part.source),
+            repr(part.partner),
+            classes="classes" if self._classes else None,
+            format=part.format and repr(part.format),
+            encoding=self.options.encoding and repr(self.options.encoding),
+            reader=code.float_reader(),
+        )
 
-def _report_unpaired(
-    paths: list[tuple[str, ...]], listings: list[Listing], findings: Findings
-) -> None:
-    used = {path for own in paths for path in own}
-    suffixes = {extension(own[1]) for own in paths if len(own) > 1}
-    for path in listings[0].images:
-        if path not in used:
-            findings.add("unpaired", path, "it has no annotation, and is left out")
-    for own in paths if suffixes else ():
-        if len(own) == 1:
-            findings.add("unpaired", own[0], "it has no label file, and counts as background")
-    for path in listings[-1].others:
-        listed = os.path.basename(path).lower() in NAME_LISTS
-        if path not in used and extension(path) in suffixes and not listed:
-            findings.add("unpaired", path, "it has no image")
+    def loader_options(self, samples: Samples, code: Code) -> dict[str, str | None]:
+        return {"collate_fn": "robustload.collate_detection"}
 
+    def _open_all(self) -> dict[tuple[str, str], DetectionDataset | None]:
+        """A dataset for each pair of images and annotations, all with the same class ids."""
+        parts = {(part.source, part.partner): part for part in self.parts}
+        known = len(self.findings.items)
+        self._classes: list[str] | None = None
+        datasets = {key: self.attempted(p, partial(self._make, p)) for key, p in parts.items()}
+        lists = [dataset.classes[1:] for dataset in datasets.values() if dataset is not None]
+        # A YAML file that lies apart from its data is not found by the dataset itself.
+        stated = list(self.parts[0].classes)
+        unnamed = all(str(name).isdecimal() for names in lists for name in names)
+        apart = unnamed and stated and len(set(stated)) == len(stated) and [stated] != lists[:1]
+        self._classes = stated if apart else shared_classes(lists)
+        # A split without a box opens only once it is told the classes.
+        if lists and None in datasets.values():
+            self._classes = self._classes or lists[0]
+        if self._classes is None:
+            return datasets
+        del self.findings.items[known:]
+        return {key: self.attempted(p, partial(self._make, p)) for key, p in parts.items()}
 
-def _check(scanner: Scanner, dataset: DetectionDataset, canvas: _Canvas, index: int) -> None:
-    findings, own = scanner.findings, _paths(dataset, index)
-    frame, errors = scanner.frames[own[0]], []
-    # Boxes may have been drawn on the pixels as they are stored, before their EXIF rotation.
-    for canvas.shape in dict.fromkeys(frame):
+    def _make(self, part: Part) -> DetectionDataset:
+        return DetectionDataset(
+            part.source,
+            part.partner,
+            classes=self._classes,
+            format=part.format,
+            reader=self._canvas,
+            encoding=self.options.encoding,
+        )
+
+    def _report_unpaired(self, datasets: dict[tuple[str, str], DetectionDataset]) -> None:
+        """Several splits can share one folder of images, so all of them are looked at together."""
+        files = {
+            key: [_files(found, at) for at in range(len(found))] for key, found in datasets.items()
+        }
+        used = {file for pairs in files.values() for pair in pairs for file in pair}
+        for folder in dict.fromkeys(images for images, _ in datasets):
+            lone = [image for image in self.tree.images(folder) if image not in used]
+            self.report_unpaired(folder, lone, "it has no annotation, and is left out")
+        for (images, annotations), pairs in files.items():
+            if not (suffixes := {suffix(own) for _, own in pairs if own}):
+                continue
+            empty = [image for image, own in pairs if not own]
+            self.report_unpaired(images, empty, "it has no label file, and counts as background")
+            for path in self.tree.others(annotations):
+                names_classes = os.path.basename(path).lower() in NAME_LISTS
+                if path not in used and suffix(path) in suffixes and not names_classes:
+                    self.findings.add("unpaired", path, "it has no image")
+
+    def _check(self, opened: _Opened, position: int) -> None:
+        samples, dataset, indices = opened
+        sample, index = samples[position], indices[position]
+        size, stated = self.scanner.sizes[sample.image], _stated_size(dataset, index)
+        upright = self.is_upright(size, stated)
+        shape = self._canvas.shape = size.upright if upright else size.stored
+        target = None
         try:
-            target, repairs = _target(dataset, index)
-            break
+            with captured_repairs() as repairs:
+                target = dataset[index][1]
+            problems = [
+                finding("repaired", path and os.path.abspath(path), why) for path, why in repairs
+            ]
         except LabelError as error:
-            errors.append(str(error))
-    else:
-        findings.add("label", own[-1], errors[0])
-        return
-    for path, message in repairs:
-        findings.add("repaired", path, message)
-    names = [str(dataset.classes[label]) for label in target["labels"].tolist()]
-    for name in names:
-        findings.tallies["boxes_per_class"][name] += 1
-    findings.tallies["boxes_per_image"][str(len(names))] += 1
-    if names and len(findings.overlays) < _KEPT_OVERLAYS:
-        boxes = tuple(zip(names, map(tuple, target["boxes"].tolist()), strict=True))
-        findings.overlays.append(Overlay(own[0], boxes=boxes, upright=not errors))
+            problems = [finding("label", samples.partners[position] or sample.image, str(error))]
+        problems = list(map(sample.claim, problems))
+        self.findings.items += problems
+        names = []
+        if target is not None:
+            names = [str(dataset.classes[label]) for label in target["labels"].tolist()]
+            samples.classes.update(names)
+            for name in names:
+                self.findings.tallies["boxes_per_class"][name] += 1
+            self.findings.tallies["boxes_per_image"][str(len(names))] += 1
+        cause = problems[0].cause if problems else None
+        if (problems or names) and self.wants_overlay(cause, position, samples):
+            boxes = _drawn_boxes(dataset, index, shape, refused=target is None)
+            overlay = Overlay(sample.image, upright, boxes=boxes, findings=tuple(problems))
+            self.keep_overlay(overlay, samples)
 
 
-def _target(dataset: DetectionDataset, index: int) -> tuple[Any, list[tuple[str | None, str]]]:
-    repairs = _Repairs()
-    outer, trace.current.context = trace.current.context, repairs
-    try:
-        return dataset[index][1], repairs.heard
-    finally:
-        trace.current.context = outer
+def _files(dataset: DetectionDataset, index: int) -> tuple[str, str]:
+    """A sample's image, and its own annotation file or `""`."""
+    found = dataset.sample_path(index)
+    image, own = (found, "") if isinstance(found, str) else found
+    return os.path.abspath(image), own and os.path.abspath(own)
+
+
+def _stated_size(dataset: DetectionDataset, index: int) -> list[float] | None:
+    stated: list[float] = dataset._found.sizes[index].tolist()
+    return stated if all(0 < side < np.inf for side in stated) else None
+
+
+def _drawn_boxes(
+    dataset: DetectionDataset, index: int, shape: tuple[int, int], refused: bool
+) -> tuple[DrawnBox, ...]:
+    """A sample's boxes within its image, with those that are repaired or wrong flagged."""
+    found, stated = dataset._found, _stated_size(dataset, index)
+    height, width = stated if stated and is_scaled(stated, shape) else shape
+    given, codes = found.boxes[found.span(index)], found.codes[found.span(index)]
+    shares = given if found.format == "yolo" else given / [width, height, width, height]
+    ids = dataset._ids[codes]
+    flagged = np.asarray((given[:, 2:] < given[:, :2]).any(axis=1))
+    if not refused:
+        flagged[list(fit(found, index, (height, width), shape).repairs)] = True
+        flagged |= ids == 0  # not in `classes`
+    elif not flagged.any():
+        flagged[:] = True
+    corners = np.sort(shares.reshape(-1, 2, 2), axis=1).reshape(-1, 4).clip(0, 1)
+    return tuple(
+        DrawnBox(str(dataset.classes[id_] if id_ else found.names[code]), id_, tuple(box), flag)
+        for id_, code, box, flag in zip(
+            ids.tolist(), codes.tolist(), corners.tolist(), flagged.tolist(), strict=True
+        )
+    )

@@ -1,9 +1,11 @@
-"""Scan a user's own dataset: its image files where it names them, and then every sample."""
+"""A user's own datasets: their image files where they name them, and then every sample."""
 
 import os
-import traceback
+from array import array
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,98 +13,192 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from robustload._datasets.files import is_image
-from robustload._faults import classify
 from robustload._faults.store import UnreadableRecord
 from robustload._faults.types import Fault, LabelError
 from robustload._fetch import dataset_info, generators
 from robustload._labels.inference import Summary, fitting_spec
-from robustload._scan import causes, snippet
-from robustload._scan.engine import MOST_VALUES, Scanner, progress
-from robustload._scan.file_info import FileRef
-from robustload._scan.findings import Finding
-from robustload._scan.options import UsageError
-from robustload._scan.sources import samples
-from robustload._scan.sources.opening import opened
+from robustload._scan import causes
+from robustload._scan.catalog import Samples
+from robustload._scan.engine import MOST_VALUES, progress
+from robustload._scan.findings import Finding, finding
+from robustload._scan.layouts.model import Part
+from robustload._scan.snippets import Code
+from robustload._scan.sources.base import Source
+from robustload._scan.sources.factory import Factory, Given
+from robustload._scan.sources.loading import NO_LABEL, BatchSummary, load
 from robustload._scan.stored import details_of_fault, read_crash, user_line
 
 _MILD = {"retried": "passing", "repaired": "repaired"}
 
 
-def scan(scanner: Scanner, target: str) -> None:
-    findings, args = scanner.findings, scanner.options
-    module, _, name = target.rpartition(":")
-    factory = samples.Factory(module, name, os.getcwd())
-    findings.root = factory.folder
-    dataset = _open(scanner, factory, target)
-    for holder in generators.held_states(dataset):
-        findings.add("generator", None, generators.advice(holder))
-    stream = isinstance(dataset, IterableDataset)
-    if not stream:
-        _scan_files(scanner, dataset)
-    load = partial(
-        samples.load, factory=factory, timeout=args.timeout, quarantine=args.quarantine_dir
+@dataclass
+class _Loaded:
+    """One dataset, and what loading all its samples has shown."""
+
+    factory: Factory | Given
+    samples: Samples
+    is_stream: bool
+    shapes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    rows_by_form: "defaultdict[str, array[int]]" = field(
+        default_factory=lambda: defaultdict(partial(array, "q"))
     )
-    parts = load(None, 0) if stream else scanner.spread(load, range(len(dataset)))
-    labels, shapes = Summary(), Counter[tuple[str, str]]()
-    label_of, findings.counts["samples"] = dataset_info.Labels(None if stream else dataset), 0
-    unreadable = {f.path for f in findings.items if f.cause.severity == "error"}
-    stops = set[str]()
-    with progress("sample", dataset_info.length_of(dataset)) as bar:
-        for part in parts:
-            labels.merge(part.labels)
-            shapes.update(part.shapes)
-            for fault in part.faults:
-                if fault.action != "raised" and _absolute(fault) not in unreadable:
-                    findings.items.append(_finding(fault, label_of(fault.index)[0]))
-            if part.stopped is not None and part.stopped not in stops:
-                stops.add(part.stopped)
-                findings.add("stopped", None, part.stopped)
-            done = part.count + sum(fault.action == "skipped" for fault in part.faults)
-            findings.counts["samples"] += done
-            bar.update(done)
-    if not findings.counts["samples"] and not stops:
-        findings.add("stopped", None, "the dataset has no samples")
-    _judge_shapes(scanner, shapes, labels)
-    _judge_labels(scanner, labels)
-    findings.code = _program(scanner, factory, dataset, labels)
+    stacks: bool = True
+    pairs: bool = True
+
+    def claim(self, found: Finding, row: int | None) -> Finding:
+        if row is None or self.is_stream:
+            return found._replace(row=row, split=self.samples.part.split or None)
+        sample = self.samples[row]
+        return sample.claim(found._replace(path=found.path or sample.image or None))
 
 
-def _open(scanner: Scanner, factory: samples.Factory, target: str) -> Any:
-    try:
-        dataset = opened(scanner.findings, factory.dataset)
-    except (Exception, SystemExit) as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        ours = frame.filename.startswith("<") or frame.filename == samples.__file__
-        where = "" if ours else f" (at {frame.filename}, line {frame.lineno})"
-        raise UsageError(f"{target} gives no dataset: {classify.describe(error)}{where}") from None
-    if not samples.is_loadable(dataset):
-        raise UsageError(
-            f"{target} gives a {type(dataset).__name__}. Name a dataset, or a function or class "
-            "that makes one without arguments."
+class UserDatasets(Source):
+    def open(self) -> list[Samples]:
+        self._labels = Summary()
+        self._spec: Any = None
+        self._datasets = {id(part): self._open(part) for part in self.parts}
+        return [loaded.samples for loaded in self._datasets.values()]
+
+    def describe(self) -> str:
+        return "your own dataset"
+
+    def check(self) -> None:
+        for loaded in self._datasets.values():
+            self._load_all(loaded)
+            self._judge_shapes(loaded)
+        self._choose_spec()
+        for loaded in self._datasets.values():
+            self._judge_labels(loaded)
+            self.count_classes(loaded.samples)
+
+    def dataset(self, samples: Samples, code: Code) -> str:
+        if arguments := code.arguments():
+            wanted = ", ".join(f"{name}={value}" for name, value in arguments.items())
+            which = "float and signed images" if code.reading.mixed else "images"
+            code.define(f"# Read the {which} with robustload.read_image(path, {wanted}).")
+        return self._datasets[id(samples.part)].factory.expression(code)
+
+    def loader_options(self, samples: Samples, code: Code) -> dict[str, str | None]:
+        loaded = self._datasets[id(samples.part)]
+        options: dict[str, str | None] = {}
+        if loaded.is_stream:
+            options |= {"shuffle": None, "num_workers": None, "isolate": "True"}
+        if self._checks_labels(loaded):
+            options["labels"] = f"robustload.{self._spec!r}"
+        if self._labels.form == "boxes" and loaded.pairs:
+            options["collate_fn"] = "robustload.collate_detection"
+        elif not loaded.stacks or self._labels.form == "boxes":
+            code.define("# The samples do not stack as they are, so a batch is a list of them.")
+            options["collate_fn"] = "list"
+        return options
+
+    def _open(self, part: Part) -> _Loaded:
+        variable = f"datasets[{part.split!r}]" if part.split else "dataset"
+        factory = (
+            Factory(part.source) if isinstance(part.source, str) else Given(part.source, variable)
         )
-    return dataset
+        dataset = self.opened(factory.dataset)
+        if isinstance(factory, Factory):
+            self.findings.root = self.findings.root or factory.folder
+        for holder in generators.held_states(dataset):
+            self.findings.add("generator", None, generators.advice(holder))
+        is_stream = isinstance(dataset, IterableDataset)
+        rows, label_of = range(0 if is_stream else len(dataset)), dataset_info.Labels(dataset)
+        files = (next(iter(dataset_info.paths_of(dataset, row)), "") for row in rows)
+        images = [os.path.abspath(file) if is_image(file) else "" for file in files]
+        labels = [label_of(row)[0] for row in rows]
+        return _Loaded(factory, Samples(part, images, labels if any(labels) else ()), is_stream)
+
+    def _batches(self, loaded: _Loaded, rows: Sequence[int]) -> Iterator[BatchSummary]:
+        options = self.options
+        work = partial(
+            load,
+            factory=loaded.factory,
+            timeout=options.timeout,
+            quarantine=options.quarantine_dir,
+            spec=self._spec,
+        )
+        return work(None, 0) if loaded.is_stream else self.scanner.spread(work, rows)
+
+    def _load_all(self, loaded: _Loaded) -> None:
+        findings, samples = self.findings, loaded.samples
+        split, first = samples.part.split, samples.first_row
+        unreadable, lost = findings.lost_rows()[split], set[int]()
+        stops: dict[str, None] = {}
+        with progress("sample", len(samples) or None) as bar:
+            for batch in self._batches(loaded, range(len(samples))):
+                self._labels.merge(batch.labels)
+                loaded.shapes.update(batch.shapes)
+                loaded.stacks, loaded.pairs = (
+                    loaded.stacks and batch.stacks,
+                    loaded.pairs and batch.pairs,
+                )
+                for row, form in zip(batch.rows, batch.forms, strict=True):
+                    loaded.rows_by_form[form].append(row)
+                skipped = [fault.index for fault in batch.faults if fault.action == "skipped"]
+                lost.update(first + row for row in skipped if row is not None)
+                for fault in (fault for fault in batch.faults if fault.action != "raised"):
+                    if fault.index is None or first + fault.index not in unreadable:
+                        findings.items.append(loaded.claim(_finding(fault), fault.index))
+                if batch.stopped is not None:
+                    stops[batch.stopped] = None
+                if loaded.is_stream:
+                    self.scanner.catalog.sizes[split] += len(batch.rows) + len(skipped)
+                bar.update(len(batch.rows) + len(skipped))
+        if not (stops or self.scanner.catalog.sizes[split]):
+            stops["the dataset has no samples"] = None
+        for stop in stops:
+            findings.add("stopped", None, stop)
+        samples.opened = not stops
+        if samples.opened:
+            self._excuse(split, unreadable.intersection(range(first, first + len(samples))) - lost)
+
+    def _excuse(self, split: str, rows: set[int]) -> None:
+        """A file that robustload refuses costs no sample if the dataset's own reader takes it."""
+        for at, found in enumerate(self.findings.items):
+            if found.is_error and (found.split or "") == split and found.row in rows:
+                cause = causes.without_loss(found.cause, "your dataset loads it all the same")
+                self.findings.items[at] = found._replace(cause=cause)
+
+    def _judge_shapes(self, loaded: _Loaded) -> None:
+        by_field = defaultdict[str, list[str]](list)
+        for (name, shape), count in loaded.shapes.most_common():
+            by_field[name].append(f"{shape} in {count:,}")
+            self.findings.tallies["fields"][f"{name}: {shape}"] += count
+        # A detection dataset's samples are meant to differ.
+        for name, found in by_field.items() if self._labels.form != "boxes" else ():
+            if len(found) > 1:
+                more = f"; and {len(found) - 3:,} more" if len(found) > 3 else ""
+                self.findings.add("shapes", None, f"{name} is {'; '.join(found[:3])}{more}")
+                loaded.stacks = False
+
+    def _choose_spec(self) -> None:
+        findings, values = self.findings, self._labels.values
+        if not values:
+            return
+        if "classes" not in findings.tallies and len(values) <= MOST_VALUES:
+            findings.tallies["label_values"].update({str(v): n for v, n in values.items()})
+        try:
+            self._spec = fitting_spec(self._labels)
+            findings.labels = repr(self._spec)
+        except LabelError as error:
+            findings.add("label", None, str(error))
+
+    def _checks_labels(self, loaded: _Loaded) -> bool:
+        return self._spec is not None and NO_LABEL not in loaded.rows_by_form
+
+    def _judge_labels(self, loaded: _Loaded) -> None:
+        """The spec was made for the usual labels. Load the others again, to try it on them."""
+        forms = loaded.rows_by_form
+        odd = sorted(row for form in forms if form != self._labels.form for row in forms[form])
+        for batch in self._batches(loaded, odd) if odd and self._checks_labels(loaded) else ():
+            for row, refusal in zip(batch.rows, batch.refusals, strict=False):
+                if refusal:
+                    found = finding("label", None, f"sample {row}: {refusal}")
+                    self.findings.items.append(loaded.claim(found, row))
 
 
-def _scan_files(scanner: Scanner, dataset: Any) -> None:
-    label_of, labels, classes = (
-        dataset_info.Labels(dataset),
-        dict[str, str | None](),
-        Counter[str](),
-    )
-    for index in range(len(dataset)):
-        if (label := label_of(index)[0]) is not None:
-            classes[label] += 1
-        for path in filter(is_image, dataset_info.paths_of(dataset, index)[:1]):
-            labels.setdefault(os.path.abspath(path), label)
-    scanner.protect(set(map(os.path.dirname, labels)))
-    scanner.files(map(FileRef, labels), labels.get, classes)
-
-
-def _absolute(fault: Fault) -> str | None:
-    return fault.path and os.path.abspath(fault.path)
-
-
-def _finding(fault: Fault, label: str | None) -> Finding:
+def _finding(fault: Fault) -> Finding:
     cause, message = causes.of_fault(details_of_fault(fault), lost=fault.action == "skipped")
     if fault.action in _MILD:
         cause = causes.CAUSES[_MILD[fault.action]]
@@ -113,48 +209,4 @@ def _finding(fault: Fault, label: str | None) -> Finding:
         if line := user_line(stack):
             message += f"\nat {line}"
     sample = "" if fault.index is None else f"sample {fault.index}: "
-    return Finding(cause, _absolute(fault), sample + message, label)
-
-
-def _judge_shapes(scanner: Scanner, shapes: Counter[tuple[str, str]], labels: Summary) -> None:
-    by_field = defaultdict[str, list[str]](list)
-    for (field, shape), count in shapes.most_common():
-        by_field[field].append(f"{shape} in {count:,}")
-        scanner.findings.tallies["fields"][f"{field}: {shape}"] = count
-    # A detection dataset's samples are meant to differ.
-    for field, found in by_field.items() if labels.form != "boxes" else ():
-        if len(found) > 1:
-            more = f"; and {len(found) - 3:,} more" if len(found) > 3 else ""
-            scanner.findings.add("shapes", None, f"{field} is {'; '.join(found[:3])}{more}")
-
-
-def _judge_labels(scanner: Scanner, labels: Summary) -> None:
-    findings = scanner.findings
-    if not labels.values:
-        return
-    if "classes" not in findings.tallies and len(labels.values) <= MOST_VALUES:
-        findings.tallies["label_values"].update({str(v): n for v, n in labels.values.items()})
-    if labels.missing:
-        findings.add("label", None, f"{labels.missing:,} label(s) hold NaN, infinity or a blank")
-    try:
-        findings.labels = repr(fitting_spec(labels))
-    except LabelError as error:
-        findings.add("label", None, str(error))
-
-
-def _program(scanner: Scanner, factory: samples.Factory, dataset: Any, labels: Summary) -> str:
-    module = os.path.basename(factory.module).removesuffix(".py")
-    made = "" if factory.find() is dataset else "()"
-    lines = [f"from {module} import {factory.name.partition('.')[0]}"]
-    if needs := snippet.needs(scanner):
-        wanted = ", ".join(f"{name}={code}" for name, code in needs.items())
-        lines += ["", f"# Read the images with robustload.read_image(path, {wanted})."]
-    stream = {"shuffle": None, "num_workers": None} if isinstance(dataset, IterableDataset) else {}
-    return snippet.program(
-        scanner,
-        factory.name + made,
-        *lines,
-        **stream,
-        labels=scanner.findings.labels and f"robustload.{scanner.findings.labels}",
-        collate_fn="robustload.collate_detection" if labels.form == "boxes" else None,
-    )
+    return Finding(cause, fault.path and os.path.abspath(fault.path), sample + message)

@@ -1,92 +1,129 @@
-"""Scan images with their masks, as `SegmentationFolder` pairs and reads them."""
+"""Images with masks, as `SegmentationFolder` pairs and reads them."""
 
 import os
-from collections import Counter
+from functools import partial
 
 from robustload._datasets.pairing import Pairing, pair_masks
 from robustload._datasets.pictures import is_scaled, is_turned, mismatch
 from robustload._faults.types import LabelError
-from robustload._labels.inference import Summary, fitting_mask
-from robustload._scan import snippet, summaries
-from robustload._scan.engine import MOST_VALUES, Scanner
-from robustload._scan.file_info import FileInfo, FileRef
-from robustload._scan.findings import Findings, Overlay
-from robustload._scan.sources.listing import list_folder
-from robustload._scan.sources.opening import attempted
+from robustload._scan.catalog import Samples
+from robustload._scan.findings import Finding, Overlay, finding
+from robustload._scan.layouts.model import Part
+from robustload._scan.snippets import Code, call
+from robustload._scan.sources.mask_values import MaskValues
+from robustload._scan.sources.paired import PairedSource
 
 
-def scan(scanner: Scanner, images: str, masks: str) -> None:
-    findings = scanner.findings
-    findings.root = os.path.commonpath([images, masks])
-    scanner.protect([images, masks])
-    listings = [list_folder(folder, findings) for folder in dict.fromkeys((images, masks))]
-    pairing = attempted(findings, masks, listings, lambda: pair_masks(images, masks))
-    if pairing is None:
-        scanner.files(map(FileRef, listings[0].images))
-        return
-    pairs = [(os.path.join(images, a), os.path.join(masks, b)) for a, b in pairing.pairs]
-    lone = _report_unpaired(pairing, findings)
-    summary, presence = Summary(), Counter[object]()
+class MaskPairs(PairedSource):
+    def open(self) -> list[Samples]:
+        self._values = MaskValues()
+        self.scanner.on_mask = self._values.add
+        self._pairings: dict[tuple[str, str], Pairing | None] = {}
+        self._misfits = False
+        """Some mask has other proportions than its image, and `size=` would stretch it."""
+        self._samples = list(map(self._open, self.parts))
+        return self._samples
 
-    def add_mask(info: FileInfo) -> None:
-        assert info.values is not None
-        part = summaries.decode(info.values)
-        summary.merge(part)
-        if len(presence) < MOST_VALUES:
-            presence.update(part.values.keys())
+    def describe(self) -> str:
+        return "images with masks"
 
-    scanner.on_mask, findings.counts["samples"] = add_mask, len(pairs)
-    paired = (item for image, mask in pairs for item in (FileRef(image), FileRef(mask, mask=True)))
-    scanner.files([*paired, *map(FileRef, lone)])
-    for value, pixels in summary.values.most_common(MOST_VALUES):
-        if value in presence:
-            findings.tallies["masks_per_value"][str(value)] = presence[value]
-        findings.tallies["pixels_per_value"][str(value)] = pixels
-    for image, mask in pairs:
-        if image in scanner.frames and mask in scanner.frames:
-            findings.overlays.append(Overlay(image, mask))
-            _compare_sizes(scanner, image, mask)
-    if not pairs:
-        findings.add("stopped", masks, "no image has a mask of the same name")
-        return
-    try:
-        findings.labels = repr(fitting_mask(summary))
-    except LabelError as error:
-        findings.add("label", masks, str(error))
-        return
-    dataset = snippet.call(
-        "SegmentationFolder",
-        images,
-        masks,
-        labels=f"robustload.{findings.labels}",
-        size=snippet.size(scanner),
-        reader=snippet.float_reader(scanner),
-    )
-    findings.code = snippet.program(scanner, dataset)
+    def check(self) -> None:
+        findings = self.findings
+        self._values.tally(findings)
+        try:
+            findings.mask_spec = self._values.choose_spec()
+        except LabelError as error:
+            for samples in (samples for samples in self._samples if samples.opened):
+                findings.add("label", samples.part.partner, str(error))
+                samples.opened = False
+        else:
+            findings.labels = repr(findings.mask_spec)
+        for samples in self._samples:
+            for position in range(len(samples.partners)):
+                self._check(samples, position)
+        flagged = {finding.path for finding in findings.items}
+        findings.masks.update(
+            m for samples in self._samples for m in samples.partners if m in flagged
+        )
+
+    def dataset(self, samples: Samples, code: Code) -> str:
+        resize = {"size": code.size}
+        if code.size and self._misfits:
+            code.imports.add("from torchvision.transforms import v2")
+            resize = {"transforms": f"v2.Resize({code.size})"}
+        return call(
+            "robustload.SegmentationFolder",
+            repr(samples.part.source),
+            repr(samples.part.partner),
+            labels=f"robustload.{self.findings.labels}",
+            **resize,
+            reader=code.float_reader(),
+        )
+
+    def _open(self, part: Part) -> Samples:
+        folders = part.source, part.partner
+        if folders not in self._pairings:
+            self._pairings[folders] = self.attempted(part, partial(pair_masks, *folders))
+            self._report_pairing(self._pairings[folders])
+        if (pairing := self._pairings[folders]) is None or not pairing.pairs:
+            return self.only_images(part)
+        pairs = [(_joined(part.source, a), _joined(part.partner, b)) for a, b in pairing.pairs]
+        pairs = [pair for pair in pairs if part.listed is None or pair[0] in part.listed]
+        return Samples(part, [image for image, _ in pairs], partners=[mask for _, mask in pairs])
+
+    def _report_pairing(self, pairing: Pairing | None) -> None:
+        if pairing is None:
+            return
+        images, masks = pairing.image_root, pairing.partner_root
+        lone = [_joined(images, name) for name in pairing.lone_images]
+        self.report_unpaired(images, lone, "it has no mask")
+        for path in (_joined(masks, name) for name in pairing.lone_partners):
+            self.findings.add("unpaired", path, "it has no image")
+            self.findings.masks.add(path)
+        for first, *others in pairing.ambiguous:
+            why = f"it shares its name with {', '.join(others)}"
+            self.report_unpaired(images, [_joined(images, first)], why)
+        if pairing.by_affix:
+            image, mask = pairing.pairs[0] if pairing.pairs else pairing.ambiguous[0][:2]
+            self.findings.add("notice", None, f"files are paired as {mask!r} is with {image!r}")
+        if not pairing.pairs:
+            self.findings.add("stopped", masks, "no image has a mask of the same name")
+
+    def _check(self, samples: Samples, position: int) -> None:
+        sample, mask, sizes = samples[position], samples.partners[position], self.scanner.sizes
+        if sample.image not in sizes or mask not in sizes:
+            return
+        size, stated = sizes[sample.image], sizes[mask].upright
+        upright = self.is_upright(size, stated)
+        problems = _size_problems(
+            mask, stated, sample.image, size.upright if upright else size.stored
+        )
+        fits = not any(problem.is_error for problem in problems)
+        self._misfits |= not fits
+        classes = self._values.classes_of(mask)
+        if isinstance(classes, LabelError):
+            problems.insert(0, finding("label", mask, str(classes)))
+        elif fits:
+            samples.classes.update(classes)
+        problems = list(map(sample.claim, problems))
+        self.findings.items += problems
+        if self.wants_overlay(problems[0].cause if problems else None, position, samples):
+            overlay = Overlay(sample.image, upright, mask, fits, findings=tuple(problems))
+            self.keep_overlay(overlay, samples)
 
 
-def _report_unpaired(pairing: Pairing, findings: Findings) -> list[str]:
-    """Returns the images among them."""
-    lone = [os.path.join(pairing.image_root, name) for name in pairing.lone_images]
-    for path in lone:
-        findings.add("unpaired", path, "it has no mask")
-    for name in pairing.lone_partners:
-        findings.add("unpaired", os.path.join(pairing.partner_root, name), "it has no image")
-    for first, *others in pairing.ambiguous:
-        path = os.path.join(pairing.image_root, first)
-        findings.add("unpaired", path, f"it shares its name with {', '.join(others)}")
-    return lone
+def _joined(folder: str, name: str) -> str:
+    return os.path.normpath(os.path.join(folder, name))
 
 
-def _compare_sizes(scanner: Scanner, image: str, mask: str) -> None:
-    frame, stated = scanner.frames[image], scanner.frames[mask].upright
-    shape = frame.stored if is_turned(stated, frame.upright) else frame.upright
+def _size_problems(
+    mask: str, stated: tuple[int, int], image: str, shape: tuple[int, int]
+) -> list[Finding]:
     if stated == shape:
-        return
+        return []
     problem = mismatch("the mask", stated, image, shape)
     if is_turned(stated, shape):
-        scanner.findings.add("label", mask, f"{problem}, so one of them is rotated")
-    elif is_scaled(stated, shape):
-        scanner.findings.add("repaired", mask, f"{problem}, so the mask is resized to fit")
-    else:
-        scanner.findings.add("label", mask, f"{problem}; if both show the same area, pass size=")
+        return [finding("label", mask, f"{problem}, so one of them is rotated")]
+    if is_scaled(stated, shape):
+        return [finding("repaired", mask, f"{problem}, so the mask is resized to fit")]
+    return [finding("label", mask, f"{problem}; if both show the same area, pass size=")]

@@ -1,39 +1,120 @@
 "use strict";
 const STEP = 100;
-const [data, filter, cause, shown, body, more] = ["data", "filter", "cause", "shown", "rows", "more"]
-  .map((id) => document.getElementById(id));
-const causes = [...cause.options].slice(1);
-const rows = JSON.parse(data.textContent);
-let matches = rows;
+const [data, large, table, filter, cause, shown, body, more] = [
+  "data", "large", "findings", "filter", "cause", "shown", "rows", "more",
+].map((id) => document.getElementById(id));
 
-function extend() {
-  for (const [number, ...texts] of matches.slice(body.rows.length, body.rows.length + STEP)) {
-    const row = body.insertRow();
-    row.className = causes[number].dataset.severity;
-    for (const text of [causes[number].text, ...texts]) row.insertCell().textContent = text;
+async function copy(button) {
+  const text = JSON.parse(button.dataset.copy);
+  let done = true;
+  try {
+    await navigator.clipboard.writeText(text);
+  } catch {
+    // A page in a frame, or one served over plain HTTP, has only the older way.
+    const fill = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", fill);
+    done = document.execCommand("copy");
+    document.removeEventListener("copy", fill);
   }
-  more.hidden = body.rows.length === matches.length;
-  shown.textContent = `${matches.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
+  button.dataset.state = done ? "copied" : "failed";
+  setTimeout(() => delete button.dataset.state, 1500);
 }
 
-function select() {
-  const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
-  matches = rows.filter(([number, ...texts]) => {
-    if (cause.value !== "" && number !== Number(cause.value)) return false;
-    const text = texts.join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
-  });
-  body.replaceChildren();
-  extend();
+function enlarge(button) {
+  const rest = button.closest("figure").querySelectorAll(".legend, figcaption");
+  const view = document.createElement("div");
+  view.append(button.querySelector("img").cloneNode());
+  large.querySelector("figure").replaceChildren(view, ...[...rest].map((part) => part.cloneNode(true)));
+  large.className = button.closest(".error, .warning")?.matches(".error") ? "error" : "warning";
+  large.showModal();
 }
 
-filter.addEventListener("input", select);
-cause.addEventListener("change", select);
-more.addEventListener("click", extend);
-for (const link of document.querySelectorAll("a[data-cause]")) {
-  link.addEventListener("click", () => {
-    [cause.value, filter.value] = [link.dataset.cause, ""];
+document.addEventListener("click", ({ target }) => {
+  if (target.closest(".copy")) copy(target.closest(".copy"));
+  else if (target.closest(".zoom")) enlarge(target.closest(".zoom"));
+  else if (large.open && !target.closest("figcaption")) large.close();
+});
+
+// Equal for composed and decomposed letters, for both cases, and for wide and narrow spaces.
+const fold = (text) => text.normalize("NFKC").toLowerCase();
+
+function setUpTable() {
+  const causes = [...cause.options].slice(1);
+  const rows = JSON.parse(data.textContent).map(([number, path, label, message, split, row, twin]) => ({
+    option: causes[number], path, label, message, twin,
+    sample: [split, row === null ? "" : `row ${row}`].filter(Boolean).join(", "),
+  }));
+  let matches = rows;
+
+  function searchText(row) {
+    const { text, dataset } = row.option;
+    const parts = [text, dataset.name, dataset.severity, ...row.path, row.label, row.message];
+    return (row.searchText ??= fold([...parts, row.sample, row.twin].join("\n")));
+  }
+
+  function addFile(cell, [readable, exact = readable]) {
+    const [file, code, button] = ["span", "code", "button"].map((tag) => document.createElement(tag));
+    file.className = "file";
+    code.textContent = readable;
+    Object.assign(button, { type: "button", className: "copy", ariaLabel: "Copy the path" });
+    button.dataset.copy = JSON.stringify(exact);
+    file.append(code, button);
+    cell.append(file);
+  }
+
+  function extend() {
+    for (const row of matches.slice(body.rows.length, body.rows.length + STEP)) {
+      const line = body.insertRow();
+      line.className = row.option.dataset.severity;
+      for (const text of [row.option.text, "", row.label, row.message, row.sample]) {
+        line.insertCell().textContent = text;
+      }
+      if (row.path[0]) addFile(line.cells[1], row.path);
+    }
+    more.hidden = body.rows.length === matches.length;
+    shown.textContent = `${matches.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
+  }
+
+  function select() {
+    const words = fold(filter.value).split(/\s+/).filter(Boolean);
+    matches = rows.filter((row) => (cause.value === "" || row.option.value === cause.value)
+      && words.every((word) => searchText(row).includes(word)));
+    body.replaceChildren();
+    extend();
+  }
+
+  // Each history entry keeps its own filter, so that Back restores the controls and the table.
+  function remember(how) {
     select();
-  });
+    try {
+      history[how]({ filter: filter.value, cause: cause.value }, "");
+    } catch {
+      // Safari limits how often the history may be written.
+    }
+  }
+
+  function restore() {
+    [filter.value, cause.value] = [history.state?.filter ?? "", history.state?.cause ?? ""];
+    select();
+  }
+
+  filter.addEventListener("input", () => remember("replaceState"));
+  cause.addEventListener("change", () => remember("replaceState"));
+  more.addEventListener("click", extend);
+  for (const link of document.querySelectorAll("a[data-cause]")) {
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      [cause.value, filter.value] = [link.dataset.cause, ""];
+      remember("pushState");
+      table.scrollIntoView();
+    });
+  }
+  addEventListener("popstate", restore);
+  addEventListener("pageshow", restore);
+  restore();
 }
-extend();
+
+if (table) setUpTable();

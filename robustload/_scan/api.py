@@ -1,0 +1,107 @@
+"""`robustload.scan`: the command's scan as a function, and the result that it returns."""
+
+import html
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from robustload._scan import text
+from robustload._scan.findings import Findings
+from robustload._scan.options import PathLike, ScanOptions, check_page_file
+from robustload._scan.run import run_scan
+from robustload._scan.terminal import printable
+
+
+def scan(source: Any, **options: Any) -> "ScanResult":
+    """Check a dataset before training. The data is only read.
+
+    Args:
+        source: A path as for `robustload scan`, a pandas DataFrame of file names and labels, or a
+            dataset. Several splits are a list of paths, or a dict such as
+            `{"train": train_frame, "val": val_frame}`.
+        options: The command's options: `masks`, `annotations`, `format`, `root`, `image_column`,
+            `label_column`, `label_separator`, `encoding`, `quarantine_dir`, `fresh`, `thorough`,
+            `workers`, `ray`, `timeout` and `html`.
+
+    Raises:
+        ValueError: The source or an option cannot be used. Faults in the data are findings.
+    """
+    settings = ScanOptions(**options)
+    findings = run_scan(source, settings)
+    if findings.interrupted:  # a script must not go on to train with half a list of bad rows
+        raise KeyboardInterrupt
+    result = ScanResult(findings)
+    if settings.html is not None:
+        result.to_html(settings.html)
+    return result
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One finding, with the fields that `robustload scan --json` gives it."""
+
+    cause: str
+    severity: str
+    """`"error"` (costs a sample), `"warning"` or `"note"`."""
+    path: str | None
+    message: str
+    label: str | None
+    row: int | None
+    """The sample's position in its table or dataset, from 0."""
+    split: str | None
+    twin: str | None
+    """The other file of a duplicate or a leak, whose place is `twin_row` in `twin_split`."""
+    twin_row: int | None
+    twin_split: str | None
+
+
+class ScanResult:
+    """What `robustload.scan` found. It prints as the command does, and is a page in notebooks."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """All the findings, errors first. `pandas.DataFrame(result.findings)` makes a table."""
+        return [Finding(**f.record()) for group in self._findings.groups().values() for f in group]
+
+    @property
+    def bad_indices(self) -> list[int]:
+        """The positions of the samples with an error. Several splits count as one, end to end."""
+        rows, start, indices = self._findings.lost_rows(), 0, []
+        for split in self._findings.splits:
+            indices += [start + row for row in sorted(rows[split.label])]
+            start += split.total or 0
+        return indices
+
+    @property
+    def good_indices(self) -> list[int]:
+        """All the other positions, for `frame.iloc[...]` or `Subset`."""
+        bad, total = set(self.bad_indices), sum(s.total or 0 for s in self._findings.splits)
+        return [index for index in range(total) if index not in bad]
+
+    @property
+    def code(self) -> str | None:
+        """The code that loads the data, if any can."""
+        return self._findings.code
+
+    def to_html(self, path: PathLike) -> None:
+        """Write the page, as `--html` does."""
+        from robustload._scan.page import render
+
+        check_page_file(path)
+        render.write(self._findings, path)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(printable, text.as_lines(self._findings, everything=False)))
+
+    def _repr_html_(self) -> str:
+        """The page in a frame, so that its style and script stay apart from the notebook's."""
+        from robustload._scan.page import render
+
+        page = html.escape("".join(render.pieces(self._findings)))
+        return (
+            f'<iframe title="robustload scan" sandbox="allow-scripts" srcdoc="{page}" '
+            'style="width: 100%; height: 720px; border: 0"></iframe>'
+        )

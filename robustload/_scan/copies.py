@@ -1,0 +1,87 @@
+"""Find the images that occur twice: as duplicates, under two labels, or in two splits."""
+
+import base64
+from collections import defaultdict
+
+from robustload._scan.catalog import Catalog, Sample
+from robustload._scan.causes import CAUSES, TWO_LABELS, Cause
+from robustload._scan.file_info import FileInfo
+from robustload._scan.findings import Finding
+from robustload._scan.lookalikes import Lookalikes
+
+
+class Copies:
+    """Collects each image's digest and fingerprint, and then compares the samples."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._roles = defaultdict[str, list[int]](list)
+        """The numbers of the samples of each role, the training split first."""
+        self._labelled: list[int] = []
+        for samples, numbers in catalog.spans():
+            if samples:
+                self._roles[samples[0].role] += numbers
+                self._labelled += numbers if samples.labels or samples.targets else ()
+        self._firsts: dict[int, str] = {}
+        self._same_bytes: dict[int, list[str]] = {}
+        self._lookalikes = Lookalikes()
+        self._found: dict[tuple[Cause, int], Finding] = {}
+
+    @property
+    def has_splits(self) -> bool:
+        return len(self._roles) > 1
+
+    def add(self, info: FileInfo, path: str) -> None:
+        digest = int(info.digest, 16)
+        first = self._firsts.setdefault(digest, path)
+        if first is not path or path in self._catalog.others_with:
+            self._same_bytes.setdefault(digest, [first]).append(path)
+        if info.fingerprint and (self.has_splits or self._labelled):
+            number, fingerprint = self._catalog.first_with[path], base64.b64decode(info.fingerprint)
+            self._lookalikes.add(number, fingerprint, info.orientation, info.width * info.height)
+
+    def findings(self) -> list[Finding]:
+        """Each finding is about the later of two samples, so a leak's is not a training sample."""
+        groups: dict[int, int] = {}
+        for paths in self._same_bytes.values():
+            first, *others = sorted(n for p in set(paths) for n in self._catalog.numbers_with(p))
+            groups.update(dict.fromkeys([first, *others], first))
+            for number in others:
+                self._judge(number, first, exact=True)
+        for numbers in self._roles.values():
+            for later in [later for later in self._roles.values() if later[0] > numbers[0]]:
+                for number, twin in self._lookalikes.pairs(later, numbers, as_stored_too=True):
+                    self._judge(number, twin, exact=groups.get(number, -1) == groups.get(twin))
+        for pair in self._lookalikes.pairs(self._labelled, self._labelled, as_stored_too=False):
+            if groups.get(pair[0], -1) != groups.get(pair[1]):
+                self._judge(max(pair), min(pair), exact=False)
+        return list(self._found.values())
+
+    def _judge(self, number: int, twin_number: int, exact: bool) -> None:
+        sample, twin = self._catalog[number], self._catalog[twin_number]
+        relabelled = None not in (sample.target, twin.target) and sample.target != twin.target
+        causes = [CAUSES["leak"]] * (sample.role != twin.role) + [TWO_LABELS] * relabelled
+        message = _likeness(sample, twin, exact)
+        for cause in causes or [CAUSES["duplicate"]] * exact:
+            finding = Finding(
+                cause,
+                sample.image,
+                message + _other_label(twin) * relabelled,
+                twin=twin.image,
+                twin_row=twin.row,
+                twin_split=twin.split or None,
+            )
+            self._found.setdefault((cause, number), sample.claim(finding))
+
+
+def _likeness(sample: Sample, twin: Sample, exact: bool) -> str:
+    where = "" if twin.split == sample.split else f" (in {twin.split})"
+    if sample.image == twin.image:
+        return f"it is also row {twin.row}{where}"
+    if exact:
+        return f"it has the same bytes as {twin.image}{where}"
+    return f"it looks like a resized or re-encoded copy of {twin.image}{where}"
+
+
+def _other_label(twin: Sample) -> str:
+    return ", which has another label" + ("" if twin.label is None else f" ({twin.label})")

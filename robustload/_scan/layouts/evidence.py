@@ -1,0 +1,79 @@
+"""Tell labels from other files by a glance at their content. The datasets do the real reading."""
+
+import os
+import re
+from contextlib import suppress
+
+from robustload._scan.layouts.model import Kind
+from robustload._scan.layouts.tree import Tree
+from robustload._scan.paths import stem, suffix
+
+_GLANCE = 1 << 16
+_TRIED = 20
+_OF_ONE_IMAGE = {
+    ".txt": re.compile(rb"^[^\s]+(?:[ \t,;]+-?[\d.,]+(?:[eE][-+]?\d+)?){4}", re.M),
+    ".xml": re.compile(rb"<annotation[\s>]"),
+    ".json": re.compile(rb'"shapes"\s*:'),
+}
+_OF_ALL_IMAGES = {
+    ".json": re.compile(rb'"(?:file_name|coco_url|category_id)"\s*:'),
+    ".xml": re.compile(rb"<annotations[\s>].*<image\s", re.S),
+}
+_MASK_WORD = re.compile(r"[-_.](?:mask|gt|seg|segmentation|label)$|^(?:mask|gt)[-_]", re.I)
+_GRIDS = (".npy", ".csv", ".tsv", ".txt")
+
+
+def _shows(path: str, patterns: dict[str, re.Pattern[bytes]]) -> bool:
+    """Whether the start or the end of a file has the pattern for its extension, in any encoding."""
+    if (pattern := patterns.get(suffix(path))) is not None:
+        with suppress(OSError), open(path, "rb") as file:
+            ends = file.read(_GLANCE)
+            file.seek(max(file.seek(0, os.SEEK_END) - _GLANCE, len(ends)))
+            return pattern.search((ends + file.read()).replace(b"\0", b"")) is not None
+    return False
+
+
+def is_document(path: str) -> bool:
+    """Whether a file annotates many images, as a COCO or a CVAT file does."""
+    return _shows(path, _OF_ALL_IMAGES)
+
+
+def _any_boxes(files: list[str]) -> bool:
+    files = [file for file in files if suffix(file) in _OF_ONE_IMAGE]
+    for step in (len(files) // _TRIED + 1, 1):  # many files may be empty, for background images
+        filled = (file for file in files[::step] if _size(file))
+        if any(_shows(file, _OF_ONE_IMAGE) for file, _ in zip(filled, range(_TRIED), strict=False)):
+            return True
+    return False
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0
+
+
+def labels_in(tree: Tree, folder: str) -> Kind | None:
+    """Whether a folder whose name promises labels holds boxes, masks or neither."""
+    images, others = tree.images(folder), tree.others(folder)
+    grids = [path for path in others if suffix(path) in _GRIDS]
+    named_masks = "mask" in os.path.basename(folder).lower()
+    if len(others) >= len(images) / 2 and not (named_masks and grids) and _any_boxes(others):
+        return "boxes" if not images or len(others) >= len(images) - 1 else "masks"
+    return "masks" if images or any(named_masks or suffix(g) == ".npy" for g in grids) else None
+
+
+def labels_among_images(tree: Tree, folder: str) -> Kind | None:
+    """Whether the images in a folder have their boxes or their masks right beside them."""
+    images, others = tree.images(folder), tree.others(folder)
+    masks = [image for image in images if _MASK_WORD.search(stem(image))]
+    if not (others or masks):
+        return None
+    names = {os.path.splitext(image)[0] for image in images}
+    beside = [other for other in others if os.path.splitext(other)[0] in names]
+    flat = not tree[folder].folders
+    if (flat or 2 * len(beside) >= len(images)) and _any_boxes(beside):
+        return "boxes"
+    owners = (os.path.join(os.path.dirname(m), _MASK_WORD.sub("", stem(m))) for m in masks)
+    return "masks" if 3 * sum(owner in names for owner in owners) >= len(images) > 0 else None

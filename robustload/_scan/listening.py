@@ -1,0 +1,69 @@
+"""Hear what the library's datasets and specs would tell a user or a loader."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from robustload._faults import trace
+from robustload._faults.types import Cause, Kind
+
+
+@contextmanager
+def captured_log() -> Iterator[list[str]]:
+    """The library's warnings, in a list and not on the terminal."""
+    messages: list[str] = []
+
+    def capture(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            messages.append(record.getMessage().removeprefix("robustload: "))
+        return False
+
+    logger = logging.getLogger("robustload")
+    logger.filters.insert(0, capture)  # the innermost capture gets the record
+    try:
+        yield messages
+    finally:
+        logger.removeFilter(capture)
+
+
+@contextmanager
+def captured_repairs() -> Iterator[list[tuple[str | None, str]]]:
+    """The file and the message of each repair that is made in this thread."""
+    listener = _Listener()
+    outer, trace.current.context = trace.current.context, listener
+    try:
+        yield listener.repairs
+    finally:
+        trace.current.context = outer
+
+
+class _Listener:
+    """A `trace.Context` that stands in for a loader's, and only takes notes."""
+
+    fallback = rescue = False
+
+    def __init__(self) -> None:
+        self.repairs: list[tuple[str | None, str]] = []
+
+    def note(
+        self,
+        action: Literal["rescued", "repaired"],
+        kind: Kind,
+        message: str,
+        path: str | None,
+        cause: Cause,
+    ) -> None:
+        self.repairs.append((path, message))
+
+    def warn(self, topic: str, message: str) -> None:
+        self.repairs.append((None, message))
+
+    def reading(self, path: str | None, decoder: str | None) -> None:
+        pass
+
+    def failed(self, path: str | None) -> None:
+        pass
+
+    def banned(self, path: str | None) -> frozenset[str]:
+        return frozenset()

@@ -1,0 +1,76 @@
+"""How a scan's images must be read so that all of them load, and load alike."""
+
+import math
+from collections import defaultdict
+
+from robustload._scan.file_info import FileInfo
+from robustload._scan.findings import Findings, Reading
+from robustload._scan.paths import suffix
+
+_LOW_BITS = 4095
+
+
+class ReadingSurvey:
+    """Collects the depths, ranges and channels of the images, to choose one `Reading` for all."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self._low_bits: list[tuple[str, float]] = []
+        """The 16-bit images that use only their low 12 bits, with their largest values."""
+        self._low, self._high = math.inf, -math.inf
+        self._suffixes: dict[bool, set[str]] = {False: set(), True: set()}
+        """The extensions of the unsigned images, and of the float and signed ones."""
+        self._by_channels = defaultdict[tuple[int, bool], list[str]](list)
+
+    def add(self, info: FileInfo, path: str) -> None:
+        unranged = info.depth.endswith(("float", "signed"))
+        self._suffixes[unranged].add(suffix(path))
+        self._by_channels[info.planes, info.bands].append(path)
+        if info.low is None or info.high is None:
+            return
+        if info.depth == "16-bit" and info.high <= _LOW_BITS:
+            self._low_bits.append((path, info.high))
+        elif unranged:
+            self._low, self._high = min(self._low, info.low), max(self._high, info.high)
+            if not 0 <= info.low <= info.high <= 1:
+                message = f"it is {info.depth}, with values from {info.low:g} to {info.high:g}"
+                self._findings.add("no-range", path, message)
+
+    def conclude(self, own_reader: bool) -> Reading:
+        """Add the findings that only all the images together show, and choose the reading."""
+        findings, depths = self._findings, self._findings.tallies.get("depths")
+        if not depths:
+            return Reading()
+        low_bits = self._low_bits
+        all_low = len(low_bits) == depths["16-bit"] and any(high for _, high in low_bits)
+        for path, high in low_bits:
+            cause = "low-bits" if all_low else "dark"
+            findings.add(cause, path, f"its largest value is {high} of 65535")
+        unsigned, unranged = self._suffixes.values()
+        needs_range = findings.has("no-range")
+        window = None
+        if needs_range:
+            window = self._low, self._high if self._high > self._low else self._low + 1
+        elif all_low and len(low_bits) == depths.total():
+            window = 0, _LOW_BITS
+        rotated = findings.has("rotated")
+        return Reading(
+            window,
+            mixed=needs_range and bool(unsigned),
+            suffixes=tuple(sorted(unranged)) if unranged.isdisjoint(unsigned) else (),
+            bands=0 if own_reader else self._choose_bands(depths.total()),
+            rotated=rotated,
+            sizes_differ=rotated or len(findings.tallies["sizes"]) > 1,
+        )
+
+    def _choose_bands(self, total: int) -> int:
+        """Keep all bands if most images have them, and else read RGB. What does not fit is lost."""
+        by_channels = self._by_channels
+        banded = {planes: len(paths) for (planes, bands), paths in by_channels.items() if bands}
+        wanted = max(banded, key=banded.__getitem__) if 2 * sum(banded.values()) > total else 0
+        for (planes, bands), paths in by_channels.items():
+            if planes != wanted if wanted else bands:
+                most = f"have {wanted}" if wanted else "are grey or in colour"
+                for path in paths:
+                    self._findings.add("channels", path, f"it has {planes} channel(s); most {most}")
+        return wanted

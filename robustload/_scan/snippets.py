@@ -1,0 +1,123 @@
+"""The pieces of the code that a scan suggests: calls, readers and helpers, with their imports."""
+
+import textwrap
+
+from robustload._scan.findings import Reading
+from robustload._scan.layouts.lists import ENCODING
+from robustload._scan.layouts.model import Part
+
+SIZE = "(224, 224)"
+_WIDTH = 76
+"""Of a call that stays on one line, with room for the name that it is assigned to."""
+
+_LISTED = '''\
+def listed(dataset, file, depth):
+    """The samples whose images `file` lists: by the last `depth` parts of a path, or by stem."""
+    lines = map(str.strip, Path(file).read_text({encoding!r}).replace("\\\\", "/").splitlines())
+    wanted = {{Path(line).parts[-depth:] if depth else line for line in lines}}
+    files = map(dataset.sample_path, range(len(dataset)))
+    images = (Path(own if isinstance(own, str) else own[0]) for own in files)
+    keys = (image.parts[-depth:] if depth else image.stem for image in images)
+    return torch.utils.data.Subset(dataset, [i for i, key in enumerate(keys) if key in wanted])'''
+
+
+def call(function: str, /, *values: str, **options: str | None) -> str:
+    """A call whose arguments are code already. Options that are `None` are left out."""
+    named = [f"{name}={code}" for name, code in options.items() if code]
+    return enclosed(f"{function}(", [*values, *named], ")")
+
+
+def enclosed(opening: str, parts: list[str], closing: str) -> str:
+    """The parts between two brackets: on the same line, on one of their own, or on one each."""
+    inside = ", ".join(parts)
+    if len(inside) > _WIDTH + 16 or "\n" in inside:
+        inside = ",\n".join(parts)
+    if len(opening + inside) > _WIDTH or "\n" in inside:
+        inside = "\n" + textwrap.indent(inside + "," * ("\n" in inside), "    ") + "\n"
+    return opening + inside + closing
+
+
+class Code:
+    """Collects what the suggested code needs above its datasets."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.imports = {"import robustload"}
+        self._definitions: dict[str, None] = {}
+
+    def define(self, definition: str) -> None:
+        self._definitions[definition] = None
+
+    def program(self, lines: list[str]) -> str:
+        imports = sorted(self.imports, key=lambda line: (line.startswith("from"), line))
+        return "\n\n".join(["\n".join(imports), *self._definitions, "\n".join(lines)])
+
+    @property
+    def size(self) -> str | None:
+        """Images of several sizes do not batch as they are."""
+        return SIZE if self.reading.sizes_differ else None
+
+    @property
+    def needs_function(self) -> bool:
+        """Whether one set of arguments to the reader cannot serve all the images."""
+        return self.reading.mixed or self.reading.bands > 0
+
+    def arguments(self) -> dict[str, str]:
+        """The arguments of `read_image` that the images call for."""
+        options = {
+            "value_range": self.reading.value_range,
+            "apply_exif_orientation": self.reading.rotated,
+        }
+        return {name: repr(value) for name, value in options.items() if value}
+
+    def reader(self, function: str, **fixed: str) -> str | None:
+        """A reader, where the images need more than the default reader does."""
+        if self.needs_function:
+            self._define_read()
+            return "read"
+        if not self.arguments():
+            return None
+        self.imports.add("from functools import partial")
+        return call("partial", f"robustload.{function}", **fixed, **self.arguments())
+
+    def float_reader(self) -> str | None:
+        """A reader for the datasets that read floats, and turn images upright themselves."""
+        if not needs_float_reader(self.reading):
+            return None
+        self.imports.add("import torch")
+        return self.reader("read_image", mode='"RGB"', dtype="torch.float32")
+
+    def selected(self, dataset: str, part: Part) -> str:
+        """The dataset, or those of its samples that the part's list names."""
+        if part.listed is None:
+            return dataset
+        self.imports |= {"from pathlib import Path", "import torch"}
+        self.define(_LISTED.format(encoding=ENCODING))
+        return call("listed", dataset, repr(part.listed.file), depth=str(part.listed.depth))
+
+    def _define_read(self) -> None:
+        reading, lines = self.reading, []
+        self.imports.add("import torch")
+        options = {"dtype": "torch.float32", "size": "size", **self.arguments()}
+        if reading.mixed:
+            unsigned = "(torch.uint8, torch.uint16, torch.uint32, torch.uint64)"
+            lines += [
+                "# The range is that of the float and signed images. The others have their own.",
+                f"ranged = path.lower().endswith({reading.suffixes!r})"
+                if reading.suffixes
+                else f"stored = robustload.read_image(path, dtype=None)\n"
+                f"ranged = stored.dtype not in {unsigned}",
+            ]
+            options["value_range"] += " if ranged else None"
+        mode = None if reading.bands else '"RGB"'
+        lines.append(f"image = {call('robustload.read_image', 'path', mode=mode, **options)}")
+        if reading.bands:
+            problem = f"{{path}} has {{len(image)}} channels, not {reading.bands}"
+            lines += [f"if len(image) != {reading.bands}:", f'    raise ValueError(f"{problem}")']
+        body = textwrap.indent("\n".join([*lines, "return image"]), "    ")
+        self.define(f"def read(path, size=None):\n{body}")
+
+
+def needs_float_reader(reading: Reading) -> bool:
+    """Whether the mask and box datasets get a `reader=`, which always turns images upright."""
+    return reading.value_range is not None or reading.bands > 0

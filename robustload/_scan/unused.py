@@ -1,0 +1,90 @@
+"""Name what lies in the scanned folders and belongs to no sample."""
+
+import os
+from collections import Counter, defaultdict
+
+from robustload._scan.catalog import Catalog
+from robustload._scan.engine import Scanner
+from robustload._scan.findings import count_of
+from robustload._scan.layouts import evidence, names
+from robustload._scan.layouts.model import ImageList, Part
+from robustload._scan.paths import USE_FACTORY, foreign_kind, is_within, quoted, suffix
+
+
+def report_unused(scanner: Scanner, catalog: Catalog, roots: list[str]) -> list[str]:
+    """Add a note for each file or folder that is left out. Returns the images among them."""
+    tree, findings = scanner.tree, scanner.findings
+    parts = [samples.part for samples in catalog.parts]
+    _report_lists(scanner, parts)
+    partners = {file for samples in catalog.parts for file in samples.partners}
+    places = {p for part in parts for p in (part.source, part.partner) if isinstance(p, str)}
+    named = partners.union(finding.path or "" for finding in findings.items)
+    unused: list[str] = []
+    for root in roots:
+        images = [i for i in tree.images(root) if i not in catalog.first_with and i not in partners]
+        unused += images
+        # Each source names what it leaves out of its own folders.
+        strays = (image for image in images if not any(is_within(image, p) for p in places))
+        for home, count in Counter(_home(image, root, places) for image in strays).items():
+            findings.add("left-out", home, _why(scanner, catalog, home, count))
+        others = [other for other in tree.others(root) if other not in named]
+        _report_others(scanner, catalog, root, others)
+    return [image for image in unused if image not in findings.masks]
+
+
+def _report_lists(scanner: Scanner, parts: list[Part]) -> None:
+    """Compare the lists of images, where they give the splits, with their folders."""
+    lists_of = defaultdict[str, list[ImageList]](list)
+    for part in parts:
+        if part.listed is not None:
+            lists_of[part.source].append(part.listed)
+    for folder, lists in lists_of.items():
+        images = scanner.tree.images(folder)
+        for listed in lists:
+            present = set(map(listed.key_of, images))
+            for line in (line for key, line in listed.keys.items() if key not in present):
+                scanner.findings.add("unpaired", listed.file, f"it lists {line}, which is absent")
+        if count := sum(all(image not in listed for listed in lists) for image in images):
+            files = " or ".join(os.path.basename(listed.file) for listed in lists)
+            scanner.findings.add(
+                "left-out", folder, f"it has {count_of(count, 'image')} not in {files}"
+            )
+
+
+def _home(image: str, root: str, places: set[str]) -> str:
+    """The outermost folder around an image that holds nothing of the dataset, or the image."""
+    home = image
+    while (parent := os.path.dirname(home)) != root:
+        if any(is_within(place, parent) for place in places):
+            break
+        home = parent
+    return home
+
+
+def _why(scanner: Scanner, catalog: Catalog, home: str, count: int) -> str:
+    if not os.path.isdir(home):
+        return "the layout has no place for it"
+    why = f"the layout has no place for its {count_of(count, 'image')}"
+    if names.holds_labels(home) and evidence.labels_in(scanner.tree, home) == "masks":
+        images = quoted(catalog.parts[0].part.source)
+        why += f". To check them as masks: robustload scan {images} --masks {quoted(home)}"
+    return why
+
+
+def _report_others(scanner: Scanner, catalog: Catalog, root: str, others: list[str]) -> None:
+    """A project is full of settings and notes, so only a plain folder's files are each named."""
+    findings = scanner.findings
+    kinds = Counter(filter(None, map(foreign_kind, others)))
+    mostly_foreign = kinds.total() >= len(catalog.first_with)
+    for kind, count in kinds.items() if mostly_foreign else ():
+        findings.add("unchecked", root, f"it holds {count_of(count, f'{kind} file')}")
+    plain = all(samples.part.kind in ("classes", "images") for samples in catalog.parts)
+    for path in others:
+        if foreign := foreign_kind(path):
+            if not mostly_foreign:
+                findings.add("left-out", path, f"a scan cannot read {foreign} files. {USE_FACTORY}")
+        elif plain and suffix(path) in (".csv", ".tsv"):
+            hint = f"If it has the labels: robustload scan {quoted(path)}"
+            findings.add("left-out", path, f"it has no image's extension. {hint}")
+        elif plain:
+            findings.add("left-out", path, "it has no image's extension")
