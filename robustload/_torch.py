@@ -42,6 +42,13 @@ def users_reducer(kind: type) -> Callable[[Any], Any] | None:
     return None if getattr(reducer, "__module__", None) == reductions.__name__ else reducer
 
 
+def jagged_like(tensor: Any, values: Any, offsets: Any, lengths: Any) -> torch.Tensor:
+    """A jagged tensor of other parts. The public constructor fails while any thread is tracing."""
+    kept = {"_ragged_idx": tensor._ragged_idx, "_metadata_cache": tensor._metadata_cache}
+    rebuilt: torch.Tensor = type(tensor)(values, offsets, lengths=lengths, **kept)
+    return rebuilt
+
+
 def become_worker(number: int, workers: int, base_seed: int, dataset: Any) -> None:
     """Seed this process and set `get_worker_info()`, exactly as torch's worker loop does."""
     _private.multiprocessing._set_thread_name("pt_data_worker")

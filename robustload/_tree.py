@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from typing import Any
@@ -72,7 +73,7 @@ def replaced(node: Any, changes: Mapping[Any, Any]) -> Any:
 
 def _copy(node: Any) -> Any:
     """A copy of a mutable container that shares only its values with the original."""
-    if isinstance(node, Mapping) and not isinstance(node, dict):
+    if isinstance(node, Mapping) and not isinstance(node, dict | UserDict):
         # The shallow copy of a mapping that wraps a dict would still write to that dict.
         with suppress(TypeError):  # The mapping holds something like a lock.
             return copy.deepcopy(node, {id(value): value for value in node.values()})

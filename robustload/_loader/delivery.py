@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from robustload._faults import classify
 from robustload._faults.event import Event, FaultEvent
 from robustload._faults.log import EpochLog
 from robustload._faults.remote import RemoteError
@@ -12,7 +13,7 @@ from robustload._fetch.config import BATCH, ERROR, BatchResult, FetchConfig
 from robustload._fetch.dataset_info import length_of
 from robustload._fetch.dtypes import DtypeTracker
 from robustload._loader.batch_info import BatchInfo
-from robustload._loader.device import Stager
+from robustload._loader.device import Stager, staged_batch
 from robustload._loader.stats import EpochClock
 from robustload._workers.task import Runner, Task
 
@@ -35,7 +36,7 @@ class Delivery:
         clock: EpochClock,
     ) -> None:
         self._config, self._runner, self.log = config, runner, log
-        self._dtypes, self._stager, self._recent, self.clock = dtypes, stager, recent, clock
+        self._dtypes, self.stager, self._recent, self.clock = dtypes, stager, recent, clock
         self._length = None if config.stream else length_of(config.dataset)
         self._renewed_at = 0
         self._faults: list[Fault] = []
@@ -48,24 +49,25 @@ class Delivery:
         return self._config.members(task.indices) if indices is None else indices
 
     def prepare(self, task: Task) -> None:
-        """Unpack a batch, steady its dtypes, and start to pin or copy it. Call this in the order
-        of delivery, as early as is wanted. An error here belongs to the batch's own turn."""
-        if task.result is None or task.result.status != BATCH or task.prepared is not None:
+        """Unpack a batch, steady its dtypes, and put it where the user wants it. Call this at the
+        batch's turn and no earlier: the dtypes that have been seen are part of a checkpoint."""
+        assert task.result is not None
+        if task.result.status != BATCH:
             return
-        config = self._config
-        indices = () if config.stream else self.indices_of(task)
-        batch, events = self._dtypes(task.take_batch(), config.dataset, indices)
-        task.prepared = batch if self._stager is None else self._stager.start(batch), events
-
-    def prepare_ahead(self, pending: Sequence[Task]) -> None:
-        """Pin and copy the next batch while the user works on this one."""
-        if self._stager is not None and pending:
-            self._runner.wait(0)
-            try:
-                self.prepare(task := pending[0])
-            except Exception as error:
-                assert task.result is not None
-                task.result = task.result._replace(status=ERROR, error=RemoteError(error))
+        dataset, stager = self._config.dataset, self.stager
+        indices = () if self._config.stream else self.indices_of(task)
+        if stager is None:
+            task.prepared = self._dtypes(task.take_batch(), dataset, indices)
+            return
+        try:
+            staged = staged_batch(task)
+            batch, events = self._dtypes(stager.on_host(staged), dataset, indices)
+            task.prepared = stager.finish(staged, batch), events
+        except Exception as error:
+            if classify.is_interruption(error):
+                raise
+            # `settle` raises this, once the batch's faults have been counted.
+            task.result = task.result._replace(status=ERROR, error=RemoteError(error))
 
     def settle(self, task: Task, result: BatchResult) -> None:
         """Count a task's samples and faults. Raises if the run must stop at this task."""
@@ -95,8 +97,7 @@ class Delivery:
 
     def hand_over(self, task: Task, epoch: int, number: int, since: float) -> Any:
         """The finished batch. `since` is when the user began to wait for it."""
-        batch = task.prepared[0] if self._stager is None else self._stager.finish(task.prepared[0])
-        indices = tuple(self.indices_of(task))
+        batch, indices = task.prepared[0], tuple(self.indices_of(task))
         dataset = None if self._config.stream else self._config.dataset
         self._recent.append(BatchInfo(epoch, number, indices, tuple(self._faults), dataset))
         self._faults.clear()

@@ -1,17 +1,18 @@
 """The last steps of a batch: pinned memory, then the device.
 
 Pinning goes through torch's caching host allocator, which does not reuse a block until the copies
-that read it are done. With workers it runs in a thread, one batch ahead of the user.
+that read it are done. The copy to a CUDA device runs on a side stream, beside the user's work.
 """
 
 import functools
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch.nn.utils.rnn import PackedSequence
 
 from robustload import _torch, _tree
+from robustload._faults import classify
+from robustload._loader import movable
+from robustload._workers.task import Task
 
 
 def check(device: str | int | torch.device) -> torch.device:
@@ -35,80 +36,213 @@ def _side_stream(device: torch.device) -> Any:
     return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
+class _Copy(NamedTuple):
+    """A batch whose tensors the side stream has been told to copy."""
+
+    batch: Any
+    tensors: list[torch.Tensor]
+    done: Any
+    """The event that follows the copies."""
+    whole: bool
+    """No part of the batch is left to be moved by its own `to`."""
+
+
+class Staged:
+    """A batch on its way to the user. One thread at a time works on it."""
+
+    pinned = False
+    ready = False
+    """Pinned, and for a CUDA device copied; or failed."""
+    copy: _Copy | None = None
+    error: Exception | None = None
+
+    def __init__(self, batch: Any) -> None:
+        self.batch = batch
+
+    def fail(self, error: Exception) -> None:
+        """Keep an error for the batch's own turn."""
+        self.batch, self.error = None, error
+        self.pinned = self.ready = True
+
+
+def staged_batch(task: Task) -> Staged:
+    """Unpack an answered task's batch, once. Its result then holds the `Staged` in its place."""
+    assert task.result is not None
+    if isinstance(task.result.batch, Staged):
+        return task.result.batch
+    staged = Staged(None)
+    try:
+        staged.batch = task.take_batch()
+    except Exception as error:
+        if classify.is_interruption(error):
+            raise
+        staged.fail(error)
+    task.result = task.result._replace(batch=staged)
+    return staged
+
+
 class Stager:
-    def __init__(
-        self, device: torch.device | None, pin: bool, pin_device: str | None, threaded: bool
-    ) -> None:
+    """Pins as torch does, if `pin`, and moves to any device but CUDA with a plain `to`."""
+
+    def __init__(self, device: torch.device | None, pin: bool, pin_device: str | None) -> None:
         self._device, self._pin, self._pin_device = device, pin, pin_device
-        self._threaded = threaded
-        self._thread: ThreadPoolExecutor | None = None
-        self._stream: Any = None
-        self._index: int | None = None
-        if device is not None and device.type == "cuda":
-            self._stream, self._index = _side_stream(device), device.index
-        elif pin:
-            self._index = torch.accelerator.current_device_index()
 
-    def start(self, batch: Any) -> Any:
-        """Begin on a batch. Pass the result to `finish`."""
-        if not self._threaded:
-            return self._stage(batch)
-        if self._thread is None:
-            self._thread = ThreadPoolExecutor(1, "robustload-pin", self._enter_thread)
-        return self._thread.submit(self._stage, batch)
+    @property
+    def pins(self) -> bool:
+        return self._pin
 
-    def finish(self, started: Any) -> Any:
-        batch, copied = started.result() if isinstance(started, Future) else started
-        if copied is not None:
-            stream = torch.cuda.current_stream(self._device)
-            stream.wait_event(copied)
-            for _, leaf in _tree.leaves(batch):
-                if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
-                    leaf.record_stream(stream)  # or the side stream could reuse it too early
-        if self._device is None:
-            return batch
-        return _tree.map_leaves(self._move_object, batch, whole=PackedSequence)
+    def device_index(self) -> int:
+        """The device that a pinning thread must select, lest it open a context on device 0."""
+        return torch.accelerator.current_device_index()
 
-    def stop(self) -> None:
-        if self._thread is not None:
-            self._thread.shutdown(wait=False)
-            self._thread = None
+    def advance(self, staged: Staged) -> None:
+        """Take one step with a batch that is not ready. Any thread may do so."""
+        try:
+            self._advance(staged)
+        except Exception as error:
+            if classify.is_interruption(error):
+                raise
+            staged.fail(error)
 
-    def _enter_thread(self) -> None:
-        torch.set_num_threads(1)  # as torch's pinning thread does, to leave the workers the cores
-        if self._index is not None:  # or pinning would start a context on device 0
-            torch.accelerator.set_device_index(self._index)
+    def on_host(self, staged: Staged) -> Any:
+        """The pinned batch, or the error that there has been."""
+        if not staged.pinned:
+            self._advance(staged)
+        try:
+            if staged.error is not None:
+                raise staged.error
+        finally:
+            staged.error = None  # or the error and its frames would keep each other
+        return staged.batch
 
-    def _stage(self, batch: Any) -> tuple[Any, Any]:
-        if self._stream is None:
-            return _torch.pin_memory(batch, self._pin_device) if self._pin else batch, None
+    def finish(self, staged: Staged, batch: Any) -> Any:
+        """What the user gets. `batch` is that of `on_host`, in which some tensors may be cast."""
+        if batch is not staged.batch and self._pin:
+            batch = _pinned_like(staged.batch, batch)
+        return batch if self._device is None else movable.map_parts(self._move, batch)
+
+    def _advance(self, staged: Staged) -> None:
+        if self._pin:
+            staged.batch = _torch.pin_memory(staged.batch, self._pin_device)
+        staged.pinned = staged.ready = True
+
+    def _move(self, part: Any) -> Any:
+        return _moved(part, self._device) if movable.has_to(part) else part
+
+
+class CudaStager(Stager):
+    """Pins, and then copies on the side stream. No step makes the host wait for the device."""
+
+    _device: torch.device
+
+    def __init__(self, device: torch.device, pin: bool) -> None:
+        if device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        super().__init__(device, pin, None)
+        self._stream = _side_stream(device)
+
+    @property
+    def pins(self) -> bool:
+        return True
+
+    def device_index(self) -> int:
+        return self._device.index
+
+    def finish(self, staged: Staged, batch: Any) -> Any:
+        with torch.cuda.device(self._device):
+            copy = staged.copy
+            if copy is None or batch is not staged.batch:
+                copy = self._copy(batch)
+            stream = torch.cuda.current_stream()
+            stream.wait_event(copy.done)
+            for tensor in copy.tensors:
+                tensor.record_stream(stream)  # or the side stream could reuse it too early
+            return copy.batch if copy.whole else movable.map_parts(self._move, copy.batch)
+
+    def _advance(self, staged: Staged) -> None:
+        # Leaving a side stream selects the device from before, which opens a context there.
+        with torch.cuda.device(self._device):
+            if staged.pinned:
+                staged.copy = self._copy(staged.batch)
+                staged.ready = True
+            else:
+                staged.batch = movable.map_parts(self._pinned, staged.batch, movable.pins_itself)
+                staged.pinned = True
+
+    def _pinned(self, part: Any) -> Any:
+        if movable.is_dense(part):
+            return movable.map_dense(_in_pinned_block, part)
+        if not movable.pins_itself(part):
+            return part
+        if isinstance(part, torch.Tensor) and not movable.is_jagged(part):
+            return part
+        try:
+            return part.pin_memory()
+        except Exception as error:
+            if self._pin or classify.is_interruption(error):
+                raise
+            return part  # the user asked only for the device, which pageable memory reaches too
+
+    def _copy(self, batch: Any) -> _Copy:
+        tensors: list[torch.Tensor] = []
+        shared: dict[Any, torch.Tensor] = {}
+        whole = True
+
+        def send(tensor: torch.Tensor) -> torch.Tensor:
+            tensors.append(tensor.pin_memory().to(self._device, non_blocking=True))
+            return tensors[-1]
+
+        def copy_part(part: Any) -> Any:
+            nonlocal whole
+            if movable.is_dense(part):
+                return movable.map_dense(send, part)
+            if movable.is_jagged(part):
+                return movable.map_jagged(send, part, shared)
+            whole = whole and not movable.has_to(part)
+            return part
+
         with torch.cuda.stream(self._stream):
-            batch = _tree.map_leaves(self._copy, batch, whole=PackedSequence)
-            return batch, self._stream.record_event()
+            batch = movable.map_parts(copy_part, batch)
+        return _Copy(batch, tensors, self._stream.record_event(), whole)
 
-    def _copy(self, _: _tree.Field, leaf: Any) -> Any:
-        dense = isinstance(leaf, torch.Tensor) and leaf.is_cpu and leaf.layout is torch.strided
-        if not dense or leaf.requires_grad or leaf.is_nested or leaf.is_quantized:
-            return leaf
-        # Always a block of our own: the user's pinned tensor could change during the copy.
-        bare = leaf.as_subclass(torch.Tensor)
-        pinned = torch.empty_like(bare, pin_memory=True).copy_(bare)
-        moved = pinned.to(self._device, non_blocking=True)
-        moved = moved if type(leaf) is torch.Tensor else moved.as_subclass(type(leaf))
-        vars(moved).update(vars(leaf))
-        return moved
+    def _move(self, part: Any) -> Any:
+        """An object's tensors are hidden from `record_stream`, so they go on the user's stream."""
+        if isinstance(part, torch.Tensor):
+            return part if part.device == self._device else part.to(self._device)
+        if not movable.has_to(part):
+            return part
+        try:
+            return _moved(part, self._device, non_blocking=True)
+        except TypeError:  # this `to` takes a device alone, or calls one that does
+            return _moved(part, self._device)
 
-    def _move_object(self, _: _tree.Field, leaf: Any) -> Any:
-        """What has a `to` of its own moves on the user's stream, since its tensors are hidden."""
-        return leaf.to(self._device) if callable(getattr(leaf, "to", None)) else leaf
+
+def _moved(part: Any, device: torch.device | None, **options: bool) -> Any:
+    """A `to` that works in place may return nothing."""
+    moved = part.to(device, **options)
+    return part if moved is None else moved
+
+
+def _in_pinned_block(tensor: torch.Tensor) -> torch.Tensor:
+    """Always a new block: a pinned tensor of the user's could change during the copy."""
+    return torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+
+
+def _pinned_like(before: Any, batch: Any) -> Any:
+    """`batch`, with the casts of `before`'s pinned tensors pinned again."""
+    originals = dict(_tree.leaves(before))
+
+    def pin(field: _tree.Field, leaf: Any) -> Any:
+        cast = isinstance(leaf, torch.Tensor) and leaf.dtype != originals[field].dtype
+        return leaf.pin_memory() if cast and originals[field].is_pinned() else leaf
+
+    return _tree.map_leaves(pin, batch)
 
 
 def stager(
-    device: str | int | torch.device | None, pin: bool, pin_device: str | None, threaded: bool
+    device: str | int | torch.device | None, pin: bool, pin_device: str | None
 ) -> Stager | None:
-    if device is None and not pin:
-        return None
-    target = None if device is None else check(device)
-    if target is not None and target.type == "cuda" and target.index is None:
-        target = torch.device("cuda", torch.cuda.current_device())
-    return Stager(target, pin, pin_device, threaded)
+    if device is None:
+        return Stager(None, pin, pin_device) if pin else None
+    target = check(device)
+    return CudaStager(target, pin) if target.type == "cuda" else Stager(target, pin, pin_device)

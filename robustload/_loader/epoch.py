@@ -17,6 +17,7 @@ from robustload._fetch.config import BATCH, END, FetchConfig, WorkerState
 from robustload._fetch.dataset_info import length_of
 from robustload._loader.checkpoint import EpochPlace
 from robustload._loader.delivery import Delivery
+from robustload._loader.pin_thread import PinThread
 from robustload._loader.plan import EpochPlan
 from robustload._loader.sampling import EXHAUSTED, IndexSource, SamplerPlace
 from robustload._loader.substitutes import WINDOW, SubstitutePicker
@@ -73,6 +74,8 @@ class Epoch:
         self._before_fetch: tuple[Position | None, rng.Snapshot] = None, {}
         """Where samples draw from this process's generators: their state before such work."""
         self._length: int | None = None
+        self._pins: PinThread | None = None
+        """Only where batches are pinned, and workers load them ahead."""
 
     def start(self) -> None:
         self._begin(self._plan.random)
@@ -80,12 +83,22 @@ class Epoch:
         while len(position.pending) < self._pace.depth and (further := self._hand_out(position)):
             position = further
         self.position = position
+        self._start_pinning()
 
     def next_batch(self) -> tuple[Any, Position]:
         """The next batch, and the position that the caller must set as it gives the batch away."""
         since = time.perf_counter()
         if self._working_from is self.position or self.runner.closed:
             self._recover()
+        if (pins := self._pins) is None:
+            return self._next_batch(since)
+        try:
+            with pins.runner_lock:
+                return self._next_batch(since)
+        finally:
+            pins.wake()
+
+    def _next_batch(self, since: float) -> tuple[Any, Position]:
         while True:
             position = self._working_from = self.position
             if not self._pace.depth and not position.pending and not position.finished:
@@ -94,8 +107,11 @@ class Epoch:
                 self._finish(since)
             task = self._wait(position)
             position = self._past(position, task)
+            if self._pins is not None:
+                self._pins.follow(position.pending)
             if self._settle(task, position):
-                self.delivery.prepare_ahead(position.pending)
+                if self._pins is not None and position.pending:
+                    self._pins.wait(0)  # with every batch ready, nothing else would supervise
                 self._wind_up_if_last(task, position)
                 batch = self.delivery.hand_over(task, self.number, position.delivered, since)
                 return batch, Position(*position[:4], position.delivered + 1)
@@ -125,10 +141,25 @@ class Epoch:
 
     def close(self) -> None:
         """End the workers, and let go of the batches that were loaded ahead."""
-        self.runner.close()
+        try:
+            self.stop_pinning()
+        finally:
+            self.runner.close()
         for task in self.position.pending:
             task.forget_answer()
         self._log.summarise()
+
+    def stop_pinning(self) -> None:
+        """End the pinning thread, if there is one. Call this before any other use of the runner."""
+        if (pins := self._pins) is not None:
+            pins.stop()
+            self._pins = None
+
+    def _start_pinning(self) -> None:
+        stager, pending = self.delivery.stager, self.position.pending
+        if stager is not None and stager.pins and self._pace.depth and pending:
+            self._pins = PinThread(stager, self.runner, pending, self._pace.in_order)
+            self._pins.start()
 
     def _begin(self, random: rng.Snapshot) -> None:
         position = self.position
@@ -143,6 +174,7 @@ class Epoch:
         source, position = self._picker.source, self.position
         if position.finished or (not self.is_working and self._is_spent(position)):
             return
+        self.stop_pinning()
         self.runner.close()
         random = self._before_fetch[1] if self._before_fetch[0] is position else {}
         if source.drawing is not None:
@@ -152,6 +184,7 @@ class Epoch:
             fresh.move_to(sampler)
             self._picker.source = fresh
         self._begin(random)
+        self._start_pinning()
 
     def _is_spent(self, position: Position) -> bool:
         return bool(self._pace.depth) and not position.pending
@@ -184,19 +217,20 @@ class Epoch:
         return min(active, key=busy.count)
 
     def _wait(self, position: Position) -> Task:
-        pending, timeout = position.pending, self._pace.timeout
+        pending, timeout, pins = position.pending, self._pace.timeout, self._pins
         wanted: Sequence[Task] = pending[:1] if self._pace.in_order else pending
         deadline = time.monotonic() + timeout if timeout else None
+        left = TICK
         while True:
-            for task in wanted:
+            for task in wanted if pins is None else pins.ready():
                 if task.result is not None:
                     return task
-            left = TICK if deadline is None else deadline - time.monotonic()
-            self.runner.wait(max(left, 0))
-            if left <= 0 and all(task.result is None for task in wanted):
+            if left <= 0:
                 self.position = position._replace()  # the user may go on waiting
-                stall = self.runner.describe_stall(pending[0])
+                stall = (pins or self.runner).describe_stall(pending[0])
                 raise TimedOut(f"DataLoader timed out after {timeout} seconds. {stall}".rstrip())
+            left = TICK if deadline is None else deadline - time.monotonic()
+            (pins or self.runner).wait(max(left, 0))
 
     def _past(self, position: Position, task: Task) -> Position:
         """The position without an answered task, and with the workers supplied again."""
@@ -239,6 +273,7 @@ class Epoch:
             self._wind_up()
 
     def _wind_up(self) -> None:
+        self.stop_pinning()
         if self._pace.persistent:
             self.runner.forward_output()
         else:

@@ -33,13 +33,10 @@ class _Resources:
     """What has to be shut down, in an object that does not keep the iterator alive."""
 
     epoch: Epoch | None = None
-    stager: device.Stager | None = None
 
     def close(self) -> None:
         if self.epoch is not None:
             self.epoch.close()
-        if self.stager is not None:
-            self.stager.stop()
 
 
 class EpochIterator(_torch.BaseIterator):
@@ -71,9 +68,7 @@ class EpochIterator(_torch.BaseIterator):
             saved = Checkpoint.from_dict(history.to_resume)
             first = plan.resumed_plan(loader, self, saved, config.stream)
         made = _torch.state_of(self)
-        self._resources.stager = device.stager(
-            settings.device, made.pin, made.pin_device, workers > 0
-        )
+        self._stager = device.stager(settings.device, made.pin, made.pin_device)
         self._start(loader, first, self._runner_for(loader, settings, first), clock)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
@@ -81,6 +76,7 @@ class EpochIterator(_torch.BaseIterator):
         last, pool = self._epoch, self._epoch.runner
         assert isinstance(pool, WorkerPool)
         try:
+            last.stop_pinning()
             if last.is_working:
                 pool.close()
             states = last.position.states if pool.closed else pool.finish_tasks()
@@ -125,7 +121,7 @@ class EpochIterator(_torch.BaseIterator):
             states = [{"dataset": own_state.state_of(config.dataset)}]
             start = replace(start, place=replace(start.place, states=states))  # type: ignore[arg-type]
         log = self._log_for(loader, start)
-        stager, random = self._resources.stager, loader_info.random_states(loader)
+        stager, random = self._stager, loader_info.random_states(loader)
         delivery = Delivery(config, runner, log, history.dtypes, stager, history.recent, clock)
         epoch = Epoch(start, config, self._pace, runner, delivery, random)
         self._epoch = self._resources.epoch = epoch

@@ -1,4 +1,5 @@
 import dataclasses
+from collections import UserDict, deque
 
 import pytest
 import torch
@@ -46,6 +47,22 @@ def test_every_tensor_of_a_nested_batch_reaches_the_device(device, workers):
         assert [tensor.device.type for tensor in tensors] == [device] * 7
         assert (batch.name, batch.pair.index) == ("n", 2)
         assert batch.targets[0]["boxes"].canvas_size == (2, 2)
+
+
+class OnlyPins:
+    def __init__(self, x):
+        self.x = x
+
+    def pin_memory(self):
+        return self
+
+
+@DEVICES
+def test_any_mapping_or_sequence_and_an_object_that_only_pins_reach_the_device(device):
+    sample = UserDict(frames=deque([OnlyPins(torch.ones(2))], 3), name="n", span=range(2))
+    (batch,) = DataLoader([sample], None, collate_fn=lambda one: one, device=device)
+    assert (type(batch), batch["frames"].maxlen, batch["span"]) == (UserDict, 3, range(2))
+    assert (batch["frames"][0].x.device.type, sample["frames"][0].x.device.type) == (device, "cpu")
 
 
 @DEVICES
