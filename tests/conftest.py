@@ -1,4 +1,7 @@
 import multiprocessing
+import os
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,15 +16,39 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-
-# Many tests define their dataset inside a function, which only a forked worker can have.
-multiprocessing.set_start_method("fork", force=True)
+_LIKE_MACOS = Path(__file__).parent / "platform" / "like_macos"
 
 
 def pytest_addoption(parser):
     parser.addoption("--long-soak", action="store_true", help="a million samples, 1000 faults")
     parser.addoption("--soak-seed", type=int, default=0)
     parser.addoption("--model-cases", type=int, default=60, help="random programs to compare")
+    parser.addoption("--like-macos", action="store_true", help="on Linux, do without its extras")
+    parser.addoption(
+        "--start-method",
+        choices=multiprocessing.get_all_start_methods(),
+        help="default: fork on Linux, which is quickest, and spawn elsewhere",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*abilities): see support/system.py for the names")
+    method = "fork" if sys.platform == "linux" else "spawn"
+    if config.getoption("--like-macos"):
+        method = "spawn"
+        if "ROBUSTLOAD_TEST_LIKE_MACOS" not in os.environ:  # else it came with the interpreter
+            os.environ["PYTHONPATH"] = str(_LIKE_MACOS)
+            runpy.run_path(str(_LIKE_MACOS / "sitecustomize.py"))
+    multiprocessing.set_start_method(config.getoption("--start-method") or method, force=True)
+
+
+def pytest_collection_modifyitems(items):
+    from support.system import lacks  # only now, after `--like-macos` has had its effect
+
+    for item in items:
+        for mark in item.iter_markers("needs"):
+            for reason in filter(None, map(lacks, mark.args)):
+                item.add_marker(pytest.mark.skip(reason=reason))
 
 
 def pytest_generate_tests(metafunc):

@@ -1,8 +1,8 @@
 """Datasets that fail for real, and ways to compare loaders. Importable by spawned workers."""
 
-import ctypes
 import dataclasses
 import errno
+import gc
 import json
 import os
 import random
@@ -10,7 +10,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 import threading
 import time
 from collections import namedtuple
@@ -20,6 +19,11 @@ import numpy as np
 import psutil
 import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
+
+from robustload import _platform
+from support import system
+from support.system import start_python as start_python
+from support.system import start_script as start_script
 
 Pair = namedtuple("Pair", "values index")
 
@@ -92,13 +96,14 @@ def _raise(error):
 
 def _segfault():
     os.write(2, b"decoder: last words\n")
-    ctypes.string_at(0)
+    system.segfault()
 
 
 def _hang_with_the_gil():
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGABRT])
-    ctypes.PyDLL(None).sleep(600)
+    if not system.WINDOWS:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGABRT])
+    system.hang_with_the_gil()
 
 
 FAULTS = {
@@ -113,7 +118,7 @@ FAULTS = {
     "bus": lambda: signal.raise_signal(signal.SIGBUS),
     "abort": os.abort,
     "exit0": lambda: os._exit(0),
-    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "kill": system.kill_this_process,
     "hang": lambda: time.sleep(600),
     "hang_gil": _hang_with_the_gil,
     "eio": lambda: _raise(OSError(errno.EIO, "Input/output error")),
@@ -235,7 +240,7 @@ def records(directory, kind):
 
 
 def workers_alive():
-    helpers = ("resource_tracker", "forkserver")
+    helpers = ("resource_tracker", "forkserver", "conhost")
     found = []
     for child in psutil.Process().children():
         try:
@@ -243,13 +248,18 @@ def workers_alive():
                 found.append(child)
         except psutil.ZombieProcess:
             found.append(child)
+        except psutil.NoSuchProcess:
+            pass
     return found
 
 
 def footprint():
     """This process's workers, descriptors and shared mappings."""
-    maps = Path("/proc/self/maps").read_text()
-    return len(workers_alive()), psutil.Process().num_fds(), maps.count("memfd:robustload")
+    if system.LINUX:
+        mappings = Path("/proc/self/maps").read_text().count("memfd:robustload")
+    else:
+        mappings = sum(type(one) is _platform.SharedBuffer for one in gc.get_objects())
+    return len(workers_alive()), system.handles(), mappings
 
 
 def with_small_disk(folder, size):
@@ -262,20 +272,3 @@ def with_small_disk(folder, size):
     ):
         return prefix
     return []
-
-
-def start_python(*arguments, before=(), **options):
-    return subprocess.Popen(
-        [*before, sys.executable, *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        **options,
-    )
-
-
-def start_script(folder, source, **options):
-    script = folder / "script.py"
-    script.write_text(textwrap.dedent(source))
-    return start_python(script, **options)
