@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from robustload import __version__
+from robustload._platform import is_broken_pipe
 from robustload._scan.options import UsageError
 from robustload._scan.terminal import complain
 
@@ -57,7 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
+    except OSError as error:
+        if not is_broken_pipe(error):
+            raise
         # The reader, such as `head`, has gone; Python would fail on the pipe again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

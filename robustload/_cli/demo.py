@@ -11,8 +11,7 @@ from typing import Any
 
 from robustload._demo.stock import attempt
 from robustload._faults.types import Fault
-from robustload._scan.machine import no_core_dumps
-from robustload._scan.paths import quoted
+from robustload._platform import crash_quietly, quote
 
 _EPOCHS = 3
 
@@ -33,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"robustload demo: {error}. Name a new or empty folder, or none.", file=sys.stderr)
         return 2
     images, quarantine = folder / "images", folder / "quarantine"
-    no_core_dumps()
+    crash_quietly()
 
     print(f"1. Writing a dataset to {images}", flush=True)
     from robustload import DataLoader
@@ -65,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 
     print("\n4. What happened to the damaged files")
     _say(*_account(loader.faults, images))
-    _say("", f"To see the quarantine: robustload report {quoted(str(quarantine))}")
+    _say("", f"To see the quarantine: robustload report {quote(str(quarantine))}")
     return 0
 
 

@@ -3,21 +3,18 @@
 import argparse
 import json
 import multiprocessing
-import os
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from robustload import _platform
 from robustload._faults import advice, classify, crash_report
 from robustload._platform import cores
 from robustload._scan.findings import FORMAT
-from robustload._scan.machine import open_file_limits
 from robustload._scan.terminal import say
 
 _GB = 2**30
+_ROOM_FOR_WORKERS = 4 * _GB
 _COMMON = ("JPEG", "PNG", "16-bit PNG", "TIFF", "LZW TIFF", "WEBP", "GIF", "BMP")
 
 
@@ -48,37 +45,16 @@ def run(args: argparse.Namespace) -> int:
 def _limits() -> dict[str, Any]:
     import psutil
 
-    memory, (files, most_files) = psutil.virtual_memory(), open_file_limits()
+    memory = psutil.virtual_memory()
     method = multiprocessing.get_start_method(allow_none=True)
     return {
         "cores": cores(),
-        "cgroup_cores": _cpu_quota(),
         "memory": memory.total,
         "memory_available": memory.available,
         **_platform.limits()._asdict(),
-        "dev_shm_free": shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else None,
-        "memfd": _has_memfd(),
-        "open_files": files,
-        "open_files_hard": most_files,
+        **_platform.machine()._asdict(),
         "start_method": method or multiprocessing.get_all_start_methods()[0],
     }
-
-
-def _cpu_quota() -> float | None:
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            text = " ".join(Path("/sys/fs/cgroup", file).read_text() for file in files)
-            quota, period = map(int, text.split())
-            return quota / period if quota > 0 else None
-    return None
-
-
-def _has_memfd() -> bool:
-    try:
-        os.close(os.memfd_create("robustload"))
-    except (AttributeError, OSError):
-        return False
-    return True
 
 
 def _torch() -> dict[str, Any]:
@@ -116,6 +92,9 @@ def advise(facts: dict[str, Any]) -> Iterator[tuple[bool, str]]:
             yield False, f"{small}. robustload does not need it, but torch's loader and NCCL do."
         else:
             yield True, f"{small}, and there is no memfd. Enlarge it (Docker: --shm-size=8g)."
+    if (free := limits["commit_free"]) is not None and free < _ROOM_FOR_WORKERS:
+        left = f"Only {_size(free)} of memory and paging file can still be had"
+        yield free < _GB, f"{left}. {_platform.MEMORY_ADVICE}"
     if (files := limits["open_files"]) is not None and files < 1024:
         yield files < 128, f"Only {files} files may be open. Raise that with `ulimit -n 4096`."
     if kills := limits["cgroup_oom_kills"]:
@@ -141,6 +120,15 @@ def _size(count: int | None) -> str:
     return f"{count / _GB:.1f} GB" if count >= _GB else f"{count // 2**20} MB"
 
 
+def _shared_memory(limits: dict[str, Any]) -> str:
+    if limits["commit_free"] is not None:
+        return f"{_size(limits['commit_free'])} free in memory and the paging file"
+    if limits["dev_shm_free"] is None and not limits["memfd"]:
+        return "POSIX shared memory"
+    memfd = "works" if limits["memfd"] else "is missing"
+    return f"{_size(limits['dev_shm_free'])} free in /dev/shm; memfd {memfd}"
+
+
 def _text(facts: dict[str, Any]) -> Iterator[str]:
     limits, torch = facts["limits"], facts["torch"]
 
@@ -157,8 +145,7 @@ def _text(facts: dict[str, Any]) -> Iterator[str]:
             "cores": f"{limits['cores']} (cgroup limit: {limits['cgroup_cores'] or 'none'})",
             "memory": f"{_size(limits['memory_available'])} free of {_size(limits['memory'])} "
             f"(cgroup limit: {_size(limits['cgroup_limit'])})",
-            "shared memory": f"{_size(limits['dev_shm_free'])} free in /dev/shm; "
-            f"memfd {'works' if limits['memfd'] else 'is missing'}",
+            "shared memory": _shared_memory(limits),
             "open files": f"{limits['open_files'] or 'no limit'} "
             f"(hard limit: {limits['open_files_hard'] or 'none'})",
             "start method": limits["start_method"],

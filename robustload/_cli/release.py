@@ -5,6 +5,7 @@ import functools
 import os
 
 from robustload._cli import options
+from robustload._platform import path_key, when_free
 from robustload._scan.findings import count_of
 from robustload._scan.options import UsageError
 from robustload._scan.terminal import complain, say
@@ -23,17 +24,21 @@ def run(args: argparse.Namespace) -> int:
     if "" in args.paths:
         raise UsageError("a PATH is empty. To release everything, give none.")
     real = functools.cache(os.path.realpath)
-    wanted = {form(path): path for path in args.paths for form in (os.path.abspath, real)}
+    wanted = {path_key(form): path for path in args.paths for form in (path, real(path))}
     unmatched, released, failed = set(args.paths), 0, False
     for file, entry in quarantine.entries(lambda f, why: complain(f"Passed over {f}: {why}")):
         folder, name = os.path.split(entry.path)
-        places = {*_upwards(entry.path), *_upwards(os.path.join(real(folder), name))}
+        places = {
+            place
+            for path in (entry.path, os.path.join(real(folder), name))
+            for place in _upwards(path_key(path))
+        }
         if wanted and places.isdisjoint(wanted):
             continue
         unmatched -= {wanted[place] for place in places if place in wanted}
         try:
             if not args.dry_run:
-                file.unlink(missing_ok=True)
+                when_free(functools.partial(file.unlink, missing_ok=True))
         except OSError as error:
             complain(f"Cannot release {entry.path}: {error.strerror}")
             failed = True

@@ -8,7 +8,7 @@ Each system's subpackage gives the same names:
 | `wait` | Block until channels can be read or written. |
 | `SharedBuffer` | Memory that is created in one process, and attached in another by a token. |
 | `stop`, `classify_exit`, `crash_quietly` | End a process, say how one ended, and let one crash without a core file or a dialog. |
-| `limits`, `peak_memory`, `read_count`, `cores`, `fork_count` | What a process may use, and has used. |
+| `limits`, `machine`, `peak_memory`, `read_count`, `cores`, `fork_count` | What a process may use, and has used. |
 | `memory_room`, `memory_use`, `faulted_memory` | How much memory can still be had, and how much a worker has taken. Without fork, `faulted_memory` may be 0. |
 | `handing_over`, `taking_over` | Pickle locks, queues and shared tensors for a process that is already running. |
 | `FilePositions` | Give a forked process its own position in each open file. Without fork, it does nothing. |
@@ -36,6 +36,7 @@ if sys.platform == "win32":
         cores,
         faulted_memory,
         limits,
+        machine,
         memory_room,
         memory_use,
         peak_memory,
@@ -78,6 +79,7 @@ else:
         read_count,
     )
     from robustload._platform.posix.link import WorkerLink, connect, wait
+    from robustload._platform.posix.machine import machine
     from robustload._platform.posix.memory import SharedBuffer, keep_freed_memory, prefer_huge_pages
     from robustload._platform.posix.paths import (
         is_system_file,
@@ -119,6 +121,7 @@ __all__ = [
     "is_system_file",
     "keep_freed_memory",
     "limits",
+    "machine",
     "memory_room",
     "memory_use",
     "path_key",

@@ -44,3 +44,15 @@ class ReadCount(NamedTuple):
 
     calls: int
     size: int
+
+
+class Machine(NamedTuple):
+    """What limits a loader here, beyond cores and memory. `None` is no limit, or no such thing."""
+
+    cgroup_cores: float | None = None
+    dev_shm_free: int | None = None
+    memfd: bool = False
+    open_files: int | None = None
+    open_files_hard: int | None = None
+    commit_free: int | None = None
+    """On Windows, the bytes of memory and paging file that no process has been promised."""

@@ -53,7 +53,8 @@ class Cache:
                         del wanted[item]
                         kept.write(line)
                         yield info
-            os.replace(draft, self._file)
+            with suppress(PermissionError):  # on Windows, while another scan has the file open
+                os.replace(draft, self._file)
         finally:
             draft.unlink(missing_ok=True)
         self._appending = self._file.open("ab", buffering=0)

@@ -13,8 +13,8 @@ import torch
 from robustload._faults import store
 from robustload._faults.types import Fault
 from robustload._loader.dataloader import DataLoader
+from robustload._platform import crash_quietly
 from robustload._scan.listening import captured_log
-from robustload._scan.machine import no_core_dumps
 from robustload._scan.stored import read_crash
 
 _LARGEST_BATCH = 32
@@ -100,6 +100,6 @@ def each(
 
 def _keep_quiet(_: int) -> None:
     """What the decoders print about a damaged file is said better by the findings."""
-    no_core_dumps()
+    crash_quietly()
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)

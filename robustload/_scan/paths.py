@@ -1,8 +1,6 @@
 """Paths as a scan takes and compares them. Two paths may lie on different drives."""
 
 import os
-import shlex
-import subprocess
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
@@ -57,8 +55,3 @@ def stem(path: str) -> str:
 
 def suffix(path: str) -> str:
     return os.path.splitext(path)[1].lower()
-
-
-def quoted(path: str) -> str:
-    """A path as one word of a command for this system's shell."""
-    return subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(path)

@@ -20,6 +20,9 @@ _DUMPED = re.compile(r'^\s*File "(.+)", line (\d+) in (.+)$', re.M)
 _RAISED = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.M)
 _LIBRARY = re.compile(r"/lib(64)?/python3|/Lib/|-packages/|^<|/robustload/(_|integrations)")
 _TEXT_FIELDS = ("path", "signal", "traceback", "message", "kind", "decoder", "action")
+_ENDING = re.compile(r"the worker (died of (?:an? [^(\n]+(?= \(0x)|\w+)|exited with code \w+)")
+_ESCAPE = re.compile(r"\\(?:x([89a-f][0-9a-f])|u([0-9a-f]{4})|U(000[0-9a-f]{5}))")
+"""How faulthandler writes a letter beyond ASCII."""
 _REFUSAL = re.compile(r"""DecodeError: cannot read (?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"): """)
 
 
@@ -56,7 +59,7 @@ def _details(kind: str, cause: object, message: str) -> Details:
     if not isinstance(cause, str):
         cause = _cause_of_refusal(problem) if refusal else _cause_of_error(kind, message)
     exception = re.match(r"\w+(?=:|$)", message)
-    ending = re.search(r"the worker (died of \w+|exited with code \d+)", message)
+    ending = _ENDING.search(message)
     return Details(kind, cause, message, problem, exception and exception[0], ending and ending[1])
 
 
@@ -97,6 +100,8 @@ def user_line(stack: str | None, record: Path | None = None) -> str | None:
         if "/robustload/_workers/" in slashed:
             break  # what lies further out started the worker, and did not crash it
         if not _LIBRARY.search(slashed):
+            spelled = _ESCAPE.sub(lambda code: chr(int("".join(code.groups("")), 16)), file)
+            file = spelled if os.path.isfile(spelled) else file
             source = _source(file, int(line), record)
             return f"{file}, line {line}, in {function}" + (f": {source}" if source else "")
     return None

@@ -4,7 +4,6 @@ import faulthandler
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -12,8 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
-from robustload._platform import cores
-from robustload._scan.machine import no_core_dumps
+from robustload._platform import classify_exit, cores, crash_quietly
 
 _IMPORT_SECONDS = 120
 _TIMED_OUT = re.compile(rb"^Timeout \(.*\)!", re.M)
@@ -48,8 +46,7 @@ def _try(name: str, paths: list[str], timeout: float) -> list[Verdict]:
 def _death(status: int, stderr: bytes, timeout: float) -> Verdict:
     if status == 1 and _TIMED_OUT.search(stderr):
         return Verdict("hangs", f"no answer in {timeout:g} s")
-    names = {number.value: number.name for number in signal.Signals}
-    return Verdict("crashes", names.get(-status, f"exit status {status}"))
+    return Verdict("crashes", classify_exit(status).signal or f"exit status {status}")
 
 
 def _load(name: str) -> Callable[[str], Verdict]:
@@ -91,7 +88,7 @@ def _read(pixels: Any, white: int) -> Verdict:
 
 
 def _serve(name: str, timeout: float, paths: Sequence[str]) -> None:
-    no_core_dumps()
+    crash_quietly()
     faulthandler.enable()
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # what a decoder prints is no answer

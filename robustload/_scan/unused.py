@@ -3,12 +3,13 @@
 import os
 from collections import Counter, defaultdict
 
+from robustload._platform import quote
 from robustload._scan.catalog import Catalog
 from robustload._scan.engine import Scanner
 from robustload._scan.findings import count_of
 from robustload._scan.layouts import evidence, names
 from robustload._scan.layouts.model import ImageList, Part
-from robustload._scan.paths import USE_FACTORY, foreign_kind, is_within, quoted, suffix
+from robustload._scan.paths import USE_FACTORY, foreign_kind, is_within, suffix
 
 
 def report_unused(scanner: Scanner, catalog: Catalog, roots: list[str]) -> list[str]:
@@ -66,8 +67,8 @@ def _why(scanner: Scanner, catalog: Catalog, home: str, count: int) -> str:
         return "the layout has no place for it"
     why = f"the layout has no place for its {count_of(count, 'image')}"
     if names.holds_labels(home) and evidence.labels_in(scanner.tree, home) == "masks":
-        images = quoted(catalog.parts[0].part.source)
-        why += f". To check them as masks: robustload scan {images} --masks {quoted(home)}"
+        images = quote(catalog.parts[0].part.source)
+        why += f". To check them as masks: robustload scan {images} --masks {quote(home)}"
     return why
 
 
@@ -84,7 +85,7 @@ def _report_others(scanner: Scanner, catalog: Catalog, root: str, others: list[s
             if not mostly_foreign:
                 findings.add("left-out", path, f"a scan cannot read {foreign} files. {USE_FACTORY}")
         elif plain and suffix(path) in (".csv", ".tsv"):
-            hint = f"If it has the labels: robustload scan {quoted(path)}"
+            hint = f"If it has the labels: robustload scan {quote(path)}"
             findings.add("left-out", path, f"it has no image's extension. {hint}")
         elif plain:
             findings.add("left-out", path, "it has no image's extension")

@@ -5,7 +5,7 @@ import os
 
 import psutil
 
-from robustload._platform.types import Limits, MemoryRoom, MemoryUse, ReadCount
+from robustload._platform.types import Limits, Machine, MemoryRoom, MemoryUse, ReadCount
 from robustload._platform.windows import api
 
 
@@ -60,11 +60,20 @@ def faulted_memory() -> int:
 def memory_room() -> MemoryRoom:
     """Under the limit that is nearest: the machine's memory, or the commit limit, past which
     Windows gives error 1455."""
-    status = _MemoryStatus(size=ctypes.sizeof(_MemoryStatus))
-    api.GlobalMemoryStatusEx(ctypes.byref(status))
+    status = _memory_status()
     return min(MemoryRoom(*status.physical), MemoryRoom(*status.commit), key=lambda room: room.free)
 
 
 def limits() -> Limits:
     """Windows has no cgroups."""
     return Limits()
+
+
+def machine() -> Machine:
+    return Machine(commit_free=_memory_status().commit[1])
+
+
+def _memory_status() -> _MemoryStatus:
+    status = _MemoryStatus(size=ctypes.sizeof(_MemoryStatus))
+    api.GlobalMemoryStatusEx(ctypes.byref(status))
+    return status

@@ -17,8 +17,8 @@ from robustload._fetch.shapes import shape_of
 from robustload._labels import fields
 from robustload._labels.summary import Summary
 from robustload._loader.dataloader import DataLoader
+from robustload._platform import crash_quietly
 from robustload._scan.listening import captured_log
-from robustload._scan.machine import no_core_dumps
 from robustload._scan.options import PathLike
 from robustload._scan.sources.factory import Factory, Given
 
@@ -66,7 +66,7 @@ def load(
         num_workers=0 if indices is None else workers,
         isolate=True,
         collate_fn=partial(_summarise, spec),
-        worker_init_fn=no_core_dumps,
+        worker_init_fn=_crash_quietly,
         generator=torch.Generator(),
         quarantine_dir=quarantine,
         on_error="skip",
@@ -119,3 +119,7 @@ def _refusal(spec: Any, label: Any) -> str:
     except LabelError as error:
         return str(error)
     return ""
+
+
+def _crash_quietly(_worker: int) -> None:
+    crash_quietly()
