@@ -49,6 +49,11 @@ def jagged_like(tensor: Any, values: Any, offsets: Any, lengths: Any) -> torch.T
     return rebuilt
 
 
+def process_reducers() -> dict[type, Callable[[Any], Any]]:
+    """All that is registered with `ForkingPickler`, by torch, multiprocessing or the program."""
+    return dict(_REDUCERS)
+
+
 def become_worker(number: int, workers: int, base_seed: int, dataset: Any) -> None:
     """Seed this process and set `get_worker_info()`, exactly as torch's worker loop does."""
     _private.multiprocessing._set_thread_name("pt_data_worker")

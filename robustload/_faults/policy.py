@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from robustload._faults.types import Cause
+from robustload._platform import MemoryRoom
 
 Mode = Literal["replace", "skip", "raise"]
 
@@ -256,3 +257,17 @@ def allowance(max_bad: float | None, samples: int, *, counted_so_far: bool) -> f
 def batch_timeout(sample_timeout: float, samples: int) -> float:
     """Seconds for a step that handles a whole batch at once: `__getitems__`, or collation."""
     return max(sample_timeout, min(sample_timeout * samples, 240.0))
+
+
+def _reserve(room: MemoryRoom) -> int:
+    """Bytes that should stay free."""
+    return min(room.total * 15 // 100, 4 * 2**30)
+
+
+def is_short(room: MemoryRoom) -> bool:
+    return room.free < _reserve(room)
+
+
+def affordable_spares(room: MemoryRoom, size: int) -> int:
+    """How many idle processes of `size` bytes may be started now: a third of what can be spent."""
+    return max(room.free - _reserve(room), 0) // (3 * size)

@@ -16,6 +16,7 @@ from robustload._loader.epoch import Epoch
 from robustload._loader.sampling import SamplerPlace, Samplers
 from robustload._loader.stats import EpochStats
 from robustload._workers.leases import HeldBuffers
+from robustload._workers.starter import Starter
 
 _RECENT_BATCHES = 1000
 
@@ -25,6 +26,7 @@ class History:
     log: FaultLog
     dtypes: DtypeTracker = field(default_factory=DtypeTracker)
     held: HeldBuffers = field(default_factory=HeldBuffers)
+    starter: Starter = field(default_factory=Starter)
     recent: deque[BatchInfo] = field(default_factory=lambda: deque(maxlen=_RECENT_BATCHES))
     epochs: int = 0
     """How many have been started."""

@@ -92,6 +92,7 @@ class EpochIterator(_torch.BaseIterator):
     def _shutdown_workers(self) -> None:
         """Private in torch, but widely called to free persistent workers."""
         self._resources.close()
+        self._history.starter.close()
 
     def _before_epoch(self, loader: Any) -> EpochClock:
         clock, history = EpochClock(), self._history
@@ -112,7 +113,9 @@ class EpochIterator(_torch.BaseIterator):
             WorkerConfig(config, known, 0, workers, first.place.base_seed, init, spare_slabs),
             options.timeout_for(config.stream),
             self._history.held,
+            self._history.starter,
             loader.multiprocessing_context,
+            loader.persistent_workers,
         )
 
     def _start(self, loader: Any, start: plan.EpochPlan, runner: Runner, clock: EpochClock) -> None:

@@ -25,6 +25,7 @@ from robustload._workers.inline import InlineRunner
 from robustload._workers.leases import HeldBuffers
 from robustload._workers.pool import WorkerPool
 from robustload._workers.protocol import WorkerConfig
+from robustload._workers.starter import Starter
 from robustload._workers.task import TICK, Runner, Task, detached
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -98,7 +99,7 @@ class _Session:
         self.runner: Runner
         if options.isolate:
             timeout = options.timeout_for(config.stream)
-            self.runner = WorkerPool(WorkerConfig(config, known), timeout, HeldBuffers())
+            self.runner = WorkerPool(WorkerConfig(config, known), timeout, HeldBuffers(), Starter())
         else:
             self.runner = InlineRunner(config, known)
         self.runner.begin(self._log, self._substitute, [self._state])

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-import torch.multiprocessing
-
 from robustload._faults import policy
 from robustload._faults.crash_report import WorkerExit, innermost_frames
 from robustload._faults.event import Event, FaultEvent, key_of, sample_name
@@ -21,18 +19,28 @@ from robustload._platform import Channel
 from robustload._workers.investigation import Investigation, RunStopped
 from robustload._workers.leases import HeldBuffers
 from robustload._workers.process import WorkerProcess
-from robustload._workers.protocol import Ask, Extras, Offer, Tried, WorkerConfig
+from robustload._workers.protocol import Ask, Extras, Offer, StartFailed, Tried, WorkerConfig
+from robustload._workers.starter import Starter
 from robustload._workers.task import TICK, Substitutes, Task
 from robustload._workers.waiting import Waiter
 from robustload._workers.worker import Worker
 
 _PATIENCE = 2.0
 """Seconds that dismissed workers get to finish the batch in hand."""
+_SPARES_FOR_TRIALS = 2
+"""A crash takes one process for a trial, and another to go on with."""
+_MEMORY_LOOKS = 20
+"""Of so many looks at the workers, one also checks that the spares can be afforded."""
+_START_FAILED = (
+    "robustload: a worker failed while it started. It is a new process here, which imports the "
+    "program's modules and unpickles the dataset."
+)
 
 
 class WorkerPool:
     """`config.workers` workers; or, where that is 0, one child that loads in place of this process
-    and shares its random state."""
+    and shares its random state. `context` is the loader's `multiprocessing_context`. A pool that is
+    `persistent` serves more than one epoch."""
 
     _log: EpochLog
     _substitutes: Substitutes
@@ -42,11 +50,17 @@ class WorkerPool:
         config: WorkerConfig,
         timeout: float | None,
         held: HeldBuffers,
+        starter: Starter,
         context: Any = None,
+        persistent: bool = True,
     ) -> None:
-        context = context or torch.multiprocessing.get_context()
+        self._held, self._starter, self._chosen_context = held, starter, context
         configs = [replace(config, number=number) for number in range(config.workers or 1)]
-        self._workers = [Worker(context, one, timeout, held) for one in configs]
+        self._workers = [Worker(one, timeout) for one in configs]
+        self._spares = 0 if persistent else len(configs)
+        """How many processes to have ready, once the first batch is no longer waited for."""
+        self._spares_due = self._has_loaded = False
+        self._looks = 0
         self._config = config.fetch
         self._random = (
             None if config.workers else rng.RandomStates(generators.held(config.fetch.dataset))
@@ -96,6 +110,8 @@ class WorkerPool:
                 self._read(worker, process)
             elif channel.closed:
                 self._replace(worker, None)
+        if self._spares_due and self._has_loaded:
+            self._start_spares()
         if (elapsed := time.monotonic() - self._last_look) >= TICK:
             self._last_look += elapsed
             # Only time in which the supervisor ran counts: a suspended job is not a hung one.
@@ -165,11 +181,27 @@ class WorkerPool:
         return {p.channel: (w, p) for w in self._workers if (p := w.process) is not None}
 
     def _start_missing(self) -> None:
-        if missing := [worker for worker in self._workers if worker.process is None]:
-            self._warn_if_dataset_changed()
+        if not (missing := [worker for worker in self._workers if worker.process is None]):
+            return
+        replacing = self._dataset_at_start is not None
+        self._warn_if_dataset_changed()
+        context = self._starter.context(self._chosen_context)
+        started = self._starter.start(context, [worker.config for worker in missing], self._held)
+        for worker, process in zip(missing, started, strict=True):
+            worker.take_on(process)
         for worker in missing:
-            worker.start()
             worker.send_work()
+        self._spares_due = context.get_start_method() != "fork"
+        if replacing:
+            self._starter.keep_spares(context, _SPARES_FOR_TRIALS, self._held)
+
+    def _start_spares(self) -> None:
+        self._spares_due = False
+        if self._spares:
+            for _, process in list(self._running().values())[:1]:
+                self._starter.measure(process)
+            context = self._starter.context(self._chosen_context)
+            self._starter.keep_spares(context, self._spares, self._held)
 
     def _warn_if_dataset_changed(self) -> None:
         now = attributes.signature(self._config.dataset, "dataset")
@@ -188,13 +220,16 @@ class WorkerPool:
                 self._take_answer(worker, process, BatchResult(*message))
             elif isinstance(message, Ask):
                 offer = self._substitutes(worker.tasks[0], message.taken, message.bad)
-                process.channel.send(Offer(offer))
+                process.send(Offer(offer))
+            elif isinstance(message, StartFailed):
+                raise message.error.rebuild(_START_FAILED)
             else:
                 self._investigate(worker, message)
 
     def _take_answer(self, worker: Worker, process: WorkerProcess, result: BatchResult) -> None:
         task = worker.answered()
         if result.status == BATCH:
+            self._has_loaded = True
             task.lease = process.leases, process.leases.lease(result.batch[1])
             if not self._good and not self._config.stream:
                 self._good[:] = (result.indices or self._config.members(task.indices))[:1]
@@ -208,6 +243,9 @@ class WorkerPool:
         task.result = result
 
     def _look_at_workers(self, seconds: float) -> None:
+        self._looks += 1
+        if not self._looks % _MEMORY_LOOKS:
+            self._starter.yield_memory()
         for worker, process in self._running().values():
             process.observe(seconds if worker.tasks or worker.trials else 0.0)
             if process.has_exited():

@@ -1,10 +1,9 @@
 """One worker process, as the main process sees it: start it, watch it, end it, examine it."""
 
-import gc
-import multiprocessing
+import multiprocessing.process
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import psutil
@@ -12,17 +11,25 @@ import psutil
 from robustload import _platform
 from robustload._faults.crash_report import WorkerExit
 from robustload._fetch import progress
-from robustload._workers import worker_main
+from robustload._workers import start_method
+from robustload._workers.code_pickler import CodePickler
 from robustload._workers.leases import HeldBuffers, Leases
-from robustload._workers.protocol import DropSlab, NewSlab, WorkerConfig
+from robustload._workers.main_module import MainModule
+from robustload._workers.protocol import Assignment, Deferred, DropSlab, NewSlab, Piece
+from robustload._workers.sending import Pickled
+from robustload._workers.task import TICK
 
 _STACK_WAIT = 1.0
 _KILL_WAIT = 5.0
+_PIECE = 2**22
 
 
 class WorkerProcess:
-    def __init__(self, context: Any, config: WorkerConfig, held: HeldBuffers) -> None:
-        self._number = config.number
+    """The process runs `main(its end of the link, *arguments)`."""
+
+    def __init__(
+        self, context: Any, held: HeldBuffers, main: Callable[..., None], arguments: tuple[Any, ...]
+    ) -> None:
         self.leases = Leases(held)
         self.answers = 0
         """How many tasks' answers have been read."""
@@ -35,16 +42,42 @@ class WorkerProcess:
         self._closed = False
         self._link = link = _platform.WorkerLink(progress.SIZE)
         self.channel, self._progress = link.channel, progress.Progress(link.progress)
+        self._script: MainModule | None = None
+        """Set in a process that was not forked, and so may lack the program's classes."""
         try:
-            arguments = (link.child_end, [config], gc.isenabled())
-            self._process = context.Process(target=worker_main.main, args=arguments, daemon=True)
-            _start(self._process)
+            arguments = (link.child_end, *arguments)
+            self._process = context.Process(target=main, args=arguments, daemon=True)
+            start_method.start(context, self._process)
         except BaseException:
             link.started(None)
             link.close()
             raise
         self.pid: int = self._process.pid
         link.started(self.pid)
+
+    def set_listed(self, listed: bool) -> None:
+        """A spare stays out of `multiprocessing.active_children()`, which programs wait for."""
+        children = vars(multiprocessing.process)["_children"]
+        (children.add if listed else children.discard)(self._process)
+
+    def handing_over(self) -> AbstractContextManager[None]:
+        return _platform.handing_over(self._process, self.channel)
+
+    def assign(self, number: int, pickled: Pickled, script: MainModule) -> None:
+        """Give a process that was not forked its dataset. As under torch, this waits for the
+        process to take a large one, which so is not held in memory once for each worker."""
+        self._script, data, channel = script, pickled.data, self.channel
+        for start in range(0, len(data), _PIECE):
+            channel.send(Piece(data[start : start + _PIECE]))
+            while channel.unsent and not self.has_exited():
+                _platform.wait((), [channel], TICK)
+                channel.flush()
+        channel.send(Assignment(number, pickled.settings))
+
+    def send(self, message: Any) -> None:
+        if self._script is not None and not self.answers:
+            message = Deferred(CodePickler(self._script).dumps(message))
+        self.channel.send(message)
 
     def receive(self) -> bool:
         if not self.channel.receive():
@@ -107,7 +140,9 @@ class WorkerProcess:
     def live_stack(self) -> str:
         return self._link.live_stack(self.pid)
 
-    def examine(self, hung_for: float | None, index_at: Callable[[int], Any]) -> WorkerExit:
+    def examine(
+        self, worker: int, hung_for: float | None, index_at: Callable[[int], Any]
+    ) -> WorkerExit:
         """End the process if it still runs, and say what it was doing."""
         suspended = hung_for is not None and self.is_suspended()
         if hung_for is not None and not self.has_exited():
@@ -117,7 +152,7 @@ class WorkerProcess:
         phase, index = slots[progress.PHASE], self.sample_in_hand(index_at)
         reading, decoder = steps.read_reading() if index is not None else (None, None)
         return WorkerExit(
-            worker=self._number,
+            worker=worker,
             pid=self.pid,
             exit=_platform.classify_exit(self._process.exitcode),
             hung_for=hung_for,
@@ -136,13 +171,18 @@ class WorkerProcess:
     def peak_memory(self) -> int:
         return max(self._rss, self._progress.slots[progress.PEAK_RSS])
 
-    def close(self, patience: float = 0.0) -> None:
+    def discard(self) -> None:
+        """End a process that never got work. What it printed on its way concerns nobody."""
+        self.close(forward_output=False)
+
+    def close(self, patience: float = 0.0, *, forward_output: bool = True) -> None:
         """End the process, after `patience` seconds. Slabs that the user holds stay mapped."""
         if self._closed:
             return
         try:
             self._end(patience)
-            self.forward_output()
+            if forward_output:
+                self.forward_output()
         finally:
             self._closed = True
             self._link.close()
@@ -163,20 +203,3 @@ class WorkerProcess:
             time.sleep(pause)
             pause = min(1.3 * pause, 0.02)
         return True
-
-
-def _start(process: Any) -> None:
-    """A daemonic process may have no children, lest they be orphaned; ours die with it. And a
-    forked child must not collect garbage before it has frozen what it inherits."""
-    current, collecting = multiprocessing.current_process(), gc.isenabled()
-    daemonic = current.daemon
-    gc.disable()
-    try:
-        if daemonic:
-            current.daemon = False
-        _platform.between_steps(process.start)
-    finally:
-        if daemonic:
-            current.daemon = True
-        if collecting:
-            gc.enable()

@@ -9,7 +9,6 @@ from robustload._faults.crash_report import WorkerExit
 from robustload._faults.event import FaultEvent
 from robustload._fetch import progress
 from robustload._fetch.config import WorkerState
-from robustload._workers.leases import HeldBuffers
 from robustload._workers.process import WorkerProcess
 from robustload._workers.protocol import Begin, Learn, Trial, Tried, WorkerConfig
 from robustload._workers.task import Task
@@ -19,9 +18,7 @@ Trials = Generator[Trial, Tried | WorkerExit, None]
 
 
 class Worker:
-    def __init__(
-        self, context: Any, config: WorkerConfig, timeout: float | None, held: HeldBuffers
-    ) -> None:
+    def __init__(self, config: WorkerConfig, timeout: float | None) -> None:
         self.config = config
         self.process: WorkerProcess | None = None
         self.tasks: deque[Task] = deque()
@@ -36,7 +33,7 @@ class Worker:
         """While an exit is being looked into, the worker gets trials in place of its tasks."""
         self.trial: Trial | None = None
         """The next trial, until it is sent."""
-        self._context, self._timeout, self._held = context, timeout, held
+        self._timeout = timeout
         self._pipe_seed: int | None = None
         self._sent = 0
         """How many of the tasks the present process has been given."""
@@ -48,31 +45,29 @@ class Worker:
         self.state, self._pipe_seed = state.copy(), pipe_seed
         if self.process is not None:
             self.share_knowledge()
-            self.process.channel.send(Begin({}, pipe_seed))
+            self.process.send(Begin({}, pipe_seed))
 
-    def start(self) -> None:
-        self.process, self._sent = WorkerProcess(self._context, self.config, self._held), 0
+    def take_on(self, process: WorkerProcess) -> None:
+        self.process, self._sent = process, 0
         self._files_version = self.config.known.files_version
-        self.process.channel.send(Begin(self.state, self._pipe_seed))
+        self.process.send(Begin(self.state, self._pipe_seed))
 
     def send_work(self) -> None:
         """Give the process the next trial, or else the tasks that it does not have yet."""
         if (process := self.process) is None:
             return
         if self.trial is not None:
-            process.channel.send(self.trial)
+            process.send(self.trial)
             self.trial = None
         while self.trials is None and self._sent < len(self.tasks):
             task = self.tasks[self._sent]
             self._sent += 1
-            process.channel.send(
-                (task.indices, task.spares, process.leases.returned(), task.extras)
-            )
+            process.send((task.indices, task.spares, process.leases.returned(), task.extras))
 
     def share_knowledge(self) -> None:
         if self.process is not None:
             known = self.config.known
-            self.process.channel.send(Learn(known.update_for(self._files_version)))
+            self.process.send(Learn(known.update_for(self._files_version)))
             self._files_version = known.files_version
 
     def answered(self) -> Task:
@@ -124,7 +119,7 @@ class Worker:
         process = self.process
         assert process is not None
         try:
-            return process.examine(hung_for, self.index_at), self.task_in_hand
+            return process.examine(self.config.number, hung_for, self.index_at), self.task_in_hand
         finally:
             self.process = None
             process.close()

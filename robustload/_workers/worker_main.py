@@ -1,10 +1,12 @@
 """The life of a worker process."""
 
 import gc
+import io
 import pickle
 from collections import deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -19,16 +21,20 @@ from robustload._fetch.config import BATCH, ERROR, BatchResult
 from robustload._fetch.fetcher import Fetcher
 from robustload._fetch.map_batches import MapBatches
 from robustload._fetch.read_context import FAILURES, Mode, listen_to_opens
-from robustload._workers import serialize
+from robustload._workers import code_pickler, serialize
 from robustload._workers.buffers import Slabs
 from robustload._workers.leases import Span
 from robustload._workers.outbox import Outbox
 from robustload._workers.protocol import (
     Ask,
+    Assignment,
     Begin,
+    Deferred,
     Extras,
     Learn,
     Offer,
+    Piece,
+    StartFailed,
     Trial,
     Tried,
     WorkerConfig,
@@ -41,7 +47,7 @@ class _Dismissed(BaseException):
     """The main process has closed the channel."""
 
 
-def main(child_end: Any, configs: list[WorkerConfig], collect_garbage: bool) -> None:
+def forked(child_end: Any, configs: list[WorkerConfig], collect_garbage: bool) -> None:
     """The list is emptied, so that the dataset can be freed before the interpreter ends."""
     gc.freeze()  # inherited garbage may hold CUDA tensors, which a forked child must not free
     if collect_garbage:
@@ -49,6 +55,42 @@ def main(child_end: Any, configs: list[WorkerConfig], collect_garbage: bool) -> 
     channel, memory = _platform.connect(child_end)
     with suppress(_Dismissed):
         _Server(channel, progress.Progress(memory), configs.pop()).serve()
+
+
+def spawned(channel: _platform.Channel, memory: memoryview, failure: BaseException | None) -> None:
+    """`failure` is what the import of the program's script has raised."""
+    with suppress(_Dismissed):
+        if (config := _load_config(channel, failure)) is not None:
+            _Server(channel, progress.Progress(memory), config).serve()
+        while not channel.closed:
+            _next_message(channel, Waiter())
+
+
+def _load_config(channel: _platform.Channel, failure: BaseException | None) -> WorkerConfig | None:
+    """`None` once the main process has been told why there is none."""
+    data, waiter = io.BytesIO(), Waiter()
+    while isinstance(message := _next_message(channel, waiter), Piece):
+        data.write(message.data)
+    assert isinstance(message, Assignment)
+    if failure is None:
+        try:
+            with _platform.taking_over(channel):
+                config: WorkerConfig = code_pickler.load(data.getvalue())
+            message.settings.apply()
+            return replace(config, number=message.number)
+        except FAILURES as error:
+            failure = error
+    where = f"in DataLoader worker process {message.number}"
+    Outbox(channel).send(StartFailed(RemoteError(failure, where)))
+    return None
+
+
+def _next_message(channel: _platform.Channel, waiter: Waiter) -> Any:
+    while not channel.messages:
+        waiter.wait([channel], (), None)
+        if not channel.receive() and channel.closed:
+            raise _Dismissed
+    return channel.messages.popleft()
 
 
 class _Server:
@@ -82,12 +124,8 @@ class _Server:
                 self._config.known.take(message.known)
 
     def _receive(self) -> Any:
-        channel = self._channel
-        while not channel.messages:
-            self._waiter.wait([channel], (), None)
-            if not channel.receive() and channel.closed:
-                raise _Dismissed
-        return channel.messages.popleft()
+        message = _next_message(self._channel, self._waiter)
+        return code_pickler.load(message.data) if type(message) is Deferred else message
 
     def _begin(self, begin: Begin) -> None:
         self._slots[progress.PHASE] = progress.SETUP

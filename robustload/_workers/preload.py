@@ -1,0 +1,20 @@
+"""Imported by the fork server, so that the workers that it forks find torch loaded."""
+
+import os
+
+import numpy as np
+import torch
+
+import robustload._workers.worker_main  # noqa: F401
+
+_SERVER = os.getpid()
+
+
+def _seed_afresh() -> None:
+    """The server also forks the program's own processes, which would all draw the same numbers."""
+    if os.getppid() == _SERVER:
+        np.random.seed()
+        torch.default_generator.seed()
+
+
+os.register_at_fork(after_in_child=_seed_afresh)
