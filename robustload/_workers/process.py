@@ -1,6 +1,7 @@
 """One worker process, as the main process sees it: start it, watch it, end it, examine it."""
 
 import multiprocessing.process
+import pickle
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -15,8 +16,9 @@ from robustload._workers import start_method
 from robustload._workers.code_pickler import CodePickler
 from robustload._workers.leases import HeldBuffers, Leases
 from robustload._workers.main_module import MainModule
-from robustload._workers.protocol import Assignment, Deferred, DropSlab, NewSlab, Piece
+from robustload._workers.protocol import DropSlab, NewSlab
 from robustload._workers.sending import Pickled
+from robustload._workers.start_messages import Assignment, Deferred, Piece
 from robustload._workers.task import TICK
 
 _STACK_WAIT = 1.0
@@ -72,7 +74,7 @@ class WorkerProcess:
             while channel.unsent and not self.has_exited():
                 _platform.wait((), [channel], TICK)
                 channel.flush()
-        channel.send(Assignment(number, pickled.settings))
+        channel.send(Assignment(number, pickle.dumps(pickled.settings)))
 
     def send(self, message: Any) -> None:
         if self._script is not None and not self.answers:

@@ -15,7 +15,6 @@ from typing import Any
 from robustload._faults.known import KnownFaults
 from robustload._faults.remote import RemoteError
 from robustload._fetch.config import FetchConfig, WorkerState
-from robustload._workers.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -30,28 +29,6 @@ class WorkerConfig:
     base_seed: int = 0
     init: Callable[[int], None] | None = None
     spare_slabs: int = 2
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A part of the pickled `WorkerConfig`, for a worker that was not forked."""
-
-    data: bytes
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """Follows the last `Piece`."""
-
-    number: int
-    settings: Settings
-
-
-@dataclass(frozen=True)
-class Deferred:
-    """A message that may name classes which the worker has only once its dataset is loaded."""
-
-    data: bytes
 
 
 @dataclass(frozen=True)

@@ -27,18 +27,16 @@ from robustload._workers.leases import Span
 from robustload._workers.outbox import Outbox
 from robustload._workers.protocol import (
     Ask,
-    Assignment,
     Begin,
-    Deferred,
     Extras,
     Learn,
     Offer,
-    Piece,
     StartFailed,
     Trial,
     Tried,
     WorkerConfig,
 )
+from robustload._workers.start_messages import Assignment, Deferred, Piece
 from robustload._workers.task import next_spare
 from robustload._workers.waiting import Waiter
 
@@ -76,7 +74,7 @@ def _load_config(channel: _platform.Channel, failure: BaseException | None) -> W
         try:
             with _platform.taking_over(channel):
                 config: WorkerConfig = code_pickler.load(data.getvalue())
-            message.settings.apply()
+            pickle.loads(message.settings).apply()
             return replace(config, number=message.number)
         except FAILURES as error:
             failure = error

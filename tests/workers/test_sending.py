@@ -231,9 +231,10 @@ def test_a_notebooks_classes_reach_the_workers_and_come_back(tmp_path):
 
 def test_a_guarded_script_is_imported_and_what_its_guard_defines_is_sent(tmp_path):
     script = """
-        import json, os
+        import json, os, sys
 
         IMPORTED_IN, connection = os.getpid(), None
+        assert "torch" not in sys.modules, "the script's imports come first"
 
         def connect(worker):
             global connection
