@@ -20,7 +20,7 @@ Each system's subpackage gives the same names:
 import sys
 
 from robustload._platform.channel import Channel
-from robustload._platform.forks import between_forks, between_steps
+from robustload._platform.forks import after_each_fork, between_forks, between_steps
 from robustload._platform.types import Exit, Limits, MemoryRoom, MemoryUse, ReadCount
 
 if sys.platform == "win32":
@@ -108,6 +108,7 @@ __all__ = [
     "ReadCount",
     "SharedBuffer",
     "WorkerLink",
+    "after_each_fork",
     "between_forks",
     "between_steps",
     "classify_exit",

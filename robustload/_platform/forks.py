@@ -42,6 +42,12 @@ def between_steps(start_process: Callable[[], None]) -> None:
         _after_fork()
 
 
+def after_each_fork(step: Callable[[], None]) -> None:
+    """Have every child that this process forks from now on begin with `step`."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=step)
+
+
 def _before_fork() -> None:
     if (thread := get_ident()) not in _forking:
         _forking.add(thread)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import robustload._workers.worker_main  # noqa: F401
+from robustload import _platform
 
 _SERVER = os.getpid()
 
@@ -17,4 +18,4 @@ def _seed_afresh() -> None:
         torch.default_generator.seed()
 
 
-os.register_at_fork(after_in_child=_seed_afresh)
+_platform.after_each_fork(_seed_afresh)
