@@ -75,6 +75,13 @@ def test_a_yaml_file_apart_from_its_data_still_names_the_classes(tmp_path):
     assert len(train) == 7 and val.classes == ["__background__", "a", "b", "c"]
 
 
+def test_a_yaml_file_as_people_save_it_gives_the_same_splits(tmp_path):
+    text = "train:\xa0images/train\r\nval: images\\val\r\nnames:\r\n\t0: cat\r\n\t1: dog"
+    root = project(tmp_path / "pets", "Ultralytics", **{"data.yaml": text.encode("utf-16")})
+    splits = run("scan", root / "data.yaml", "--json").json["splits"]
+    assert [split["total"] for split in splits] == [6, 3]
+
+
 def test_a_yaml_file_that_validates_on_its_training_images_is_one_leak(tmp_path):
     text = "train: images/train\nval: images/train\ntest: nowhere\nnames: [cat, dog]"
     root = project(tmp_path / "pets", "Ultralytics", **{"data.yaml": text})
@@ -91,7 +98,7 @@ def test_a_yaml_file_that_validates_on_its_training_images_is_one_leak(tmp_path)
     [
         ("", "has no `train`"),
         ("lr: 0.1", "has no `train`"),
-        ("train: " + "[" * 5000, "cannot be read as YAML"),
+        ("train: " + "[" * 600, "cannot be read as YAML"),
         ("train: gone/train\nnc: 2", "'gone/train' for train"),
     ],
     ids=["blank", "other", "nested", "no images"],

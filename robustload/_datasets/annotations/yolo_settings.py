@@ -80,12 +80,16 @@ def _read(path: Path, decode: TextDecoder, strict: bool) -> Settings:
     return Settings(str(path), len(names), names)
 
 
+def load_yaml(text: str) -> Any:
+    """The base loader builds no objects, and keeps a class called "no" or "null" as text."""
+    return yaml.load(text.replace("\xa0", " ").expandtabs(2), yaml.BaseLoader)
+
+
 def _from_yaml(text: str, path: Path) -> Settings:
     if not _KEYS.search(text) or _MODEL.search(text):
         return Settings()
     try:
-        # The base loader builds no objects, and keeps a class called "no" or "null" as text.
-        document = yaml.load(text.replace("\xa0", " ").expandtabs(2), yaml.BaseLoader)
+        document = load_yaml(text)
     except (yaml.YAMLError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise LabelError(f"{path} has the class names, but is not valid YAML: {cause}") from None

@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from robustload._faults.types import LabelError
 from robustload._scan.findings import finding
 from robustload._scan.layouts import names
 from robustload._scan.layouts.lists import read_lines
@@ -62,13 +63,16 @@ def read_project(tree: Tree, file: str, parts_in: Callable[[str], list[Part]]) -
 
 
 def _read(file: str) -> dict[str, Any]:
+    # These are slow to import, and most scans have no YAML file.
+    from robustload._datasets.annotations.yolo_settings import load_yaml
+    from robustload._tables import TextDecoder
+
     try:
         if os.path.getsize(file) > _LARGEST:
             raise UsageError(f"{file} is over 1 MB, too large for a dataset's YAML file.")
-        # The base loader builds no objects, and keeps a class called "no" or "null" as text.
-        document = yaml.load(Path(file).read_bytes(), yaml.BaseLoader)
-    except (OSError, yaml.YAMLError, RecursionError) as error:
-        raise UsageError(f"{file} cannot be read as YAML: {error}") from None
+        document = load_yaml(TextDecoder(warn=False)(Path(file).read_bytes(), file))
+    except (OSError, LabelError, yaml.YAMLError, RecursionError) as error:
+        raise UsageError(f"{file} cannot be read as YAML: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict) or not any(_entries(document)):
         raise UsageError(f"{file} does not say where the images lie: it has no `train` or `val`.")
     return document
@@ -86,7 +90,7 @@ def _classes(keys: dict[str, Any]) -> tuple[str, ...]:
     found = keys.get("names")
     if isinstance(found, dict):
         found = [found.get(str(number)) for number in range(len(found))]
-    usable = isinstance(found, list) and all(isinstance(name, str) for name in found)
+    usable = isinstance(found, list) and all(isinstance(name, str) and name for name in found)
     return tuple(found or ()) if usable else ()
 
 
