@@ -96,7 +96,7 @@ class Stager:
         return torch.accelerator.current_device_index()
 
     def advance(self, staged: Staged) -> None:
-        """Take one step with a batch that is not ready. Any thread may do so."""
+        """Take one step with a batch that is not ready, in a thread that has `device_index`."""
         try:
             self._advance(staged)
         except Exception as error:
@@ -160,14 +160,12 @@ class CudaStager(Stager):
             return copy.batch if copy.whole else movable.map_parts(self._move, copy.batch)
 
     def _advance(self, staged: Staged) -> None:
-        # Leaving a side stream selects the device from before, which opens a context there.
-        with torch.cuda.device(self._device):
-            if staged.pinned:
-                staged.copy = self._copy(staged.batch)
-                staged.ready = True
-            else:
-                staged.batch = movable.map_parts(self._pinned, staged.batch, movable.pins_itself)
-                staged.pinned = True
+        if staged.pinned:
+            staged.copy = self._copy(staged.batch)
+            staged.ready = True
+        else:
+            staged.batch = movable.map_parts(self._pinned, staged.batch, movable.pins_itself)
+            staged.pinned = True
 
     def _pinned(self, part: Any) -> Any:
         if movable.is_dense(part):
@@ -184,6 +182,8 @@ class CudaStager(Stager):
             return part  # the user asked only for the device, which pageable memory reaches too
 
     def _copy(self, batch: Any) -> _Copy:
+        """The device must be the current one: leaving the side stream selects the device that was
+        current before, which opens a context there."""
         tensors: list[torch.Tensor] = []
         shared: dict[Any, torch.Tensor] = {}
         whole = True

@@ -79,6 +79,9 @@ class _Packer(pickle.Pickler):
             return reducer(tensor)
         if isinstance(tensor, np.ndarray) and not tensor.flags.writeable:
             return tensor.copy(order="K").__reduce_ex__(5)  # or it would arrive read-only too
+        if isinstance(tensor, torch.UntypedStorage):  # as from the reducer of MONAI's tensors
+            as_bytes = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor)
+            return torch.Tensor.untyped_storage, (as_bytes,)
         if not isinstance(tensor, torch.Tensor):
             return NotImplemented
         if not tensor.is_cpu or (tensor.requires_grad and not tensor.is_leaf):

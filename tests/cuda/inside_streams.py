@@ -95,9 +95,13 @@ def test_a_new_worker_does_not_collect_a_batch_that_was_left_in_a_cycle():
     def allocate_enough_to_collect(_):
         return [[] for _ in range(50 * gc.get_threshold()[0])]
 
+    def collect(_):
+        gc.collect()
+
     key = Tag()
     multiprocessing.util.register_after_fork(key, allocate_enough_to_collect)
-    loader = DataLoader(range(4), 4, num_workers=1, device="cuda", on_error="raise", retries=0)
+    options = {"device": "cuda", "on_error": "raise", "retries": 0}
+    loader = DataLoader(range(4), 4, num_workers=1, worker_init_fn=collect, **options)
     for _ in range(2):
         cycle = list(loader)
         cycle.append(cycle)

@@ -110,3 +110,12 @@ def test_a_worker_is_replaced_after_cuda_has_started():
     torch.ones(1, device="cuda")
     loader = DataLoader(Faulty(40, "segv", (21,)), 4, num_workers=2, device="cuda")
     assert support.ids(loader) == [index for index in range(40) if index != 21]
+
+
+@pytest.mark.parametrize("size", [0, 3, 50_000])
+def test_a_storage_crosses_from_a_worker(size):
+    """MONAI's tensors are pickled as one."""
+    values = torch.arange(size, dtype=torch.int32)
+    loader = DataLoader([values], None, num_workers=1, collate_fn=torch.Tensor.untyped_storage)
+    (storage,) = loader
+    assert torch.equal(torch.empty(0, dtype=torch.int32).set_(storage), values)
