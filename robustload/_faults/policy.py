@@ -3,6 +3,7 @@
 `decide` takes the failures so far, oldest first, and says what to do next. For an exception they
 are the tries of one sample. For a worker's death or hang they are the exits of that worker's
 processes since the worker last made progress. The caller acts, and asks again if that fails too.
+`after_growth` does the same for a worker's memory.
 """
 
 import math
@@ -24,6 +25,10 @@ MISSING_WAIT = 3.0
 run out."""
 CRASHES_TO_ROUTE = 3
 """Crashes in one of the user's readers after which the decoder chain takes over all its reads."""
+SPAWN_WAIT = 120.0
+"""Seconds in which a process that is spawned only for a trial must start."""
+COPIED_TO_WARN = 32 * 2**20
+"""Bytes of the main process's memory that a forked worker may copy without a warning."""
 
 PASSING: frozenset[Cause] = frozenset({"storage", "missing", "memory", "descriptors"})
 """The machine or the storage is at fault, not the sample."""
@@ -33,6 +38,8 @@ _KILLS_IN_A_ROW = 8
 _CRASHES_IN_A_ROW = 3
 _KILLS_OF_A_SUSPECT = 3
 _CRASHES_OF_OTHERS = 8
+_LEAST_GROWTH = 16 * 2**20
+"""Replacing a worker that has grown by less would gain nothing."""
 
 Step = Literal[
     "sample",  # a sample of a map-style dataset, in its batch
@@ -47,6 +54,10 @@ Step = Literal[
     "idle",
 ]
 Others = Literal["load", "nearby fail", "fail"]
+Spawned = Literal["loads", "hangs", "unknown"]
+Fork = Literal["default", "left", "settled"]
+"""Workers are forked only because that is the default; they were, and are now spawned; or the
+start method is the user's choice, or is not fork."""
 
 
 class Failure(NamedTuple):
@@ -76,6 +87,10 @@ class Failure(NamedTuple):
     """A stream's iterator survives the exception."""
     can_restart: bool = True
     """A stream can be started again without spoiling the iterator in use."""
+    forked: bool = False
+    """The process that ended had been forked."""
+    spawned: Spawned | None = None
+    """How the same work fared in a spawned process, if that was tried."""
 
 
 class Rules(NamedTuple):
@@ -86,6 +101,7 @@ class Rules(NamedTuple):
     mode: Mode = "replace"
     proven: bool = True
     """Some sample has loaded."""
+    fork: Fork = "settled"
 
 
 @dataclass(frozen=True)
@@ -116,6 +132,21 @@ class TryAlone:
 
 
 @dataclass(frozen=True)
+class TrySpawned:
+    """Find out whether the work that hung goes through in a spawned process, and ask again."""
+
+
+@dataclass(frozen=True)
+class TryForked:
+    """Load the suspect in a fresh forked process, with the time limit of `forked_timeout`."""
+
+
+@dataclass(frozen=True)
+class LeaveFork:
+    """Fork is what hangs, not the sample. Spawn all workers from now on."""
+
+
+@dataclass(frozen=True)
 class Drop:
     """The sample is lost."""
 
@@ -130,13 +161,13 @@ class Stop:
     reason: Reason
 
 
-Decision = Retry | Rescue | TryOthers | TryAlone | Drop | Stop
+Decision = Retry | Rescue | TryOthers | TryAlone | TrySpawned | TryForked | LeaveFork | Drop | Stop
 
 
 def decide(failures: Sequence[Failure], rules: Rules) -> Decision:
     last = failures[-1]
     if last.cause in EXITS:
-        return _after_exit(failures, rules)
+        return _after_forked_hang(failures, rules) or _after_exit(failures, rules)
     if last.cause == "bug":
         return Stop("bug")
     if last.step == "whole batch":
@@ -201,6 +232,25 @@ def _after_stream_error(failures: Sequence[Failure], rules: Rules) -> Decision:
     return Drop() if last.can_go_on else Stop("dead generator")
 
 
+def _after_forked_hang(exits: Sequence[Failure], rules: Rules) -> Decision | None:
+    """Fork is left once a spawned process has done the work, and two forked ones have hung at it.
+
+    A sample's spawned trial comes first, and stands for its usual trial if the sample hangs there
+    too. So a sample that really hangs costs two timeouts, as it does under any start method.
+    """
+    last = exits[-1]
+    if last.cause != "hang" or not last.forked or rules.fork == "settled":
+        return None
+    place = "hang", last.step, last.position
+    hangs = sum((one.cause, one.step, one.position) == place for one in exits)
+    if last.spawned == "loads":
+        return TryForked() if (last.step, rules.fork) == ("sample", "default") else LeaveFork()
+    if rules.fork == "left":
+        return Retry()
+    due = {"sample": 1, "stream": 2, "replay": 2, "collate": 2}.get(last.step)
+    return TrySpawned() if last.spawned is None and hangs == due else None
+
+
 def _after_exit(exits: Sequence[Failure], rules: Rules) -> Decision:
     last = exits[-1]
     killed = last.cause == "killed"
@@ -257,6 +307,64 @@ def allowance(max_bad: float | None, samples: int, *, counted_so_far: bool) -> f
 def batch_timeout(sample_timeout: float, samples: int) -> float:
     """Seconds for a step that handles a whole batch at once: `__getitems__`, or collation."""
     return max(sample_timeout, min(sample_timeout * samples, 240.0))
+
+
+def forked_timeout(sample_timeout: float, spawned_seconds: float) -> float:
+    """Seconds for a sample that a spawned process has just loaded in `spawned_seconds`."""
+    return min(sample_timeout, max(3.0, 10 * spawned_seconds))
+
+
+MemoryLimit = float | Literal["auto"]
+MemoryReason = Literal["too large", "copying", "low limit"]
+
+
+class Growth(NamedTuple):
+    """One measurement of a worker's memory, in bytes."""
+
+    private: int
+    at_start: int
+    """The private memory after the worker's first batch."""
+    copied: int
+    """How much of what it inherited by fork has become private since then."""
+    step: int
+    """What the latest batch added."""
+    room: MemoryRoom
+
+    @property
+    def grown(self) -> int:
+        return self.private - self.at_start
+
+
+@dataclass(frozen=True)
+class Replace:
+    """Give the worker's tasks to a new process."""
+
+
+@dataclass(frozen=True)
+class Warn:
+    reason: MemoryReason
+
+
+def after_growth(
+    growth: Growth, limit: MemoryLimit, workers: int, *, restorable: bool
+) -> Replace | Warn | None:
+    """`restorable` says that a new process could surely go on where this one stands."""
+    if growth_allowed(growth, limit, workers) <= 0:
+        return Replace() if restorable else Warn("too large")
+    if growth.copied >= COPIED_TO_WARN:
+        return Warn("copying")
+    return Warn("low limit") if limit != "auto" and growth.at_start > limit else None
+
+
+def growth_allowed(growth: Growth, limit: MemoryLimit, workers: int) -> int:
+    """Bytes that a worker may still take. Under "auto", memory must be short, counting the batches
+    under way, and the worker must have grown by enough to matter to what is left."""
+    if limit != "auto":
+        return max(int(limit) - growth.private, _LEAST_GROWTH - growth.grown)
+    room = growth.room
+    until_short = (room.free - _reserve(room)) // workers - 2 * growth.step
+    matters = max(_LEAST_GROWTH, room.free // (2 * workers) - growth.step)
+    return max(until_short, matters - growth.grown)
 
 
 def _reserve(room: MemoryRoom) -> int:

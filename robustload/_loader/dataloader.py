@@ -63,6 +63,8 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         device: Deliver batches on this device.
         on_fault: Called in the main process with each `Fault`.
         check_finite: A sample with NaN or infinity in any float field is a fault.
+        max_worker_memory: Bytes of private memory past which a worker is replaced between batches.
+            `"auto"`: when memory runs short and the worker has grown. `None`: never.
     """
 
     _state_one_back: dict[str, Any] | None = None
@@ -105,6 +107,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         device: str | int | torch.device | None = None,
         on_fault: Callable[[Fault], object] | None = None,
         check_finite: bool = False,
+        max_worker_memory: float | Literal["auto"] | None = "auto",
     ) -> None:
         given = locals()
         self._given = LoadOptions(**{name: given[name] for name in options.NAMES})

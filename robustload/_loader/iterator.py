@@ -108,13 +108,22 @@ class EpochIterator(_torch.BaseIterator):
         init = _torch.sharding_init(config.dataset, loader.worker_init_fn, workers > 0)
         if self._in_main:
             return InlineRunner(config, known)
+        self._history.starter.chosen = loader.multiprocessing_context
         spare_slabs = (loader.prefetch_factor or 0) + 2
         return WorkerPool(
-            WorkerConfig(config, known, 0, workers, first.place.base_seed, init, spare_slabs),
+            WorkerConfig(
+                config,
+                known,
+                0,
+                workers,
+                first.place.base_seed,
+                init,
+                spare_slabs,
+                options.max_worker_memory,
+            ),
             options.timeout_for(config.stream),
             self._history.held,
             self._history.starter,
-            loader.multiprocessing_context,
             loader.persistent_workers,
         )
 

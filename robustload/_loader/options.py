@@ -1,8 +1,10 @@
 """The settings that robustload adds to torch's, shared by `DataLoader` and `RobustDataset`."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Any, Literal
 
 import torch
@@ -32,6 +34,7 @@ class LoadOptions:
     device: str | int | torch.device | None = None
     on_fault: Callable[[Fault], object] | None = None
     check_finite: bool = False
+    max_worker_memory: float | Literal["auto"] | None = "auto"
     caller: str = "DataLoader"
     """The function or command through which the user sets these, for advice."""
 
@@ -51,6 +54,13 @@ class LoadOptions:
             )
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise ValueError(f"sample_timeout must be seconds above 0, or None, not {timeout!r}")
+        memory = self.max_worker_memory
+        size = isinstance(memory, Real) and not isinstance(memory, bool) and 0 < memory < math.inf
+        if not size and memory not in ("auto", None):
+            raise ValueError(
+                'max_worker_memory must be a number of bytes, such as 2 * 2**30, or "auto" or '
+                f"None, not {memory!r}"
+            )
         if self.on_fault is not None and not callable(self.on_fault):
             raise TypeError(
                 f"on_fault must be a function that takes a Fault, not {self.on_fault!r}"

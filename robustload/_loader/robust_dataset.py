@@ -7,10 +7,10 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from robustload._faults.budget import EpochBudget
 from robustload._faults.event import FaultEvent, key_of
@@ -23,6 +23,7 @@ from robustload._loader import loader_info, old_pickles
 from robustload._loader.options import DEFAULT_TIMEOUT, LoadOptions
 from robustload._workers.inline import InlineRunner
 from robustload._workers.leases import HeldBuffers
+from robustload._workers.open_files import OpenFiles
 from robustload._workers.pool import WorkerPool
 from robustload._workers.protocol import WorkerConfig
 from robustload._workers.starter import Starter
@@ -43,6 +44,8 @@ class _Shared:
     def __init__(self, dataset: Any, options: LoadOptions, log: FaultLog) -> None:
         stream = isinstance(dataset, IterableDataset)
         self.options, self.log = options, log
+        self.pid = os.getpid()
+        """Of the last process that has used this object."""
         self.config = FetchConfig(
             dataset=dataset,
             collate_fn=_unchanged,
@@ -82,6 +85,10 @@ class _Session:
     def __init__(self, shared: _Shared) -> None:
         config, options, known = shared.config, shared.options, shared.log.known
         shared.log.records.refresh()
+        if shared.pid != os.getpid() and (info := get_worker_info()) is not None:
+            shared.pid = os.getpid()  # the other loader's worker, which may have been forked
+            for notice in OpenFiles.before_fork(config.dataset).make_private(info.num_workers):
+                shared.log.warn(notice.topic, notice.message)
         self._shared = shared
         self._recent: deque[Any] = deque(maxlen=_RECENT)
         self._chance = random.Random(0)
@@ -99,7 +106,8 @@ class _Session:
         self.runner: Runner
         if options.isolate:
             timeout = options.timeout_for(config.stream)
-            self.runner = WorkerPool(WorkerConfig(config, known), timeout, HeldBuffers(), Starter())
+            worker = WorkerConfig(config, known, max_memory=options.max_worker_memory)
+            self.runner = WorkerPool(worker, timeout, HeldBuffers(), Starter())
         else:
             self.runner = InlineRunner(config, known)
         self.runner.begin(self._log, self._substitute, [self._state])
@@ -181,6 +189,7 @@ class RobustDataset(Dataset[_T_co]):
         sample_timeout: float | None = DEFAULT_TIMEOUT,
         on_fault: Callable[[Fault], object] | None = None,
         check_finite: bool = False,
+        max_worker_memory: float | Literal["auto"] | None = "auto",
     ) -> None:
         options = LoadOptions(
             quarantine_dir=quarantine_dir,
@@ -192,6 +201,7 @@ class RobustDataset(Dataset[_T_co]):
             labels=labels,
             on_fault=on_fault,
             check_finite=check_finite,
+            max_worker_memory=max_worker_memory,
             caller="RobustDataset",
         )
         shared = _Shared(dataset, options, FaultLog(quarantine_dir))

@@ -3,6 +3,8 @@
 The sample that was loading is the suspect. A new process loads a good sample and then the suspect.
 If the suspect loads, nothing is lost. If the process ends inside a decoder, that decoder is kept
 from the file and the trial is repeated. If it ends elsewhere, the suspect is lost.
+
+Where a forked process has hung and the user chose no start method, a spawned process is tried too.
 """
 
 import time
@@ -18,11 +20,13 @@ from robustload._faults.blame import Blame, Evidence, FileUse, blame
 from robustload._faults.crash_report import WorkerExit, innermost_frames
 from robustload._faults.event import FaultEvent, key_of
 from robustload._faults.log import EpochLog
-from robustload._faults.policy import Drop, Rescue, Stop, TryAlone
+from robustload._faults.policy import Drop, LeaveFork, Rescue, Stop, TryAlone, TryForked, TrySpawned
 from robustload._faults.types import Action
 from robustload._fetch import dataset_info
 from robustload._fetch.evidence import named_file_use
+from robustload._workers import spawned_trial
 from robustload._workers.protocol import Extras, Trial, Tried
+from robustload._workers.starter import Starter
 from robustload._workers.task import Task
 from robustload._workers.worker import Trials, Worker
 
@@ -50,8 +54,15 @@ class Investigation:
     """
 
     def __init__(
-        self, worker: Worker, log: EpochLog, death: WorkerExit, task: Task | None, good: list[Any]
+        self,
+        worker: Worker,
+        log: EpochLog,
+        death: WorkerExit,
+        task: Task | None,
+        good: list[Any],
+        starter: Starter,
     ) -> None:
+        self._starter, self._first_forked = starter, worker.forked
         self._worker, self._log, self._task, self._good = worker, log, task, good
         self._config, self._known = worker.config.fetch, worker.config.known
         self._index = death.index
@@ -67,27 +78,49 @@ class Investigation:
         step = cast(policy.Step, death.phase)
         if step == "sample":
             step = "stream" if self._config.stream else "idle" if death.index is None else step
-        decision = self._decide(death, step)
-        if self._config.stream:
+        decision, spawned = self._decide(death, step), spawned_trial.NO_EVIDENCE
+        if isinstance(decision, TrySpawned):
+            spawned = yield from self._try_spawned(step)
+            self._worker.exits.pop()
+            decision = self._decide(death, step, spawned.verdict)
+        if isinstance(decision, TryForked):
+            yield from self._try_forked(spawned.seconds)
+        elif isinstance(decision, LeaveFork):
+            self._leave_fork()
+        elif self._config.stream:
             self._prepare_replay(death, decision)
         elif isinstance(decision, TryAlone) and step == "sample":
-            yield from self._try_suspect(decision.keep and self._task is not None)
+            keep = decision.keep and self._task is not None
+            yield from self._try_suspect(keep, spawned.proven, spawned.hang)
         else:
             if isinstance(decision, TryAlone):  # `__getitems__` does not say which sample it was at
                 self._load_singly({})
             self._report_no_loss("retried")
 
-    def _decide(self, death: WorkerExit, step: policy.Step) -> policy.Decision:
-        failure = policy.Failure(death.cause, step, death.index, can_ban=self._can_ban(death))
+    def _decide(
+        self, death: WorkerExit, step: policy.Step, spawned: policy.Spawned | None = None
+    ) -> policy.Decision:
+        failure = policy.Failure(
+            death.cause,
+            step,
+            death.index,
+            can_ban=self._can_ban(death),
+            forked=self._was_forked(death),
+            spawned=spawned,
+        )
         on_trial = step in ("suspect", "other sample")
         (self._in_trials if on_trial else self._worker.exits).append(failure)
         failures = self._in_trials if on_trial else self._worker.exits
-        config = self._config
-        rules = policy.Rules(config.retries, config.rescue, config.mode, bool(self._good))
+        config, fork = self._config, self._starter.fork
+        rules = policy.Rules(config.retries, config.rescue, config.mode, bool(self._good), fork)
         decision = policy.decide(failures, rules)
         if isinstance(decision, Stop):
             raise self._stopped(death, self._why(decision, death, step))
         return decision
+
+    def _was_forked(self, death: WorkerExit) -> bool:
+        """Only the first exit is asked about after another process has started."""
+        return self._first_forked if death is self._deaths[0] else self._worker.forked
 
     def _prepare_replay(self, death: WorkerExit, decision: policy.Decision) -> None:
         state = self._worker.state
@@ -106,11 +139,36 @@ class Investigation:
             )
         self._report_no_loss("rescued" if isinstance(decision, Rescue) else "retried", note)
 
-    def _try_suspect(self, keep: bool) -> Trials:
+    def _try_spawned(self, step: policy.Step) -> spawned_trial.Steps:
+        if step == "sample":
+            return spawned_trial.of_sample(self._index, self._other_samples(), self._report_probe)
+        return spawned_trial.of_batch(self._worker.tasks, self._deaths[0], self._report_probe)
+
+    def _try_forked(self, spawned_seconds: float) -> Trials:
+        timeout = policy.forked_timeout(self._deaths[0].hung_for or 0.0, spawned_seconds)
+        outcome = yield Trial(self._index, suspect=True, timeout=timeout)
+        if isinstance(outcome, Tried):
+            return self._clear(outcome)
+        self._deaths.append(outcome)
+        if isinstance(self._decide(outcome, _step(outcome, "suspect"), "loads"), LeaveFork):
+            return self._leave_fork()
+        return (yield from self._try_suspect(keep=False))
+
+    def _leave_fork(self) -> None:
+        self._starter.left_fork = True
+        self._log.log.warn("fork", spawned_trial.warning(self._deaths[0]))
+        self._worker.exits.clear()
+        self._report_no_loss("retried")
+
+    def _try_suspect(
+        self, keep: bool, proven: bool = False, outcome: Tried | WorkerExit | None = None
+    ) -> Trials:
+        """`outcome` is that of a first trial, where one has been made."""
         others = self._other_samples()
         while True:
-            proven = yield from self._load_a_good_sample(others)
-            outcome = yield Trial(self._index, suspect=True, keep=keep)
+            if outcome is None:
+                proven = yield from self._load_a_good_sample(others)
+                outcome = yield Trial(self._index, suspect=True, keep=keep)
             if isinstance(outcome, Tried):
                 return self._clear(outcome)
             self._deaths.append(outcome)
@@ -119,6 +177,7 @@ class Investigation:
                 self._ban(outcome)
             elif isinstance(decision, Drop):
                 return (yield from self._lose(outcome, proven))
+            outcome = None
 
     def _other_samples(self) -> deque[Any]:
         spread = islice(dataset_info.spread(self._config.dataset, self._index), _OTHERS)

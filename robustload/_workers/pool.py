@@ -16,10 +16,12 @@ from robustload._faults.log import EpochLog
 from robustload._fetch import attributes, dataset_info, generators, progress, rng
 from robustload._fetch.config import BATCH, ERROR, BatchResult, WorkerState
 from robustload._platform import Channel
+from robustload._workers import growth
 from robustload._workers.investigation import Investigation, RunStopped
 from robustload._workers.leases import HeldBuffers
 from robustload._workers.process import WorkerProcess
-from robustload._workers.protocol import Ask, Extras, Offer, StartFailed, Tried, WorkerConfig
+from robustload._workers.protocol import Ask, Extras, Grown, Offer, StartFailed, Tried, WorkerConfig
+from robustload._workers.sending import CannotSend
 from robustload._workers.starter import Starter
 from robustload._workers.task import TICK, Substitutes, Task
 from robustload._workers.waiting import Waiter
@@ -39,8 +41,7 @@ _START_FAILED = (
 
 class WorkerPool:
     """`config.workers` workers; or, where that is 0, one child that loads in place of this process
-    and shares its random state. `context` is the loader's `multiprocessing_context`. A pool that is
-    `persistent` serves more than one epoch."""
+    and shares its random state. A `persistent` pool serves more than one epoch."""
 
     _log: EpochLog
     _substitutes: Substitutes
@@ -51,15 +52,16 @@ class WorkerPool:
         timeout: float | None,
         held: HeldBuffers,
         starter: Starter,
-        context: Any = None,
         persistent: bool = True,
     ) -> None:
-        self._held, self._starter, self._chosen_context = held, starter, context
+        self._held, self._starter = held, starter
         configs = [replace(config, number=number) for number in range(config.workers or 1)]
         self._workers = [Worker(one, timeout) for one in configs]
         self._spares = 0 if persistent else len(configs)
         """How many processes to have ready, once the first batch is no longer waited for."""
         self._spares_due = self._has_loaded = False
+        self._retiring = False
+        """Some worker's process is to be replaced at the end of this turn."""
         self._looks = 0
         self._config = config.fetch
         self._random = (
@@ -116,6 +118,8 @@ class WorkerPool:
             self._last_look += elapsed
             # Only time in which the supervisor ran counts: a suspended job is not a hung one.
             self._look_at_workers(min(elapsed, 2.5 * TICK))
+        if self._retiring:
+            self._retire()
 
     def channels(self) -> list[Channel]:
         """Those on which `receive_answers` can find something."""
@@ -185,23 +189,42 @@ class WorkerPool:
             return
         replacing = self._dataset_at_start is not None
         self._warn_if_dataset_changed()
-        context = self._starter.context(self._chosen_context)
-        started = self._starter.start(context, [worker.config for worker in missing], self._held)
-        for worker, process in zip(missing, started, strict=True):
-            worker.take_on(process)
-        for worker in missing:
-            worker.send_work()
-        self._spares_due = context.get_start_method() != "fork"
+        for worker in [worker for worker in missing if worker.in_spawned_trial]:
+            try:
+                self._start([worker], spawned_trial=True)
+            except (CannotSend, OSError):
+                self._investigate(worker, Tried(started=False))
+        self._start([worker for worker in missing if worker.process is None])
+        self._spares_due = self._starter.context().get_start_method() != "fork"
         if replacing:
-            self._starter.keep_spares(context, _SPARES_FOR_TRIALS, self._held)
+            self._starter.keep_spares(_SPARES_FOR_TRIALS, self._held)
+
+    def _start(self, workers: list[Worker], spawned_trial: bool = False) -> None:
+        configs = [worker.config for worker in workers]
+        started = self._starter.start(configs, self._held, spawned_trial) if workers else []
+        for worker, process in zip(workers, started, strict=True):
+            worker.take_on(process)
+        for worker in workers:
+            worker.send_work()
+
+    def _retire_soon(self, worker: Worker, patience: float) -> None:
+        worker.patience, self._retiring = patience, True
+
+    def _retire(self) -> None:
+        """Planned replacements. They start at once, as the user may not wait again for a while."""
+        self._retiring = False
+        for worker in self._workers:
+            if worker.patience is not None:
+                worker.retire()
+        self._starter.yield_memory()
+        self._start_missing()
 
     def _start_spares(self) -> None:
         self._spares_due = False
         if self._spares:
             for _, process in list(self._running().values())[:1]:
                 self._starter.measure(process)
-            context = self._starter.context(self._chosen_context)
-            self._starter.keep_spares(context, self._spares, self._held)
+            self._starter.keep_spares(self._spares, self._held)
 
     def _warn_if_dataset_changed(self) -> None:
         now = attributes.signature(self._config.dataset, "dataset")
@@ -221,10 +244,23 @@ class WorkerPool:
             elif isinstance(message, Ask):
                 offer = self._substitutes(worker.tasks[0], message.taken, message.bad)
                 process.send(Offer(offer))
-            elif isinstance(message, StartFailed):
-                raise message.error.rebuild(_START_FAILED)
-            else:
+            elif isinstance(message, Grown):
+                self._take_growth(worker, message)
+            elif not isinstance(message, StartFailed):
                 self._investigate(worker, message)
+            elif worker.in_spawned_trial:
+                self._investigate(worker, Tried(started=False))
+            else:
+                raise message.error.rebuild(_START_FAILED)
+
+    def _take_growth(self, worker: Worker, news: Grown) -> None:
+        reason = news.decision.reason if isinstance(news.decision, policy.Warn) else "too large"
+        if notice := growth.explain(reason, news.growth, news.sizes, news.restorable, self._config):
+            self._log.log.warn(notice.topic, notice.message)
+        if isinstance(news.decision, policy.Replace):
+            message = growth.summary(worker.config.number, news.growth)
+            worker.unreported.append(FaultEvent(None, "memory", "retried", message, quiet=True))
+            self._retire_soon(worker, _PATIENCE)
 
     def _take_answer(self, worker: Worker, process: WorkerProcess, result: BatchResult) -> None:
         task = worker.answered()
@@ -248,6 +284,8 @@ class WorkerPool:
             self._starter.yield_memory()
         for worker, process in self._running().values():
             process.observe(seconds if worker.tasks or worker.trials else 0.0)
+            if worker.patience is not None:
+                continue
             if process.has_exited():
                 self._replace(worker, None)
             elif (hung_for := worker.hung_for()) is not None:
@@ -260,9 +298,12 @@ class WorkerPool:
             self._read(worker, process)
             if hung_for is not None:
                 return
+        if worker.patience is not None:  # it had no work left
+            return
         death, task = worker.examine(hung_for)
         if worker.trials is None:
-            worker.trials = Investigation(worker, self._log, death, task, self._good).run()
+            inquiry = Investigation(worker, self._log, death, task, self._good, self._starter)
+            worker.trials = inquiry.run()
             self._investigate(worker, None)
         else:
             self._investigate(worker, death)
@@ -270,8 +311,10 @@ class WorkerPool:
     def _investigate(self, worker: Worker, outcome: Tried | WorkerExit | None) -> None:
         """Take a worker's investigation one step on, with the outcome of its last trial."""
         assert worker.trials is not None
+        worker.trial = None
         try:
-            worker.trial = next(worker.trials) if outcome is None else worker.trials.send(outcome)
+            trial = next(worker.trials) if outcome is None else worker.trials.send(outcome)
+            worker.trial = worker.last_trial = trial
         except StopIteration:
             worker.trials = None
             self.share_knowledge()
@@ -282,7 +325,19 @@ class WorkerPool:
             if worker.tasks:
                 worker.tasks.popleft().result = BatchResult(ERROR, events=worker.unreported)
                 worker.unreported = []
+        self._match_start_method(worker)
         worker.send_work()
+
+    def _match_start_method(self, investigated: Worker) -> None:
+        """A spawned trial needs a process of its own. And once fork is left, the other workers are
+        most likely stuck too; a stream is restarted only when it does hang."""
+        if self._starter.fork == "settled":
+            return
+        for worker, process in self._running().values():
+            if worker is investigated or not (self._config.stream or worker.trials):
+                wanted = self._starter.context(worker.in_spawned_trial).get_start_method()
+                if process.start_method != wanted:
+                    self._retire_soon(worker, 0.0)
 
 
 def _merged(deaths: list[FaultEvent], events: Sequence[Event]) -> list[Event]:

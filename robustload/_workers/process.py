@@ -32,6 +32,7 @@ class WorkerProcess:
     def __init__(
         self, context: Any, held: HeldBuffers, main: Callable[..., None], arguments: tuple[Any, ...]
     ) -> None:
+        self.start_method: str = context.get_start_method()
         self.leases = Leases(held)
         self.answers = 0
         """How many tasks' answers have been read."""
@@ -65,13 +66,15 @@ class WorkerProcess:
     def handing_over(self) -> AbstractContextManager[None]:
         return _platform.handing_over(self._process, self.channel)
 
-    def assign(self, number: int, pickled: Pickled, script: MainModule) -> None:
+    def assign(self, number: int, pickled: Pickled, script: MainModule, deadline: float) -> None:
         """Give a process that was not forked its dataset. As under torch, this waits for the
         process to take a large one, which so is not held in memory once for each worker."""
         self._script, data, channel = script, pickled.data, self.channel
         for start in range(0, len(data), _PIECE):
             channel.send(Piece(data[start : start + _PIECE]))
             while channel.unsent and not self.has_exited():
+                if time.monotonic() > deadline:
+                    raise TimeoutError("the worker does not take its dataset")
                 _platform.wait((), [channel], TICK)
                 channel.flush()
         channel.send(Assignment(number, pickle.dumps(pickled.settings)))

@@ -12,9 +12,11 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from robustload._faults import policy
 from robustload._faults.known import KnownFaults
 from robustload._faults.remote import RemoteError
 from robustload._fetch.config import FetchConfig, WorkerState
+from robustload._workers.growth import Size
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class WorkerConfig:
     base_seed: int = 0
     init: Callable[[int], None] | None = None
     spare_slabs: int = 2
+    max_memory: policy.MemoryLimit | None = "auto"
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,12 @@ class Trial:
     index: Any
     suspect: bool = False
     keep: bool = False
+    spawned: bool = False
+    """The process must be a spawned one, whatever the loader's start method."""
+    whole_batch: bool = False
+    """`index` is the next task's indices and extras. Make its batch, and keep that for the task."""
+    timeout: float | None = None
+    """In place of `sample_timeout`."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,19 @@ class Tried:
     opened: tuple[str, ...] = ()
     saw_all_reads: bool = False
     sample: bytes | None = None
+    seconds: float = 0.0
+    started: bool = True
+    """False where no process could be given the dataset."""
+
+
+@dataclass(frozen=True)
+class Grown:
+    """News of a worker's memory. After `Replace`, the worker does no more work."""
+
+    decision: policy.Replace | policy.Warn
+    growth: policy.Growth
+    restorable: bool
+    sizes: dict[str, Size]
 
 
 @dataclass(frozen=True)

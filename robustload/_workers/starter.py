@@ -5,10 +5,12 @@ the dataset as it then is, without waiting for Python to import torch.
 """
 
 import gc
+import math
 import multiprocessing
 import multiprocessing.util
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +20,7 @@ from robustload import _platform, _torch
 from robustload._faults import policy
 from robustload._workers import boot, main_module, sending, start_method, worker_main
 from robustload._workers.leases import HeldBuffers
+from robustload._workers.open_files import OpenFiles
 from robustload._workers.process import WorkerProcess
 from robustload._workers.protocol import WorkerConfig
 
@@ -43,6 +46,10 @@ class Starter:
     """One for each loader, whose spares end when this object is collected."""
 
     def __init__(self) -> None:
+        self.chosen: Any = None
+        """The loader's `multiprocessing_context`."""
+        self.left_fork = False
+        """Forked workers were found to hang."""
         self._spares: list[WorkerProcess] = []
         self._made_in: _Surroundings | None = None
         self._modules: frozenset[str] = frozenset()
@@ -53,25 +60,35 @@ class Starter:
     def __reduce__(self) -> tuple[Any, ...]:
         return Starter, ()
 
-    def context(self, chosen: Any) -> Any:
-        """`chosen` is the loader's `multiprocessing_context`."""
-        return chosen or multiprocessing.get_context(start_method.current())
+    @property
+    def fork(self) -> policy.Fork:
+        if self.chosen is not None or start_method.is_chosen() or start_method.current() != "fork":
+            return "settled"
+        return "left" if self.left_fork else "default"
+
+    def context(self, spawned_trial: bool = False) -> Any:
+        if spawned_trial or self.fork == "left":
+            return multiprocessing.get_context("spawn")
+        return self.chosen or multiprocessing.get_context(start_method.current())
 
     def start(
-        self, context: Any, configs: Sequence[WorkerConfig], held: HeldBuffers
+        self, configs: Sequence[WorkerConfig], held: HeldBuffers, spawned_trial: bool = False
     ) -> list[WorkerProcess]:
         """A process for each of the configs, which differ only in their numbers."""
+        context = self.context(spawned_trial)
+        deadline = time.monotonic() + (policy.SPAWN_WAIT if spawned_trial else math.inf)
         processes: list[WorkerProcess] = []
         try:
             if context.get_start_method() == "fork":
+                files = OpenFiles.before_fork(configs[0].fetch.dataset)
                 for config in configs:
-                    arguments = [config], gc.isenabled()
+                    arguments = [config], files, gc.isenabled()
                     processes.append(WorkerProcess(context, held, worker_main.forked, arguments))
             else:
                 now = self._surroundings(context)
                 for _ in configs:  # all of them first, so that their imports overlap
                     processes.append(self._take_spare(now) or self._launch(now, held))
-                self._send(processes, configs, now.script)
+                self._send(processes, configs, now.script, deadline)
         except BaseException:
             for process in processes:
                 process.close()
@@ -82,9 +99,9 @@ class Starter:
         """Take a working process's size as that of a spare."""
         self._size = _platform.memory_use(process.pid).private or self._size
 
-    def keep_spares(self, context: Any, count: int, held: HeldBuffers) -> None:
+    def keep_spares(self, count: int, held: HeldBuffers) -> None:
         """Have at least so many, as far as memory allows."""
-        if context.get_start_method() == "fork":
+        if (context := self.context()).get_start_method() == "fork":
             return
         now = self._surroundings(context)
         self._drop_stale(now)
@@ -140,13 +157,16 @@ class Starter:
         processes: list[WorkerProcess],
         configs: Sequence[WorkerConfig],
         script: main_module.MainModule,
+        deadline: float,
     ) -> None:
-        pickled = None
+        pickled, in_place_of_fork = None, self.fork != "settled"
         for process, config in zip(processes, configs, strict=True):
             if pickled is None or not pickled.reusable:
                 with process.handing_over():
-                    pickled = sending.pickle_config(replace(config, number=0), script, False)
-            process.assign(config.number, pickled, script)
+                    pickled = sending.pickle_config(
+                        replace(config, number=0), script, in_place_of_fork
+                    )
+            process.assign(config.number, pickled, script, deadline)
             self._modules |= pickled.modules
 
 

@@ -33,6 +33,12 @@ class Worker:
         """While an exit is being looked into, the worker gets trials in place of its tasks."""
         self.trial: Trial | None = None
         """The next trial, until it is sent."""
+        self.last_trial: Trial | None = None
+        """The one that is under way, or waits for a process."""
+        self.forked = False
+        """Of its latest process."""
+        self.patience: float | None = None
+        """Set while its process is to be replaced: the seconds that this process gets to leave."""
         self._timeout = timeout
         self._pipe_seed: int | None = None
         self._sent = 0
@@ -48,13 +54,14 @@ class Worker:
             self.process.send(Begin({}, pipe_seed))
 
     def take_on(self, process: WorkerProcess) -> None:
-        self.process, self._sent = process, 0
+        self.process, self._sent, self.patience = process, 0, None
+        self.forked = process.start_method == "fork"
         self._files_version = self.config.known.files_version
         self.process.send(Begin(self.state, self._pipe_seed))
 
     def send_work(self) -> None:
         """Give the process the next trial, or else the tasks that it does not have yet."""
-        if (process := self.process) is None:
+        if (process := self.process) is None or self.patience is not None:
             return
         if self.trial is not None:
             process.send(self.trial)
@@ -87,15 +94,22 @@ class Worker:
         number = self.process.unread_answers
         return self.tasks[number] if number < len(self.tasks) else None
 
+    @property
+    def in_spawned_trial(self) -> bool:
+        return self.trials is not None and self.last_trial is not None and self.last_trial.spawned
+
     def hung_for(self) -> float | None:
         """The time limit, once the process has gone past it without progress."""
         process, timeout = self.process, self._timeout
+        if self.trials is not None and self.last_trial is not None:
+            timeout = self.last_trial.timeout or timeout
         if process is None or timeout is None or process.stalled < timeout:
             return None
         if process.is_suspended():
             return timeout
         if process.phase == progress.SETUP:  # imports and worker_init_fn take what they need
-            return None
+            overdue = self.in_spawned_trial and process.stalled >= policy.SPAWN_WAIT
+            return policy.SPAWN_WAIT if overdue else None
         whole_batch = process.phase in (progress.GETITEMS, progress.COLLATE, progress.IDLE)
         if whole_batch and (task := self.task_in_hand) is not None:
             timeout = policy.batch_timeout(timeout, len(self.config.fetch.members(task.indices)))
@@ -123,6 +137,16 @@ class Worker:
         finally:
             self.process = None
             process.close()
+
+    def retire(self) -> None:
+        """End a process that is to be replaced. Its unread answers are made again by the next."""
+        self._peak_memory = self.peak_memory
+        process, self.process = self.process, None
+        if process is not None:
+            try:
+                process.channel.hang_up()
+            finally:
+                process.close(self.patience or 0.0)
 
     def reset(self) -> WorkerProcess | None:
         """Drop all work. Returns the process, for the caller to end."""

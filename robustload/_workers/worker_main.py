@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from time import perf_counter
+from typing import Any, NoReturn
 
 import torch
 
@@ -24,6 +25,8 @@ from robustload._fetch.read_context import FAILURES, Mode, listen_to_opens
 from robustload._workers import code_pickler, serialize
 from robustload._workers.buffers import Slabs
 from robustload._workers.leases import Span
+from robustload._workers.memory_watch import MemoryWatch
+from robustload._workers.open_files import OpenFiles
 from robustload._workers.outbox import Outbox
 from robustload._workers.protocol import (
     Ask,
@@ -45,23 +48,25 @@ class _Dismissed(BaseException):
     """The main process has closed the channel."""
 
 
-def forked(child_end: Any, configs: list[WorkerConfig], collect_garbage: bool) -> None:
+def forked(
+    child_end: Any, configs: list[WorkerConfig], files: OpenFiles, collect_garbage: bool
+) -> None:
     """The list is emptied, so that the dataset can be freed before the interpreter ends."""
     gc.freeze()  # inherited garbage may hold CUDA tensors, which a forked child must not free
     if collect_garbage:
         gc.enable()
+    notices = files.make_private(configs[0].workers)
     channel, memory = _platform.connect(child_end)
     with suppress(_Dismissed):
-        _Server(channel, progress.Progress(memory), configs.pop()).serve()
+        _Server(channel, progress.Progress(memory), configs.pop(), notices).serve()
 
 
 def spawned(channel: _platform.Channel, memory: memoryview, failure: BaseException | None) -> None:
     """`failure` is what the import of the program's script has raised."""
     with suppress(_Dismissed):
         if (config := _load_config(channel, failure)) is not None:
-            _Server(channel, progress.Progress(memory), config).serve()
-        while not channel.closed:
-            _next_message(channel, Waiter())
+            _Server(channel, progress.Progress(memory), config, []).serve()
+        _await_dismissal(channel)
 
 
 def _load_config(channel: _platform.Channel, failure: BaseException | None) -> WorkerConfig | None:
@@ -91,9 +96,20 @@ def _next_message(channel: _platform.Channel, waiter: Waiter) -> Any:
     return channel.messages.popleft()
 
 
+def _await_dismissal(channel: _platform.Channel) -> NoReturn:
+    """A process that left by itself would be taken for dead, and might take its buffers along."""
+    waiter = Waiter()
+    while True:
+        _next_message(channel, waiter)
+
+
 class _Server:
     def __init__(
-        self, channel: _platform.Channel, steps: progress.Progress, config: WorkerConfig
+        self,
+        channel: _platform.Channel,
+        steps: progress.Progress,
+        config: WorkerConfig,
+        notices: list[Notice],
     ) -> None:
         self._channel, self._slots, self._config = channel, steps.slots, config
         self._progress, self._outbox, self._waiter = steps, Outbox(channel), Waiter()
@@ -104,6 +120,10 @@ class _Server:
         self._failed_setup: RemoteError | None = None
         self._unseeded: dict[str, Any] = {}
         """The states of the dataset's generators that `worker_init_fn` has left as they were."""
+        self._notices = notices
+        self._tried_batch: BatchResult | None = None
+        """The next task's result, where a trial has made it."""
+        self._memory = MemoryWatch(config, self._outbox)
         self._where = f"in DataLoader worker process {config.number}"
         trace.current.context = None
         torch.set_num_threads(1)
@@ -127,6 +147,7 @@ class _Server:
 
     def _begin(self, begin: Begin) -> None:
         self._slots[progress.PHASE] = progress.SETUP
+        self._memory.begin()
         try:
             if self._fetcher is None:
                 self._fetcher = self._set_up(begin.pipe_seed)
@@ -153,9 +174,12 @@ class _Server:
             self._unseeded = {name: one for name, one in before.items() if after.get(name) == one}
         collator = Collator(self._allocate if config.workers else None)
         _torch.collate_map.update(collator.map)  # for a collate_fn that calls default_collate
-        return Fetcher(
+        fetcher = Fetcher(
             config.fetch, config.known, self._progress, collator, self._ask, config.number
         )
+        for notice in self._notices:
+            fetcher.workspace.warn(notice.topic, notice.message)
+        return fetcher
 
     def _allocate(self, shape: tuple[int, ...], dtype: torch.dtype, size: int) -> Any:
         collating = self._slots[progress.PHASE] == progress.COLLATE
@@ -164,6 +188,8 @@ class _Server:
     def _answer(
         self, indices: Any, spares: Sequence[Any], returned: list[int], extras: Extras | None
     ) -> None:
+        if self._memory.ends_worker():
+            _await_dismissal(self._channel)
         self._spares = spares
         if returned:
             self._slabs.take_back(returned)
@@ -176,6 +202,7 @@ class _Server:
                 failure.add_note("robustload: a worker's batch must be picklable.")
                 status, error = ERROR, RemoteError(failure, self._where)
         del batch
+        self._memory.answered(status, changes)
         if events:
             _drop_frames(events)
         packed = data, self._slabs.seal(spans)
@@ -190,6 +217,9 @@ class _Server:
     def _fetch(self, indices: Any, extras: Extras | None) -> BatchResult:
         if self._fetcher is None or self._failed_setup is not None:
             return BatchResult(ERROR, error=self._failed_setup)
+        if self._tried_batch is not None:
+            result, self._tried_batch = self._tried_batch, None
+            return result
         if extras is None:
             return self._fetcher.fetch(indices)
         if extras.random is not None:
@@ -215,7 +245,10 @@ class _Server:
         return message.indices
 
     def _try(self, trial: Trial) -> Tried:
-        fetcher = self._fetcher
+        if trial.whole_batch:
+            self._tried_batch = self._fetch(*trial.index)
+            return Tried(loaded=self._tried_batch.status != ERROR)
+        fetcher, began = self._fetcher, perf_counter()
         if fetcher is None or self._failed_setup or not isinstance(fetcher.batches, MapBatches):
             return Tried()
         workspace = fetcher.workspace
@@ -232,7 +265,8 @@ class _Server:
             with suppress(Exception):
                 sample = pickle.dumps(attempt.sample)
         opened = tuple(attempt.context.opened)
-        return Tried(loaded, attempt.rescued, opened, attempt.saw_all_reads, sample)
+        seconds = perf_counter() - began
+        return Tried(loaded, attempt.rescued, opened, attempt.saw_all_reads, sample, seconds)
 
 
 def _drop_frames(events: Sequence[Event]) -> None:

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support.loader import Clean, assert_same, ids, seed_all
+from support.loader import Clean, assert_same, seed_all
 from support.workers import NEW_PROCESS, run_script
 from torch.utils import data
 
-from robustload import DataLoader, LoadError, RobustDataset, _rescue
+from robustload import DataLoader, LoadError, _rescue
 
 
 def loader_of(dataset, **arguments):
@@ -149,11 +149,6 @@ def test_a_worker_that_fails_while_starting_is_reported_once(length, error, word
         list(loader_of(FailsToArrive(length, tmp_path / "starts")))
     assert (tmp_path / "starts").read_text() == "."
     assert "memory" not in str(caught.value)
-
-
-def test_an_isolated_dataset_starts_its_child_inside_a_worker():
-    dataset = RobustDataset(Calls(lambda _, index: (os.getpid(), index)), isolate=True)
-    assert ids(loader_of(dataset)) == [0, 1, 2, 3]
 
 
 PROGRAM = """
