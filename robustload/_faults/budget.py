@@ -30,9 +30,10 @@ class EpochBudget:
         self.lost: dict[Hashable, FaultEvent] = {}
         self.seen = 0
         """Samples so far. The caller keeps this up."""
-        self._max_bad, self._samples, self._caller = max_bad, samples, caller
+        self._max_bad, self._samples, self.caller = max_bad, samples, caller
         self._judge_labels, self._shared_count = judge_labels, shared_count
         self._mislabelled: list[FaultEvent] = []
+        self._read = 0
 
     def renew(self) -> None:
         """Begin to count anew, in an iteration that goes through the dataset more than once."""
@@ -43,13 +44,14 @@ class EpochBudget:
 
         `stream` tells apart the workers of a stream, whose positions all count from 0.
         """
-        key = (stream, key_of(event.index))
+        key = event.key or (stream, key_of(event.index))
+        self._read += event.read
         if key not in self.lost:
             self.lost[key] = without_frames(event)
             if event.label_error is not None and len(self._mislabelled) < _LABEL_ERRORS:
                 self._mislabelled.append(self.lost[key])
         if event.action == "raised":
-            return error_for(event, self._caller)
+            return error_for(event, self.caller)
         total = max(len(self.lost), self._shared_count(event) if self._shared_count else 0)
         spent = total > self._allowance()
         if event.label_error is not None:
@@ -63,7 +65,8 @@ class EpochBudget:
 
     def _allowance(self) -> float:
         unknown = self._samples is None
-        return policy.allowance(self._max_bad, self._samples or self.seen, counted_so_far=unknown)
+        samples = self._samples or max(self.seen, self._read)
+        return policy.allowance(self._max_bad, samples, counted_so_far=unknown)
 
     def _mostly_labels(self) -> bool:
         return 2 * sum(event.cause == "label" for event in self.lost.values()) > len(self.lost)
@@ -76,8 +79,8 @@ class EpochBudget:
             f"robustload: {total} samples are lost, and "
             f"max_bad={self._max_bad!r} allows {self._allowance():g}; the last is {last.sample}. "
             f"The commonest cause ({count} of them) is as in {example.sample}: "
-            f"{one_line(example.message)}\n{advice.for_cause(example.cause, self._caller)} "
-            f"To go on without these samples, raise {advice.option('max_bad', self._caller)}."
+            f"{one_line(example.message)}\n{advice.for_cause(example.cause, self.caller)} "
+            f"To go on without these samples, raise {advice.option('max_bad', self.caller)}."
         )
         if count == len(self.lost) and last.error is not None:
             return last.error.rebuild(text)

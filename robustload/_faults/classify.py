@@ -131,6 +131,9 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ReturnedNone):
         return _text(error) or "the dataset returned None"
     *_, root = chain_of(error)
+    if root is not error and not _text(error):  # a wrapper that says nothing, as WebDataset's does
+        said = next((link for link in chain_of(error) if _text(link)), root)
+        return f"{type(error).__name__}: {describe(said) if _text(said) else _summary(said)}"
     summary = _summary(error)
     if root is error or isinstance(error, DecodeError | LabelError) or _text(root) in summary:
         return summary

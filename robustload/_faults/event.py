@@ -68,6 +68,11 @@ class FaultEvent:
     filtered: bool = False
     """The user's `collate_fn` left the sample out on purpose, so no budget is spent."""
 
+    key: str | None = None
+    """In a stream, what tells the sample from all others. Its position does not."""
+    read: int = 0
+    """The samples that a stream has read since its last such loss, where it may batch them."""
+
     @property
     def lost(self) -> bool:
         return self.action in ("replaced", "skipped", "raised") and not self.filtered

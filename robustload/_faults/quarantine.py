@@ -124,7 +124,7 @@ class Quarantine:
 
     def add_sample(self, dataset: str, index: Any, facts: dict[str, Any]) -> None:
         """Record a lost sample for which no file can be blamed. Such a record keeps nothing out."""
-        name = _file_name(ascii((dataset, index)).encode())
+        name = _file_name(ascii((dataset, facts.get("key") or index)).encode())
         where = {"dataset": dataset, "index": index, "host": socket.gethostname()}
         record = {"format": FORMAT, **where, **facts, "time": store.now()}
         store.write_record(self.directory / "samples" / name, record)

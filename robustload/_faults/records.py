@@ -93,7 +93,9 @@ class Records:
         }
         index = store.plain_index(event.index)
         if event.path is None:
-            self._add_sample(dataset, index, facts | {"candidates": list(event.candidates)})
+            self._add_sample(
+                dataset, index, facts | {"candidates": list(event.candidates), "key": event.key}
+            )
             return
         state = event.file_state or state_of(event.path, digest=False)
         size, mtime_ns, digest = state or (None, None, None)
@@ -117,7 +119,7 @@ class Records:
                 self._paths[self._quarantine.file_for(path).name] = path
 
     def _add_sample(self, dataset: str, index: Any, facts: dict[str, Any]) -> None:
-        key = dataset, repr(index)
+        key = dataset, facts["key"] or repr(index)
         if self._quarantine and key not in self._samples and len(self._samples) < _SAMPLE_RECORDS:
             self._samples.add(key)
             with self._writing():

@@ -12,15 +12,15 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from robustload._faults import classify, policy
+from robustload._faults import policy
 from robustload._faults.event import FaultEvent
 from robustload._faults.policy import Drop, Failure, Rescue, Retry, Stop
-from robustload._faults.types import DecodeError
-from robustload._fetch import checks, progress, rng
+from robustload._fetch import checks, pipelines, progress, rng
 from robustload._fetch.assemble import Assembler
 from robustload._fetch.config import BATCH, EMPTY, END, BatchResult, WorkerState
 from robustload._fetch.dataset_info import length_of
 from robustload._fetch.none_samples import NoneRefused
+from robustload._fetch.pipelines.guard import Guard, place, stream_loss
 from robustload._fetch.read_context import FAILURES, Mode, ReadContext
 from robustload._fetch.rows import BatchStopped, Rows
 from robustload._fetch.sample_loader import Loaded, loss_from
@@ -54,6 +54,7 @@ class StreamBatches:
     def __init__(self, workspace: Workspace, assembler: Assembler, stateful: bool) -> None:
         self._workspace, self._config, self._assembler = workspace, workspace.config, assembler
         self._slots, self._stateful = workspace.progress.slots, stateful
+        self._guard = Guard(workspace, lambda: workspace.progress.slots[progress.POSITION])
         self._size = 0
         self._assembling = False
         self._failures: dict[int, list[tuple[Failure, FaultEvent]]] = {}
@@ -69,8 +70,18 @@ class StreamBatches:
         """The last loss, where it may have killed a generator behind the iterator."""
         self._stopped: BatchStopped | None = None
         self._record_time = 0.0
+        self._start_guarding()
         if at_once and not cursor.count and not cursor.ended:
-            cursor.open()
+            with self._guard.active():
+                cursor.open()
+
+    def _start_guarding(self) -> None:
+        pipelines.adapt_libraries()
+        self._guard.reset()
+
+    def _take_notes(self, failed_at: int | None = None) -> list[FaultEvent]:
+        """The faults that the stream has got over by itself, since the last call."""
+        return self._context.take_notes(failed_at) + self._guard.take_faults()
 
     def load(self, asked: Any, before: rng.Snapshot, loaded: object) -> BatchResult:
         if self._stopped is not None:
@@ -78,7 +89,8 @@ class StreamBatches:
         self._size = len(asked) if self._config.batched else 1
         self._failures, self._slowest = {}, None
         try:
-            rows, status, batch = self._load(before)
+            with self._guard.active():
+                rows, status, batch = self._load(before)
         except BatchStopped as stopped:
             if self._config.mode != "raise":  # as torch does, raise mode lets the user go on
                 self._stopped = BatchStopped(stopped.events[-1:])
@@ -98,8 +110,9 @@ class StreamBatches:
             try:
                 with patches if watch and self._needs_patches() else NO_PATCHES, self._context:
                     if cursor.iterator is None and not cursor.state.get("ended"):
+                        self._start_guarding()
                         cursor.rewind(before)
-                        self._context.take_notes()
+                        self._take_notes()
                         rows.events += self._replay_notes()
                     return rows, *self._complete(rows)
             except _StartOver as error:
@@ -195,14 +208,14 @@ class StreamBatches:
             elif sample is None:
                 self._lose_none(rows, len(samples) - 1)
         self._note_digests(rows, first)
-        rows.events += self._context.take_notes()
+        rows.events += self._take_notes()
         while cursor.ended and cursor.owed and len(samples) < size:
             cursor.owed -= 1
             self._add_hole(rows, None)
 
     def _lose_none(self, rows: Rows, row: int) -> None:
         loss = FaultEvent(rows.indices[row], "none", "skipped", "the stream yielded None")
-        rows.lose(row, loss, self._config.mode)
+        rows.lose(row, self.with_file(loss), self._config.mode)
 
     def _add_hole(self, rows: Rows, loss: FaultEvent | None) -> None:
         rows.holes[len(rows.samples)] = loss
@@ -245,8 +258,10 @@ class StreamBatches:
         """Start the batch over, pass over the sample, or stop."""
         cursor, config = self._cursor, self._config
         position, iterator = cursor.count, cursor.iterator
-        rows.events += self._context.take_notes(failed_at=position)
-        loss = self._loss(position, error)
+        rows.events += self._take_notes(failed_at=position)
+        if (stop := self._guard.take_stop(error)) is not None:
+            raise rows.stopped_by(stop)
+        loss = stream_loss(self._workspace, position, error, self._context.ended_try())
         # Restarting a dataset that is its own iterator may spoil the only iterator there is.
         apart, alive = iterator is not config.dataset, not inspect.isgenerator(iterator)
         last = length_of(config.dataset) == position + 1
@@ -281,17 +296,6 @@ class StreamBatches:
             raise rows.stopped_by(loss.stopping(_DEAD_GENERATOR))
         self._doubtful = loss if _passed_a_generator(error) else self._doubtful
         self._pass_over(rows, loss)
-
-    def _loss(self, position: int, error: BaseException) -> FaultEvent:
-        loss, context = loss_from(self._workspace, position, error), self._context.ended_try()
-        named = classify.files_named_by(error)
-        path = loss.path or context.decoding or context.failed_on or next(iter(named), None)
-        state = context.opened.get(path or "")
-        lasting = isinstance(error, DecodeError) and error._damaged and state is not None
-        record = loss.cause not in policy.PASSING
-        return replace(
-            loss, path=path, file_state=state, record=record and lasting, keep_out=lasting
-        )
 
     def _pass_over(self, rows: Rows, loss: FaultEvent) -> None:
         cursor = self._cursor
@@ -350,7 +354,7 @@ class StreamBatches:
         return [] if self._spare is None else [self._spare]
 
     def with_file(self, loss: FaultEvent) -> FaultEvent:
-        return loss
+        return replace(loss, record=True, key=place(loss.index))
 
     def rescued(self, index: Any) -> Loaded | None:
         return None
