@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from robustload._labels.values import Values as Values
     from robustload._loader.dataloader import DataLoader as DataLoader
     from robustload._loader.infer_labels import infer_labels as infer_labels
+    from robustload._loader.install import install as install
     from robustload._loader.robust_dataset import RobustDataset as RobustDataset
     from robustload._scan.api import ScanResult as ScanResult
     from robustload._scan.api import scan as scan
@@ -34,6 +35,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "DataLoader": "_loader.dataloader",
+    "install": "_loader.install",
     "RobustDataset": "_loader.robust_dataset",
     "Fault": "_faults.types",
     "LoadError": "_faults.types",

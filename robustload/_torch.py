@@ -16,6 +16,7 @@ from torch.utils.data._utils import pin_memory as _pin
 from torch.utils.data._utils import worker as _worker
 
 BaseIterator = dataloader._BaseDataLoaderIter
+WorkersIterator = dataloader._MultiProcessingDataLoaderIter
 collate: Callable[..., Any] = _collate.collate
 collate_map: dict[Any, Callable[..., Any]] = _collate.default_collate_fn_map
 collate_tensors: Callable[..., Any] = _collate.collate_tensor_fn
@@ -33,6 +34,11 @@ _REDUCERS = vars(ForkingPickler)["_extra_reducers"]
 
 def profiling() -> bool:
     return bool(_private.autograd.profiler._is_profiler_enabled)
+
+
+def job_store() -> Any:
+    """The key-value store that the ranks of the default process group share."""
+    return _private.distributed.distributed_c10d._get_default_store()
 
 
 def users_reducer(kind: type) -> Callable[[Any], Any] | None:

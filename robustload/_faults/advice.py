@@ -45,6 +45,13 @@ def for_cause(cause: Cause | str, caller: str = "DataLoader") -> str:
     return _BY_CAUSE.get(cause, _DEFAULT).format(sample_timeout=option("sample_timeout", caller))
 
 
+def faults_in_memory(caller: str) -> str:
+    """Where the user finds the faults that no quarantine directory holds."""
+    if " " in caller:
+        return f"{option('quarantine_dir', caller)} would keep a record"
+    return "see .faults" + (" of what install() returned" if caller.endswith("install") else "")
+
+
 def option(name: str, caller: str, value: object = ...) -> str:
     """How the user sets an option: `DataLoader(max_bad=...)`, or `robustload run --max-bad`."""
     if " " in caller:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from robustload._faults import advice
 from robustload._faults.budget import EpochBudget, one_line, without_frames
 from robustload._faults.crash_report import WorkerExit
 from robustload._faults.event import Event, FaultEvent, Mended, Notice, key_of
 from robustload._faults.known import KnownFaults
+from robustload._faults.quarantine import Quarantine
 from robustload._faults.records import Records
 from robustload._faults.types import Fault
 
@@ -37,6 +39,11 @@ class FaultLog:
         if topic not in self._warned:
             self._warned.add(topic)
             _log.warning("robustload: %s", message)
+
+    def record_in(self, directory: str | os.PathLike[str] | None) -> None:
+        """From now on use this quarantine directory, if one is given."""
+        if directory and Quarantine(directory).directory != self.records.directory:
+            self.records = Records(directory, self.known)
 
     def count_with(self, other: "FaultLog") -> None:
         """Keep this loader's faults where the user looks for them: in another loader's log."""
@@ -97,7 +104,8 @@ class EpochLog:
             totals = ", ".join(f"{count} {action}" for action, count in sorted(self.counts.items()))
             directory = self.log.records.directory
             stored = directory is not None and os.path.isdir(directory)
-            where = f"run `robustload report` on {str(directory)!r}" if stored else "see .faults"
+            in_memory = advice.faults_in_memory(self.budget.caller)
+            where = f"run `robustload report` on {str(directory)!r}" if stored else in_memory
             _log.warning("robustload: epoch %d: %s; %s", self._epoch, totals, where)
             self.counts.clear()
 

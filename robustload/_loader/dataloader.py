@@ -17,8 +17,9 @@ from robustload._faults.log import FaultLog
 from robustload._faults.types import Fault, FaultList
 from robustload._labels.checker import LabelChecker
 from robustload._loader import device as _device
-from robustload._loader import lightning, old_pickles, options, stripping
+from robustload._loader import install, lightning, mistakes, old_pickles, options, stripping
 from robustload._loader.batch_info import BatchInfo
+from robustload._loader.callers import rebuilt_from
 from robustload._loader.checkpoint import Checkpoint, copied
 from robustload._loader.history import History
 from robustload._loader.iterator import EpochIterator
@@ -140,8 +141,9 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         for name in set(options.NAMES) - self._subclass_names:
             setattr(self, name, getattr(self._given, name))
         self._history = History(FaultLog(quarantine_dir))
-        if (original := lightning.rebuilt_from(self)) is not None:
-            self._history.log.count_with(original._history.log)
+        if isinstance(original := rebuilt_from(self), DataLoader):
+            self._history.report_to(original._history)
+        mistakes.watch_set_epoch(self)
 
     @property
     def faults(self) -> list[Fault]:
@@ -155,13 +157,13 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     @_Overridable
     def last_batch(self) -> BatchInfo | None:
-        """The samples of the batch that was delivered last."""
-        return self._history.recent[-1] if self._history.recent else None
+        """The samples of the batch that the loop was given last."""
+        return self._history.recent.last_batch
 
     @_Overridable
     def recent_batches(self) -> list[BatchInfo]:
         """The same for the latest 1,000 batches, oldest first."""
-        return list(self._history.recent)
+        return self._history.recent.recent_batches
 
     @_Overridable
     def stats(self) -> EpochStats | None:
@@ -197,10 +199,13 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def _get_iterator(self) -> EpochIterator:
         self.check_worker_number_rationality()
-        return EpochIterator(self, self._history, options_of)
+        install.note_iteration(self)
+        if options_of(self).quarantine_dir is None:
+            self._history.log.record_in(_options_in_force(self).quarantine_dir)
+        return EpochIterator(self, self._history, _options_in_force)
 
     def _state(self, finished: bool = False) -> dict[str, Any]:
-        in_main = not self.num_workers and not options_of(self).isolate
+        in_main = not self.num_workers and not _options_in_force(self).isolate
         return self._history.checkpoint(self, in_main, finished).to_dict()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -225,6 +230,10 @@ def options_of(loader: DataLoader[Any]) -> LoadOptions:
             for name in options.NAMES
         }
     )
+
+
+def _options_in_force(loader: DataLoader[Any]) -> LoadOptions:
+    return install.options_for(options_of(loader))
 
 
 def _has(loader: DataLoader[Any], name: str) -> bool:

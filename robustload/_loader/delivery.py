@@ -1,7 +1,6 @@
 """What happens to a task's result between its arrival and the user: dtypes, faults, the device."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from robustload._faults import classify
@@ -14,6 +13,7 @@ from robustload._fetch.dataset_info import length_of
 from robustload._fetch.dtypes import DtypeTracker
 from robustload._loader.batch_info import BatchInfo
 from robustload._loader.device import Stager, staged_batch
+from robustload._loader.mistakes import RepeatedStream
 from robustload._loader.stats import EpochClock
 from robustload._workers.task import Runner, Task
 
@@ -32,11 +32,12 @@ class Delivery:
         log: EpochLog,
         dtypes: DtypeTracker,
         stager: Stager | None,
-        recent: deque[BatchInfo],
+        note_batch: Callable[[BatchInfo], None],
         clock: EpochClock,
     ) -> None:
         self._config, self._runner, self.log = config, runner, log
-        self._dtypes, self.stager, self._recent, self.clock = dtypes, stager, recent, clock
+        self._dtypes, self.stager, self._note_batch, self.clock = dtypes, stager, note_batch, clock
+        self.repeats: RepeatedStream | None = None
         self._length = None if config.stream else length_of(config.dataset)
         self._renewed_at = 0
         self._faults: list[Fault] = []
@@ -78,6 +79,8 @@ class Delivery:
         budget.seen += len(task.indices) if config.batched else 1
         if result.slowest is not None and result.slowest[0] > (self.clock.slowest or (0,))[0]:
             self.clock.slowest = result.slowest
+        if self.repeats is not None and not self.repeats.take(task.worker, result):
+            self.repeats = None
         events: Sequence[Event] = result.events
         if task.prepared is not None and task.prepared[1]:
             events = [*events, *task.prepared[1]]
@@ -99,7 +102,7 @@ class Delivery:
         """The finished batch. `since` is when the user began to wait for it."""
         batch, indices = task.prepared[0], tuple(self.indices_of(task))
         dataset = None if self._config.stream else self._config.dataset
-        self._recent.append(BatchInfo(epoch, number, indices, tuple(self._faults), dataset))
+        self._note_batch(BatchInfo(epoch, number, indices, tuple(self._faults), dataset))
         self._faults.clear()
         self.clock.delivered(len(indices), since)
         task.forget_answer()

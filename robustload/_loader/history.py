@@ -1,6 +1,5 @@
 """What a loader keeps from one epoch to the next. It holds no reference to that loader."""
 
-from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,15 +9,13 @@ from robustload._faults.log import FaultLog
 from robustload._fetch import own_state
 from robustload._fetch.dtypes import DtypeTracker
 from robustload._loader import loader_info
-from robustload._loader.batch_info import BatchInfo
 from robustload._loader.checkpoint import Checkpoint, settings_of
 from robustload._loader.epoch import Epoch
+from robustload._loader.recent import RecentBatches
 from robustload._loader.sampling import SamplerPlace, Samplers
 from robustload._loader.stats import EpochStats
 from robustload._workers.leases import HeldBuffers
 from robustload._workers.starter import Starter
-
-_RECENT_BATCHES = 1000
 
 
 @dataclass
@@ -27,7 +24,7 @@ class History:
     dtypes: DtypeTracker = field(default_factory=DtypeTracker)
     held: HeldBuffers = field(default_factory=HeldBuffers)
     starter: Starter = field(default_factory=Starter)
-    recent: deque[BatchInfo] = field(default_factory=lambda: deque(maxlen=_RECENT_BATCHES))
+    recent: RecentBatches = field(default_factory=RecentBatches)
     epochs: int = 0
     """How many have been started."""
     epoch: Epoch | None = None
@@ -36,6 +33,11 @@ class History:
     """A loaded state, until the first batch is asked for."""
     before_start: dict[str, Any] | None = None
     """While an epoch is being started, the state from before that."""
+
+    def report_to(self, other: "History") -> None:
+        """Show this loader's faults and batches on the loader that a framework rebuilt it from."""
+        self.log.count_with(other.log)
+        self.recent = other.recent
 
     def checkpoint(self, loader: Any, in_main: bool, finished: bool = False) -> Checkpoint:
         """`in_main` says that samples load in this process. With `finished`, the state is the one
@@ -74,4 +76,4 @@ class History:
         return epoch.delivery.clock.stats(epoch.number, dataset, loader.num_workers, memory)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "epoch": None, "recent": deque(maxlen=_RECENT_BATCHES)}
+        return {**vars(self), "epoch": None}

@@ -16,7 +16,7 @@ from robustload._faults.types import LoadError
 from robustload._fetch import own_state
 from robustload._fetch.dataset_info import Labels
 from robustload._labels.checker import LabelChecker
-from robustload._loader import device, loader_info, plan
+from robustload._loader import device, lightning, loader_info, mistakes, plan
 from robustload._loader.checkpoint import Checkpoint
 from robustload._loader.delivery import Delivery
 from robustload._loader.epoch import Epoch, Pace, TimedOut
@@ -99,6 +99,8 @@ class EpochIterator(_torch.BaseIterator):
         if history.to_resume is None and history.before_start is None:
             with suppress(Exception):  # torch never asks for a state, so that must not stop a run
                 history.before_start = history.checkpoint(loader, self._in_main).to_dict()
+        if history.epoch is not None:
+            mistakes.check_set_epoch(loader, history.epoch.position.delivered, history.log)
         history.log.records.refresh()
         history.log.known.proven |= bool(history.epoch and history.epoch.position.delivered)
         return clock
@@ -134,7 +136,10 @@ class EpochIterator(_torch.BaseIterator):
             start = replace(start, place=replace(start.place, states=states))  # type: ignore[arg-type]
         log = self._log_for(loader, start)
         stager, random = self._stager, loader_info.random_states(loader)
-        delivery = Delivery(config, runner, log, history.dtypes, stager, history.recent, clock)
+        note_batch = lightning.with_true_indices(loader, history.recent.add)
+        delivery = Delivery(config, runner, log, history.dtypes, stager, note_batch, clock)
+        if config.stream:
+            delivery.repeats = mistakes.RepeatedStream(loader, history.log)
         epoch = Epoch(start, config, self._pace, runner, delivery, random)
         self._epoch = self._resources.epoch = epoch
         self._reported_length = _torch.state_of(self).reported_length if config.stream else None
@@ -143,6 +148,7 @@ class EpochIterator(_torch.BaseIterator):
         except BaseException:
             runner.close()
             raise
+        history.recent.start_epoch(loader, epoch)
         history.epoch, history.epochs, history.before_start = epoch, start.epoch + 1, None
         clock.started()
 

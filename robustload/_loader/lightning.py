@@ -8,28 +8,33 @@ from typing import Any
 from robustload._fetch.dataset_info import length_of
 from robustload._fetch.own_state import is_stateful
 from robustload._loader import loader_info
-from robustload._loader.callers import callers, package_of
+from robustload._loader.batch_info import BatchInfo
+from robustload._loader.callers import LIGHTNING, callers, package_of
 from robustload._loader.checkpoint import Checkpoint
 from robustload._loader.sampling import CannotResume
 
-_LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
 
+def with_true_indices(
+    loader: Any, note: Callable[[BatchInfo], None]
+) -> Callable[[BatchInfo], None]:
+    """`note` is called with each delivered batch. In `predict`, Lightning wraps the batch sampler
+    to list its indices for a `BasePredictionWriter`; there the result also corrects that list."""
+    wrapper = loader.batch_sampler
+    if type(wrapper).__name__ != "_IndexBatchSamplerWrapper":
+        return note
 
-def rebuilt_from(loader: Any) -> Any:
-    """The loader that Lightning is making this one from, or None."""
-    for module, frame in callers():
-        for other in list(frame.f_locals.values()) if package_of(module) in _LIGHTNING else ():
-            alike = type(other) is type(loader) and other is not loader
-            if alike and vars(other).get("dataset") is loader.dataset:
-                return other
-    return None
+    def correcting(batch: BatchInfo) -> None:
+        wrapper.seen_batch_indices[batch.number : batch.number + 1] = [list(batch.indices)]
+        note(batch)
+
+    return correcting
 
 
 def lightning_fit(loader: Any) -> "LightningFit | None":
     """The fit that is now iterating, saving or restoring this loader, if there is one."""
     in_loader = False
     for module, frame in callers():
-        if package_of(module) in _LIGHTNING:
+        if package_of(module) in LIGHTNING:
             in_loader = in_loader or module.endswith(".combined_loader")
             if in_loader and module.endswith(".fit_loop") and "self" in frame.f_locals:
                 return LightningFit(loader, frame)

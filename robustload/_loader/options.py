@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, Literal
-
-import torch
+from typing import TYPE_CHECKING, Any, Literal
 
 from robustload._faults.types import Fault
+
+if TYPE_CHECKING:  # `install` and `robustload run` read the options without importing torch
+    import torch
 
 
 class DefaultTimeout(float):
@@ -31,7 +32,7 @@ class LoadOptions:
     isolate: bool = False
     rescue: bool = True
     labels: Any = None
-    device: str | int | torch.device | None = None
+    device: "str | int | torch.device | None" = None
     on_fault: Callable[[Fault], object] | None = None
     check_finite: bool = False
     max_worker_memory: float | Literal["auto"] | None = "auto"

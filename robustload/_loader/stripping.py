@@ -1,9 +1,9 @@
 """Accelerate and Ray put a plain torch loader in the place of ours. The user must hear of that."""
 
 from robustload._faults import trace
-from robustload._loader.callers import callers, package_of
+from robustload._loader import install
+from robustload._loader.callers import callers, rebuilders
 
-_STRIPPING = {"prepare_data_loader", "skip_first_batches"}
 _REMEDIES = {
     "transformers": "from robustload.integrations.transformers import Trainer",
     "accelerate": "from robustload.integrations.accelerate import Accelerator",
@@ -29,18 +29,17 @@ def plain(timeout: float) -> float:
 
 
 def _warn_if_stripping() -> None:
-    calls = [(module, frame.f_code.co_name) for module, frame in callers()]
-    if any(module.startswith("robustload.integrations.") for module, _ in calls):
+    """Under `install` the plain loader is protected too, and has the options of ours."""
+    modules = [module for module, _ in callers()]
+    if install.active or any(module.startswith("robustload.integrations.") for module in modules):
         return
-    stripping = [(package_of(module), name) for module, name in calls if name in _STRIPPING]
-    for package, function in stripping:
+    for package, frame in rebuilders():
         if package in _REMEDIES:
-            under_trainer = any(module == "transformers.trainer" for module, _ in calls)
-            line = _REMEDIES["transformers" if under_trainer else package]
+            line = _REMEDIES["transformers" if "transformers.trainer" in modules else package]
             trace.warn_once(
                 f"stripped by {package}",
-                f"robustload: {package}'s {function} puts a plain torch DataLoader in the place of "
-                "this one, so a bad sample or a crash will stop the run. To stay protected, go "
-                f"through this instead:\n    {line}",
+                f"robustload: {package}'s {frame.f_code.co_name} puts a plain torch DataLoader in "
+                "the place of this one, so a bad sample or a crash will stop the run. To stay "
+                f"protected, call robustload.install() first, or use this instead:\n    {line}",
             )
             return

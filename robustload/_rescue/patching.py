@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from robustload._rescue.import_hook import ImportHook
+from robustload._import_hook import ImportHook
 
 Handler = Callable[..., Any]
 """Called in place of a function, as `handler(function, *args, **kwargs)`."""

@@ -9,7 +9,12 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.data import IterableDataset
 
+from robustload._loader import install
+from robustload._loader.callers import inside_accelerates
 from robustload._loader.dataloader import DataLoader, options_of
+from robustload._loader.epoch import Position
+from robustload._loader.installed import history_of
+from robustload._loader.iterator import EpochIterator
 
 _OURS = inspect.signature(DataLoader.__init__).parameters
 _TORCHS = inspect.signature(torch.utils.data.DataLoader.__init__).parameters
@@ -28,6 +33,33 @@ class _WithoutState(DataLoader[Any]):
         )
 
 
+class _Dispatched(DataLoader[Any]):
+    """Accelerate's dispatcher fetches a round of batches, one for each rank, a step ahead. It takes
+    the state before each of them and keeps the last, so a resumed run would lose the others. This
+    loader gives the state from the start of the round."""
+
+    _round = 1
+    _first = 0
+    _at_round_start: dict[str, Any] | None = None
+
+    def __iter__(self) -> EpochIterator:
+        iterator = super().__iter__()
+        self._first, self._at_round_start = self._position().delivered, None
+        return iterator
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._at_round_start is not None and self._history.to_resume is None:
+            position = self._position()
+            if (position.delivered - self._first) % self._round and not position.finished:
+                return dict(self._at_round_start)
+        self._at_round_start = super().state_dict() if self._history.epoch else None
+        return dict(self._at_round_start or super().state_dict())
+
+    def _position(self) -> Position:
+        assert self._history.epoch is not None
+        return self._history.epoch.position
+
+
 def _sampling(plain: Any) -> dict[str, Any]:
     if plain.batch_size is None and plain.batch_sampler is not None:
         return {"batch_sampler": plain.batch_sampler}
@@ -38,11 +70,21 @@ def _sampling(plain: Any) -> dict[str, Any]:
 def rebuild(plain: Any, source: Any, kind: type[DataLoader[Any]] = DataLoader) -> DataLoader[Any]:
     """Ours in the place of `plain`. A `source` of ours gives its options and gets the faults."""
     arguments = {name: getattr(plain, name) for name in _COPIED} | _sampling(plain)
-    if not isinstance(source, DataLoader):
-        return kind(**arguments)
-    loader = kind(**arguments, **{name: getattr(options_of(source), name) for name in OPTIONS})
-    loader._history.log.count_with(source._history.log)
+    if ours := isinstance(source := inside_accelerates(source), DataLoader):
+        arguments |= {name: getattr(options_of(source), name) for name in OPTIONS}
+    loader = kind(**arguments)
+    if ours or install.active:
+        loader._history.report_to(history_of(source))
     return loader
+
+
+def _with_state(shell: Any, base: Any, source: Any) -> DataLoader[Any]:
+    dispatches = type(shell).__name__ == "DataLoaderDispatcher"
+    if not dispatches or shell.split_batches or getattr(shell, "submesh_tp", None):
+        return rebuild(base, source)
+    loader: Any = rebuild(base, source, _Dispatched)
+    loader._round = shell.state.num_processes
+    return loader  # type: ignore[no-any-return]
 
 
 def refit(prepared: Any, source: Any) -> Any:
@@ -54,7 +96,7 @@ def refit(prepared: Any, source: Any) -> Any:
     if isinstance(base, DataLoader):
         return prepared
     if shell.use_stateful_dataloader:
-        shell.base_dataloader = rebuild(base, source)
+        shell.base_dataloader = _with_state(shell, base, source)
         shell.dl_state_dict = shell.base_dataloader.state_dict()
     else:
         shell.base_dataloader = rebuild(base, source, _WithoutState)

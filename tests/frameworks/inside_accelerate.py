@@ -1,5 +1,8 @@
 """Accelerate, with as many processes as there are ranks."""
 
+import contextlib
+import copy
+
 import accelerate
 import pytest
 import torch
@@ -9,6 +12,7 @@ from support.frameworks import (
     COUNT,
     GOOD,
     RANKS,
+    SEGFAULT,
     Pictures,
     Stream,
     flat,
@@ -23,6 +27,7 @@ from support.frameworks import (
 from support.loader import records
 from torch.utils.data import BatchSampler, SequentialSampler
 
+import robustload
 from robustload import DataLoader
 from robustload.integrations.accelerate import Accelerator
 
@@ -128,3 +133,62 @@ def test_accelerates_own_function_for_skipping_gives_the_warning(clean, stripped
     accelerate.skip_first_batches(prepared, 1)
     (message,) = stripped()
     assert "skip_first_batches" in message
+
+
+@pytest.mark.parametrize("protection", ["integration", "install", "install, our loader"])
+def test_the_users_loader_and_the_prepared_one_know_the_batch_in_hand(faulty, protection, stripped):
+    installs = protection != "integration"
+    kind = torch.utils.data.DataLoader if protection == "install" else DataLoader
+    with robustload.install() if installs else contextlib.nullcontext():
+        loader = kind(faulty, 3, True, num_workers=1)
+        ours = accelerator(accelerate.Accelerator if installs else Accelerator)
+        prepared, seen = ours.prepare(loader), []
+        for batches in (prepared, ours.skip_first_batches(prepared, 2)):
+            for batch in batches:
+                seen.append(numbers(batch))
+                assert list(loader.last_batch.indices) == seen[-1]
+                assert prepared.last_batch == loader.last_batch
+        assert [list(info.indices) for info in loader.recent_batches] == seen
+    assert stripped() == []
+
+
+def test_under_install_a_stripped_loader_keeps_its_options_and_its_faults(faulty):
+    with robustload.install() as installed:
+        loader = DataLoader(faulty, 4, isolate=True)
+        seen = flat(map(numbers, accelerator(accelerate.Accelerator).prepare(loader)))
+    assert set(flat(from_all_ranks(seen))) == GOOD
+    assert lost_on_any_rank(loader.faults)[SEGFAULT] == BOTH_LOST[SEGFAULT]
+    assert installed.faults == loader.faults
+
+
+class Counting(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(range(20))
+
+
+@pytest.mark.parametrize("data", [Counting(), list(range(20))], ids=["stream", "map"])
+@pytest.mark.parametrize("options", [{}, {"split_batches": True}], ids=["whole", "split"])
+def test_a_resume_under_the_dispatcher_loses_nothing(process_group, data, options, caplog):
+    pytest.importorskip("torchdata")
+    ours = accelerator(use_stateful_dataloader=True, dispatch_batches=True, **options)
+
+    def run(state=None):
+        loader = ours.prepare(DataLoader(data, 2))
+        if state is not None:
+            loader.load_state_dict(state)
+        return [(ours.gather(one).tolist(), copy.deepcopy(loader.state_dict())) for one in loader]
+
+    steps, states = zip(*run(), strict=True)
+    assert flat(steps) == list(range(20))
+    for done, state in enumerate(states, 1):
+        assert tuple(step for step, _ in run(state)) == (steps[done:] or steps)
+    twice = run(run(states[0])[0][1])
+    assert tuple(step for step, _ in twice) == steps[2:]
+    assert "same samples" not in caplog.text
+
+
+def test_the_dispatcher_names_a_batch_only_where_it_leaves_batches_whole(process_group):
+    loader = accelerator().prepare(DataLoader(Counting(), 2))
+    for batch in loader:
+        info = loader.last_batch
+        assert info is None if RANKS > 1 else list(info.indices) == batch.tolist()

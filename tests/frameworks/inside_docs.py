@@ -15,5 +15,5 @@ def test_the_snippets_run_and_print_what_they_say(tmp_path, monkeypatch, capsys)
             printed = capsys.readouterr().out
             if count := re.search(r"print\(.*# (\d+)", snippet):
                 assert printed.split()[-1] == count[1]
-            if "fault_counts" in snippet:
+            if "fault_counts)" in snippet:
                 assert "'replaced': " in printed

@@ -7,6 +7,7 @@ from fastai.losses import CrossEntropyLossFlat
 from support.frameworks import BAD, COUNT, GOOD, Pictures, flat, numbers, tiny_model
 from support.loader import records
 
+import robustload
 from robustload import RobustDataset
 
 
@@ -25,3 +26,10 @@ def test_a_learner_fits_over_a_segfault_and_a_corrupt_file(paths, folder, worker
     seen = flat(numbers({"pixel_values": images}) for images, _ in loaders.train)
     assert (len(seen), set(seen)) == (COUNT, GOOD)
     assert {entry["index"] for entry in records(folder / "quarantine", "entries")} == BAD
+
+
+def test_install_says_that_it_leaves_fastais_loader_alone(clean, caplog):
+    with robustload.install():
+        data = Pairs(clean.paths, segfault=None)
+        assert len(list(DataLoaders.from_dsets(data, data, bs=4).train)) == COUNT // 4
+    assert caplog.text.count("has an iterator of its own") == 1

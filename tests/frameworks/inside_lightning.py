@@ -1,9 +1,11 @@
 """Lightning, with as many processes as there are ranks."""
 
+import contextlib
+
 import lightning
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
 from support.frameworks import (
     BOTH_LOST,
     GOOD,
@@ -20,6 +22,7 @@ from support.frameworks import (
 )
 from support.loader import records
 
+import robustload
 from robustload import DataLoader
 
 BATCH, STEPS, EPOCHS = 8 // RANKS, 4, 3
@@ -171,3 +174,48 @@ def test_a_checkpoint_from_another_batch_size_loads_with_a_warning(clean, folder
     seen = fit(DataLoader(clean, 16), resume=folder / "step=8.ckpt")
     assert flat(ids for _, ids, _ in seen) == list(range(len(clean)))
     assert "saved with batch_size 8, and this loader has batch_size 16" in caplog.text
+
+
+@pytest.fixture(params=["import swap", "install"])
+def loader_kind(request):
+    with robustload.install() if request.param == "install" else contextlib.nullcontext():
+        yield torch.utils.data.DataLoader if request.param == "install" else DataLoader
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_prediction_writer_gets_the_true_indices(faulty, loader_kind, batch_size):
+    loader, written = loader_kind(faulty, batch_size, num_workers=1), []
+
+    class Writer(BasePredictionWriter):
+        def write_on_batch_end(self, trainer, model, prediction, indices, *_):
+            assert indices == prediction == list(loader.last_batch.indices)
+
+        def write_on_epoch_end(self, trainer, model, predictions, indices):
+            assert indices == [predictions]
+            written.extend(flat(predictions))
+
+    writer = Writer("batch_and_epoch")
+    lightning.Trainer(
+        accelerator="cpu", devices=RANKS, logger=False, callbacks=writer, enable_progress_bar=False
+    ).predict(Model(), loader)
+    assert set(flat(from_all_ranks(written))) == GOOD
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_last_batch_is_the_one_in_the_step(clean, loader_kind, stream, caplog):
+    """Lightning rebuilds the loaders on several ranks, and reads a stream one batch ahead."""
+    data = Stream(clean) if stream else clean
+    loaders, steps = [loader_kind(data, size, shuffle=not stream) for size in (8, 5, 6)], []
+
+    class Checking(Model):
+        def training_step(self, batch):
+            steps.append(list(loaders[0].last_batch.indices) == numbers(batch))
+            return super().training_step(batch)
+
+        def validation_step(self, batch, batch_idx, dataloader_idx):
+            steps.append(list(loaders[1 + dataloader_idx].last_batch.indices) == numbers(batch))
+
+    trainer(max_epochs=2, limit_val_batches=3).fit(Checking(), loaders[0], loaders[1:])
+    assert len(steps) > 16
+    assert all(steps)
+    assert "set_epoch" not in caplog.text

@@ -9,9 +9,10 @@ import pytest
 import ray
 import ray.train.torch
 import torch
-from support.frameworks import BAD, BOTH_LOST, GOOD, flat, lost, tiny_model, train
+from support.frameworks import BAD, BOTH_LOST, GOOD, flat, lost, numbers, tiny_model, train
 from support.loader import records
 
+import robustload
 from robustload import DataLoader, Fault
 from robustload.integrations.ray import prepare_data_loader
 
@@ -44,6 +45,12 @@ def test_a_fit_survives_and_a_stripped_loader_gives_one_warning(faulty, folder, 
                 ray.train.torch.prepare_data_loader(sharded), model
             )
             found["sharded, then ours"] = train(prepare_data_loader(sharded), model)
+            with robustload.install(isolate=True):
+                plain = torch.utils.data.DataLoader(faulty, 4, shuffle=True)
+                wrapped = ray.train.torch.prepare_data_loader(plain)
+                found["installed"] = [
+                    numbers(batch) == list(plain.last_batch.indices) for batch in wrapped
+                ]
             found["warnings before"] = [str(one.message) for one in caught]
             for _ in range(2):
                 ray.train.torch.prepare_data_loader(loader)
@@ -62,6 +69,7 @@ def test_a_fit_survives_and_a_stripped_loader_gives_one_warning(faulty, folder, 
         for way in ("seen", "sharded by the user", "sharded, then ours"):
             assert [len(batch) for batch in found[way]] == [4] * 4
             assert set(flat(found[way])) == set(found["shard"]) - BAD
+        assert found["installed"] == [True] * 4
         assert all(fault["rank"] == rank for fault in found["faults"])
         assert not [text for text in found["warnings before"] if "plain torch" in text]
         (message,) = [text for text in found["warnings"] if "plain torch" in text]

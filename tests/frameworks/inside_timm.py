@@ -1,4 +1,4 @@
-"""`RobustDataset` under timm's own loader."""
+"""timm's own loader, over a `RobustDataset` and under `install`."""
 
 import pytest
 import timm.data
@@ -7,6 +7,7 @@ from support.frameworks import BAD, COUNT, GOOD, Pictures
 from support.loader import records
 from torchvision.transforms.functional import to_pil_image
 
+import robustload
 from robustload import RobustDataset
 
 
@@ -35,3 +36,26 @@ def test_timms_loader_gives_whole_batches_with_its_own_transform(
     assert images.shape == (COUNT, 3, 8, 8)
     assert set(targets.tolist()) == GOOD
     assert {entry["index"] for entry in records(quarantine, "entries")} == BAD
+
+
+@pytest.mark.parametrize("endless", [False, True])
+@pytest.mark.parametrize("prefetcher", [False, True])
+def test_under_install_last_batch_is_never_another_than_the_one_in_hand(paths, prefetcher, endless):
+    with robustload.install() as installed:
+        loader = timm.data.create_loader(
+            Numbered(paths),
+            input_size=8,
+            batch_size=4,
+            is_training=True,
+            num_workers=1,
+            use_prefetcher=prefetcher,
+            use_multi_epochs_loader=endless,
+            device=torch.device("cpu"),
+        )
+        inner, unknown = loader.loader if prefetcher else loader, 0
+        for _ in range(2):
+            for _, targets in loader:
+                unknown += (info := inner.last_batch) is None
+                assert info is None or list(info.indices) == targets.tolist()
+    assert unknown == (4 if prefetcher and endless else 0)
+    assert {fault.index for fault in installed.faults if fault.action == "replaced"} == BAD

@@ -1,6 +1,7 @@
 """Two ranks with gloo. Unshuffled, rank 0 has the corrupt file and rank 1 the segfault."""
 
 import socket
+from itertools import islice
 
 import pytest
 import torch
@@ -99,3 +100,48 @@ def test_every_rank_resumes_its_own_shard(clean, saved_by):
     resumed.load_state_dict(from_all_ranks(state)[RANK if saved_by == "each rank" else 0])
     again = [with_noise(batch) for batch in resumed]
     assert again == rest
+
+
+class Counting(torch.utils.data.IterableDataset):
+    def __init__(self, first, *share):
+        self.first, self.share = first, share
+
+    def __iter__(self):
+        return islice(range(self.first, self.first + 40), *self.share or [None])
+
+
+def test_a_stream_that_every_rank_repeats_gets_one_warning(process_group, caplog):
+    loader = DataLoader(Counting(100), 4)
+    for _ in range(3):
+        list(loader)
+        torch.distributed.barrier()
+    assert caplog.text.count("all 2 ranks read the same samples from Counting") == 1
+
+
+def test_ranks_with_a_share_each_or_one_rank_alone_get_no_warning(process_group, caplog):
+    for _ in range(2):
+        list(DataLoader(Counting(200, RANK, None, RANKS), 4))
+        if RANK == 0:
+            list(DataLoader(Counting(300), 4))
+        torch.distributed.barrier()
+    assert caplog.text == ""
+
+
+@pytest.mark.parametrize("shape", ["samples", "batches", "a fixed number of batches"])
+@pytest.mark.parametrize("bad", [0, 9])
+def test_a_rank_whose_pipeline_loses_a_sample_takes_every_step(process_group, shape, bad):
+    webdataset = pytest.importorskip("webdataset")
+
+    def check(number):
+        if number == bad:
+            raise ValueError("bad")
+        return (number,)
+
+    own = range(100 * RANK, 100 * RANK + 17)
+    data = webdataset.DataPipeline(own.__iter__, webdataset.map(check))
+    data = data if shape == "samples" else data.compose(webdataset.batched(4))
+    loader = DataLoader(data.with_epoch(5) if "fixed" in shape else data, None)
+    seen = [torch.as_tensor(batch[0]).reshape(-1).tolist() for batch in loader]
+    assert from_all_ranks(len(seen)) == [17 if shape == "samples" else 5] * RANKS
+    assert (len(flat(seen)), set(flat(seen))) == (len(own), set(own) - {bad})
+    assert from_all_ranks(loader.fault_counts) == [{"replaced": 1}, {}]

@@ -16,6 +16,7 @@ from support.frameworks import (
 )
 from support.loader import records
 
+import robustload
 from robustload import DataLoader
 from robustload.integrations.transformers import Trainer
 
@@ -130,3 +131,12 @@ def test_the_stock_trainer_gives_one_warning_with_the_line_that_keeps_it(clean, 
     trainer(folder, clean, OwnLoader, transformers.Trainer).train()
     (message,) = stripped()
     assert "from robustload.integrations.transformers import Trainer" in message
+
+
+def test_install_protects_the_stock_trainer(faulty, folder, stripped):
+    with robustload.install() as installed:
+        stock = trainer(folder, faulty, transformers.Trainer)
+        stock.train()
+    assert pictures_in(stock.seen[:STEPS]) == GOOD
+    assert lost_on_any_rank(installed.faults) == BOTH_LOST
+    assert stripped() == []

@@ -77,7 +77,7 @@ class Stream(IterableDataset):
 
 
 class Mapped(IterableDataset):
-    """The wrapper that docs/frameworks.md gives for a stream with bad samples."""
+    """A wrapper that decodes outside the stream's generator, so it goes on after an exception."""
 
     def __init__(self, stream, load):
         self.stream, self.load = stream, load
@@ -148,24 +148,31 @@ def offline(folder):
         "HF_HOME": str(home / "huggingface"),
         "HF_HUB_OFFLINE": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
+        "NO_ALBUMENTATIONS_UPDATE": "1",
+        "YOLO_AUTOINSTALL": "false",
+        "YOLO_CONFIG_DIR": str(home),
+        "YOLO_OFFLINE": "true",
         "RAY_ADDRESS": "local",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on 127.0.0.1
     }
 
 
-def run(folder, *arguments, ranks=1):
-    """Run Python in `folder`, under torchrun for several ranks. Returns its status and output."""
-    torchrun = [
+def torchrun(ranks):
+    return [
         *("-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"),
         *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"),
     ]
+
+
+def run(folder, *arguments, ranks=1):
+    """Run Python in `folder`, under torchrun for several ranks. Returns its status and output."""
     environment = offline(folder) | {
         "PYTHONPATH": str(Path(__file__).parents[1]),
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
     }
-    command = [sys.executable, *(torchrun if ranks > 1 else ()), *map(str, arguments)]
+    command = [sys.executable, *(torchrun(ranks) if ranks > 1 else ()), *map(str, arguments)]
     log = folder / "output.log"
     with log.open("w") as output:
         process = psutil.Popen(
@@ -179,3 +186,26 @@ def run(folder, *arguments, ranks=1):
             with suppress(psutil.NoSuchProcess):
                 one.kill()
     return status, log.read_text(errors="replace")
+
+
+def written_pictures():
+    """For a program that `run_unedited` starts: its files."""
+    return sorted(map(str, Path("pictures").iterdir()))
+
+
+def report(seen):
+    """For the same: the numbers of the pictures that this process has trained on."""
+    Path(f"seen-{os.getpid()}").write_text(" ".join(map(str, seen)))
+
+
+def run_unedited(folder, *program):
+    """Check that a shuffled epoch under `robustload run` has every good picture, and no other."""
+    write_pictures(folder / "pictures")
+    status, output = run(folder, "-m", "robustload", "run", "--quarantine-dir", "q", *program)
+    assert status == 0, output
+    seen = [int(word) for file in folder.glob("seen-*") for word in file.read_text().split()]
+    assert (len(seen), set(seen)) == (COUNT, GOOD)
+    summary = output[output.index("robustload run: ") :]
+    assert " replaced" in summary.splitlines()[0]
+    assert all(f"  sample {index}" in summary for index in BAD), summary
+    assert not any(words in output for words in ("plain torch", "left alone", "set_epoch"))
