@@ -151,14 +151,15 @@ def whole_commands(scratch):
 
 
 def memory(scratch):
-    """Every file differs, and is a few bytes long so that the run is short."""
+    """Every file differs, and has only 16×16 pixels so that the run is short."""
     root, peaks, written = scratch / "many", [], 0
+    random = np.random.default_rng(0)
     for count in (10_000, 100_000):
         for number in range(written, count):
             folder = root / f"class{number % 100}"
             if number < 100:
                 folder.mkdir(parents=True)
-            (folder / f"image_{number:08}.pgm").write_bytes(b"P5 2 2 255\n" + number.to_bytes(4))
+            (folder / f"image_{number:08}.pgm").write_bytes(b"P5 16 16 255\n" + random.bytes(256))
         written = count
         words = ["scan", root, "--workers", WORKERS, "--quarantine-dir", scratch / f"q{count}"]
         peaks.append(timed("-c", MEASURED, *words)[1].splitlines()[-1].split())

@@ -79,7 +79,7 @@ def main():
             args=["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"],
         )
         page = browser.new_page(
-            viewport={"width": 1280, "height": 1124}, color_scheme="dark" if args.dark else "light"
+            viewport={"width": 1280, "height": 1220}, color_scheme="dark" if args.dark else "light"
         )
         page.goto(file.as_uri())
         page.screenshot(path=args.file, full_page=args.whole)

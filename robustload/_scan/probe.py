@@ -24,6 +24,7 @@ from robustload._labels.summary import Summary
 from robustload._scan import isolation, stock, summaries
 from robustload._scan.file_info import FileInfo, FileRef
 from robustload._scan.fingerprint import SMALLEST_DECODE, fingerprint
+from robustload._scan.lookalikes import SIDE
 
 _SETTLED = 5
 """Equal verdicts after which files that are stored alike are taken to share them."""
@@ -130,7 +131,8 @@ class _Probe:
             raise
         info.digest = hashlib.sha1(content, usedforsecurity=False).hexdigest()[:24]
         _describe(info, small)
-        if not info.mask:
+        # Different pictures of a few pixels would pass for copies.
+        if not info.mask and min(header.width, header.height) >= SIDE:
             info.fingerprint = base64.b64encode(fingerprint(small, shrink)).decode()
         storage = None if self._thorough or len(content) != info.size else _storage(small, content)
         # Whether clipping shows depends on the values.

@@ -211,6 +211,7 @@ def test_plain_images_and_small_differences_are_no_leaks(tmp_path):
         scene[16 * number : 16 * number + 16, 40:56] ^= 128
         split = ("train", "val")[number % 2]
         scenes[f"{split}/scene{number}.png"] = scene
+        scenes[f"{split}/tiny{number}.png"] = np.uint8([[0, 255], [0, number]])
         scenes[f"{split}/flat{number}.png"] = np.full((32, 32), 100 + number, np.uint8)
         scenes[f"{split}/noise{number}.png"] = pixels(number, (128, 128, 3))
     assert robustload.scan(write(tmp_path / "data", scenes)).findings == []
