@@ -129,3 +129,10 @@ def state_of(iterator: Any) -> IteratorState:
 def index_sampler(loader: Any) -> Any:
     """What yields a loader's tasks: its batch sampler, or its sampler where it makes no batches."""
     return loader._index_sampler
+
+
+def edits(tensor: torch.Tensor) -> int:
+    """How often a tensor has been changed in place. Changes to shared memory do not count, since
+    every process sees those."""
+    private = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_shared()  # type: ignore[no-untyped-call]
+    return int(tensor._version) if private and not tensor.is_inference() else 0

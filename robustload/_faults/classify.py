@@ -5,10 +5,12 @@ import errno
 import itertools
 import os
 import re
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
 from functools import lru_cache
+from types import CodeType, FrameType
 
 from robustload import _platform
 from robustload._faults.types import Cause, DecodeError, LabelError
@@ -38,6 +40,11 @@ _ERRNO_IN_TEXT = re.compile(r"(?:\[Errno |errno = |allocate \d+ bytes\. Error co
 _NETWORK_CLASS = re.compile(
     r"(Connect|Connection|Connector|Disconnected|Timeout|IncompleteRead|gaierror)(?![a-z])"
 )
+_STOP_SIGNALS = [
+    number
+    for number in signal.Signals
+    if number.name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+]
 _BUSY_SERVER = {408, 425, 429, 500, 502, 503, 504}
 _QUOTED = re.compile(r"""'([^'\n]{1,1000})'|"([^"\n]{1,1000})"|([^\s'"]*[/\\][^\s'"]*\w)""")
 _LIBRARY = re.compile(r"[/\\](lib(64)?[/\\]python3|Lib[/\\])|-packages[/\\]|^<frozen ")
@@ -168,15 +175,23 @@ def concerns_none(error: BaseException) -> bool:
 def is_interruption(error: BaseException) -> bool:
     """Whether an exception only happened to land in a sample: it came from a signal handler, or
     from quitting the debugger. A timeout from an alarm does concern the sample."""
-    return any(
-        isinstance(link, bdb.BdbQuit) or (_from_handler(link) and cause_of(link) != "storage")
-        for link in chain_of(error)
-    )
+    for link in chain_of(error):
+        frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
+        if isinstance(link, bdb.BdbQuit) or _stop_handlers() & {f.f_code for f in frames}:
+            return True
+        if _has_handler(frames) and cause_of(link) != "storage":
+            return True
+    return False
 
 
-def _from_handler(error: BaseException) -> bool:
-    """A signal handler's frame is one that was given the frame before it as an argument."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+def _stop_handlers() -> set[CodeType | None]:
+    """The code of the installed handlers for the signals that ask a program to stop."""
+    handlers = (signal.getsignal(number) for number in _STOP_SIGNALS)
+    return {getattr(getattr(one, "func", one), "__code__", None) for one in handlers}
+
+
+def _has_handler(frames: list[FrameType]) -> bool:
+    """Any handler's frame was given the frame before it as an argument, if it has not let go."""
     return any(
         value is interrupted
         for interrupted, frame in itertools.pairwise(frames)

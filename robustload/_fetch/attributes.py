@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import sys
 import types
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -11,11 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from robustload import _torch
+
 _DEPTH = 10
 _MOST_OBJECTS = 20_000
 _VISITS = 4
 """An object that is held in several places is entered under this many of its names."""
 _LONG = 64
+_PARTS = 1024
+_WITHOUT_CLASS_STATE = {"torch", "numpy", "robustload", *sys.stdlib_module_names} - {"__main__"}
 _LEAVES = (
     *(str, bytes, int, float, type(None), type, types.ModuleType, logging.Logger),
     *(np.ndarray, np.generic, torch.Tensor),
@@ -27,7 +32,7 @@ def walk(
 ) -> Iterator[tuple[str, Any]]:
     """Each object under `root` with its path, such as `dataset.transforms[0].rng`, nearest first.
 
-    Only the first `items` of a list or dict are entered, and only a bounded number in all.
+    Of a dict or a list of data only the first `items` are entered, and a bounded number in all.
     The object `skip` is not entered.
     """
     queue, visits = deque([(name, root, 0)]), Counter[int]()
@@ -53,16 +58,18 @@ def _signature(node: Any) -> object:
         return repr(node) if kind is float else node
     if kind is np.ndarray and not node.dtype.hasobject:
         return id(node), node.flat[:: node.size // _LONG + 1].tobytes()
-    return id(node), len(node) if kind in (list, dict, set) else None
+    if kind is torch.Tensor:
+        return id(node), _torch.edits(node)
+    return id(node), len(node) if kind in (list, dict, set, deque) else None
 
 
 def first_change(before: dict[str, object], now: dict[str, object]) -> str | None:
     """The path of the outermost difference between two signatures. A private attribute that has
     appeared is most likely a cache, and does not count."""
-    return next(
-        (path for path in now if before.get(path, now[path] if "._" in path else ...) != now[path]),
-        None,
-    )
+    for path, value in now.items():
+        if before[path] != value if path in before else "._" not in path:
+            return path
+    return None
 
 
 def _parts(node: Any, items: int) -> Iterator[tuple[str, Any]]:
@@ -72,7 +79,8 @@ def _parts(node: Any, items: int) -> Iterator[tuple[str, Any]]:
         yield from ((f"[{key!r}]", value) for key, value in pairs if isinstance(key, str | int))
     for base in (list, tuple, deque):
         if issubclass(kind, base):
-            parts = list(islice(base.__iter__(node), items))
+            first = next(base.__iter__(node), None)
+            parts = list(islice(base.__iter__(node), _PARTS if _is_part(first) else items))
             yield from ((f"[{number}]", part) for number, part in enumerate(parts))
     if kind is types.FunctionType:
         cells = zip(node.__code__.co_freevars, node.__closure__ or (), strict=True)
@@ -83,7 +91,25 @@ def _parts(node: Any, items: int) -> Iterator[tuple[str, Any]]:
     elif kind is functools.partial:
         yield from ((".func", node.func), (".args", node.args), (".keywords", node.keywords))
     else:
-        yield from ((f".{name}", value) for name, value in own_attributes(node).items())
+        found = _class_attributes(kind) | own_attributes(node)
+        yield from ((f".{name}", value) for name, value in found.items())
+
+
+def _is_part(node: Any) -> bool:
+    """Whether this is a transform or an inner dataset, rather than one row of the data."""
+    kind = type(node)
+    plain = issubclass(kind, (*_LEAVES, list, tuple, dict))
+    return not plain and (callable(node) or hasattr(kind, "__getitem__"))
+
+
+def _class_attributes(kind: type) -> dict[str, Any]:
+    return {
+        name: value
+        for base in reversed(kind.__mro__)
+        if base.__module__.partition(".")[0] not in _WITHOUT_CLASS_STATE
+        for name, value in list(vars(base).items())
+        if not (name.startswith(("__", "_abc")) or hasattr(type(value), "__get__"))
+    }
 
 
 def own_attributes(node: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from robustload._faults import classify, policy
 from robustload._faults.classify import ReturnedNone
@@ -28,15 +28,18 @@ that is empty when there is none."""
 _SUBSTITUTE_TRIES = 1000
 
 
-class _StartOver(Exception):
+class _StartOver(NamedTuple):
     """The batch must be loaded again, one sample at a time, from its first random state."""
 
-    def __init__(self, rows: Rows, given: dict[int, Attempt | Failed]) -> None:
-        self.retried = [
-            e for e in rows.events if isinstance(e, FaultEvent) and e.action == "retried"
-        ]
-        self.given = given
-        """By position: a first try that failed, or the final word on a sample."""
+    discarded: Rows
+    given: Mapping[int, Attempt | Failed]
+    """By position: a first try that failed, or the final word on a sample."""
+
+
+class _FinishedBatch(NamedTuple):
+    """What `__getitems__` gave, where that is not one sample for each index."""
+
+    batch: Any
 
 
 class MapBatches:
@@ -50,6 +53,7 @@ class MapBatches:
         self.tries = self._loader.tries
         self._indices: list[Any] = []
         self._bad: set[Hashable] = set()
+        self._loaded: Mapping[Hashable, Any] | None = None
         self._record_time = 0.0
         self._slowest: tuple[float, Any] | None = None
 
@@ -64,7 +68,7 @@ class MapBatches:
         elsewhere by their keys, the rest are loaded one at a time."""
         workspace = self._workspace
         indices = self._indices = self._config.members(asked)
-        self._bad, self._slowest = set(), None
+        self._bad, self._slowest, self._loaded = set(), None, loaded
         screening = screen(workspace, indices)
         if screening.unnamed:
             listen_to_opens()
@@ -72,7 +76,7 @@ class MapBatches:
         context = ReadContext(workspace, self._loader.usual_mode, self._index_now)
         try:
             with workspace.guarding if guard else NO_PATCHES, context:
-                rows, status, batch = self._load(asked, screening, context, before, loaded)
+                rows, status, batch = self._load(asked, screening, context, before)
         except BatchStopped as stopped:
             if not self.tries.good:  # nothing has loaded, so the fault may be in the code
                 stopped.events = [
@@ -87,34 +91,25 @@ class MapBatches:
         return BatchResult(status, batch, events, None, None, final, self._slowest)
 
     def _load(
-        self,
-        asked: Any,
-        screening: Screening,
-        context: ReadContext,
-        before: rng.Snapshot,
-        loaded: Mapping[Hashable, Any] | None,
+        self, asked: Any, screening: Screening, context: ReadContext, before: rng.Snapshot
     ) -> tuple[Rows, int, Any]:
-        # Nothing is loaded inside an `except` block, or it would chain to the sample's exceptions.
-        again = None
-        try:
-            if loaded is not None or (self.tries.getitems and screening.special):
-                rows = self._one_by_one(screening, loaded or {}, {})
-            elif self.tries.getitems is None:
-                rows = self._in_a_loop(screening, context, before)
-            elif isinstance(rows_or_batch := self._all_at_once(asked, context), Rows):
-                rows = rows_or_batch
-            else:
-                return Rows(self._indices, []), *self._collate_finished(rows_or_batch[0])
-        except _StartOver as start_over:
-            again = start_over.given, start_over.retried
-        if again is not None:
+        rows: Rows | _StartOver | _FinishedBatch
+        if self._loaded is not None or (self.tries.getitems and screening.special):
+            rows = self._one_by_one(screening, {})
+        elif self.tries.getitems is None:
+            rows = self._in_a_loop(screening, context, before)
+        else:
+            rows = self._all_at_once(asked, context)
+        if isinstance(rows, _FinishedBatch):
+            return Rows(self._indices, []), *self._collate_finished(rows.batch)
+        if isinstance(rows, _StartOver):
             self._undo(context, before)
-            rows = self._one_by_one(screening, {}, again[0])
-            rows.events[:0] = _not_among(rows.events, again[1])
+            discarded, rows = rows.discarded, self._one_by_one(screening, rows.given)
+            rows.events[:0] = _retries_not_among(rows.events, discarded.events)
         with suppress(NoneRefused):
             return rows, *self._assemble(rows)
         self._undo(context, before)
-        rows = self._one_by_one(screening, loaded or {}, {}, nones=False)
+        rows = self._one_by_one(screening, {}, offer_none=False)
         return rows, *self._assemble(rows)
 
     def _undo(self, context: ReadContext, before: rng.Snapshot) -> None:
@@ -125,7 +120,9 @@ class MapBatches:
         in_loop = self._slots[progress.PHASE] == progress.SAMPLE
         return self._indices[self._slots[progress.POSITION]] if in_loop else None
 
-    def _in_a_loop(self, screening: Screening, context: ReadContext, before: rng.Snapshot) -> Rows:
+    def _in_a_loop(
+        self, screening: Screening, context: ReadContext, before: rng.Snapshot
+    ) -> Rows | _StartOver:
         dataset, slots, special = self._config.dataset, self._slots, screening.special
         indices, samples, times = self._indices, list[Any](), [perf_counter()]
         rows, position_slot, clock = Rows(indices, samples), progress.POSITION, perf_counter
@@ -143,7 +140,8 @@ class MapBatches:
                 except FAILURES as failure:
                     self._workspace.raise_if_interruption(failure)
                     error = failure
-            self._handle(rows, screening, context, before, error)
+            if (again := self._handle(rows, screening, context, before, error)) is not None:
+                return again
             slots[progress.PHASE] = progress.SAMPLE
             times.append(clock())
         if times[-1] - times[0] > self._record_time:
@@ -159,7 +157,7 @@ class MapBatches:
         context: ReadContext,
         before: rng.Snapshot,
         error: BaseException | None,
-    ) -> None:
+    ) -> _StartOver | None:
         """Add the loop's next sample, which is special, has raised `error`, or was `None`."""
         position, random = len(rows.samples), self._workspace.random
         index = rows.indices[position]
@@ -174,16 +172,16 @@ class MapBatches:
             first = Attempt(None, error or ReturnedNone(), context.ended_try())
             # The failed try may have drawn numbers. Only a fresh start of the batch undoes that.
             if self._loader.needs_its_draws(index, first) and rng.moved(before, random.snapshot()):
-                raise _StartOver(rows, {position: first})
+                return _StartOver(rows, {position: first})
             result = self._loader.load(index, first)
             # A remembered sample is not tried at its later turns, so this turn must draw no
             # numbers either, or a resumed run would differ from an unbroken one.
             if isinstance(result, Failed) and result.drew and result.event.remember:
-                raise _StartOver(rows, {position: result})
+                return _StartOver(rows, {position: result})
         self._add(rows, result)
+        return None
 
-    def _all_at_once(self, asked: Any, context: ReadContext) -> Rows | tuple[Any]:
-        """The samples from `__getitems__`, or in a tuple the finished batch that it gave."""
+    def _all_at_once(self, asked: Any, context: ReadContext) -> Rows | _StartOver | _FinishedBatch:
         indices, start = self._indices, perf_counter()
         self._slots[progress.PHASE] = progress.GETITEMS
         rows = Rows(indices, [])
@@ -199,28 +197,23 @@ class MapBatches:
                 raise
             words = f"{classify.describe(error)} (in __getitems__; each sample then loaded alone)"
             rows.events.append(FaultEvent(None, cause, "retried", words))
-            raise _StartOver(rows, {}) from None
+            return _StartOver(rows, {})
         if indices:
             self._note_time((perf_counter() - start) / len(indices), indices[0])
         rows.samples, rows.events = samples, [*context.take_notes()] if whole else []
-        return rows if whole else (samples,)
+        return rows if whole else _FinishedBatch(samples)
 
     def _one_by_one(
-        self,
-        screening: Screening,
-        loaded: Mapping[Hashable, Any],
-        given: Mapping[int, Attempt | Failed],
-        nones: bool = True,
+        self, screening: Screening, given: Mapping[int, Attempt | Failed], offer_none: bool = True
     ) -> Rows:
         rows = Rows(self._indices, [])
         for position, index in enumerate(self._indices):
             start, earlier = perf_counter(), given.get(position)
-            if key_of(index) in loaded:
-                self._add(rows, Loaded(loaded[key_of(index)], ()))
-            elif isinstance(earlier, Failed):
+            if isinstance(earlier, Failed):
                 self._add(rows, earlier)
             else:
-                self._add(rows, self._load_one(index, screening.special, position, earlier, nones))
+                special = screening.special
+                self._add(rows, self._load_one(index, special, position, earlier, offer_none))
             self._note_time(perf_counter() - start, index)
         return rows
 
@@ -230,15 +223,17 @@ class MapBatches:
         special: Mapping[int, FaultEvent | None],
         position: int,
         first: Attempt | None = None,
-        nones: bool = True,
+        offer_none: bool = True,
     ) -> Loaded | Failed:
+        if self._loaded and key_of(index) in self._loaded:
+            return Loaded(self._loaded[key_of(index)], ())
         if (loss := special.get(position)) is not None:
             return Failed(loss)
         loader, random = self._loader, self._workspace.random
         before = random.snapshot()
         if first is None:
             mode = Mode.WATCHED if position in special else loader.usual_mode
-            offered = nones and self._assembler.nones.offered
+            offered = offer_none and self._assembler.nones.offered
             first = self.tries.attempt(index, mode, none_is_sample=offered)
             if first.error is not None and loader.needs_its_draws(index, first):
                 random.restore(before)
@@ -377,9 +372,10 @@ class MapBatches:
                     yield result.sample
 
 
-def _not_among(events: list[Event], retried: list[FaultEvent]) -> list[FaultEvent]:
+def _retries_not_among(events: list[Event], discarded: list[Event]) -> list[FaultEvent]:
     """The retries of a discarded start of a batch, where the second start tells of no fault."""
     noted = {key_of(event.index) for event in events if isinstance(event, FaultEvent)}
-    return [
-        e for e in retried if not noted or (e.index is not None and key_of(e.index) not in noted)
-    ]
+    retried = [e for e in discarded if isinstance(e, FaultEvent) and e.action == "retried"]
+    if not noted:
+        return retried
+    return [e for e in retried if e.index is not None and key_of(e.index) not in noted]

@@ -4,6 +4,7 @@ import copy
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -104,10 +105,11 @@ class Checkpoint:
 
 def settings_of(loader: Any) -> dict[str, Any]:
     stream = isinstance(loader.dataset, IterableDataset)
+    size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
     return {
         "dataset length": None if stream else length_of(loader.dataset),
-        "batch_size": loader.batch_size or getattr(loader.batch_sampler, "batch_size", None),
-        "num_workers": loader.num_workers,
+        "batch_size": int(size) if isinstance(size, Integral) else None,
+        "num_workers": int(loader.num_workers),
         "drop_last": bool(loader.drop_last),
         "number of ranks": loader_info.ranks(loader_info.sampler_of(loader))[0],
     }

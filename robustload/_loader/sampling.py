@@ -1,6 +1,7 @@
 """The sampler's indices, drawn when torch would draw them, and the way back to any such place."""
 
 import copy
+import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -74,11 +75,14 @@ class Samplers:
     def states(self) -> dict[str, Any]:
         return {name: sampler.state_dict() for name, sampler in self._stateful.items()}
 
+    def copied_states(self) -> dict[str, Any]:
+        with suppress(Exception):  # torch never asks for a state, so that must not stop a run
+            return copy.deepcopy(self.states())
+        return {}
+
     def start(self) -> SamplerPlace:
         """The place before an epoch's `iter(sampler)`."""
-        epoch, own = getattr(self.of_indices, "epoch", None), {}
-        with suppress(Exception):  # torch never asks for a state, so that must not stop a run
-            own = copy.deepcopy(self.states())
+        epoch, own = getattr(self.of_indices, "epoch", None), self.copied_states()
         epoch = epoch if isinstance(epoch, int) else None
         return SamplerPlace(own=own, epoch=epoch, at_iter=self.random.snapshot(), at_draws={})
 
@@ -112,6 +116,7 @@ class IndexSource:
         )
         self._at_first_draw = start.at_first_draw
         self._at_draws = dict(start.at_draws or {})
+        self._own_after_first: Mapping[str, Any] = {}
 
     def get(self, number: int) -> Any:
         """The indices of a batch, or `EXHAUSTED`."""
@@ -137,8 +142,20 @@ class IndexSource:
         iterator: Any = self._iterator
         own_iterator = iterator.state_dict() if drawn and own_state.is_stateful(iterator) else None
         own = self.samplers.states()
+        if own_iterator is None and drawn and not self._holds_a_position(own):
+            return place, random
         own_at = drawn if own or own_iterator is not None else 0
         return replace(place, own=own, own_iterator=own_iterator, own_at=own_at), random
+
+    def _holds_a_position(self, own: Mapping[str, Any]) -> bool:
+        """A sampler's state that stays the same from batch to batch holds only such things as its
+        epoch. That sampler is brought back from its start, by drawing again."""
+        earlier = self._start.own if self.drawn <= self._start.drawn + 1 else self._own_after_first
+        try:
+            unmoved = pickle.dumps(dict(own)) == pickle.dumps(dict(earlier))
+        except Exception:
+            return True
+        return not (own and unmoved)
 
     def move_to(self, place: SamplerPlace, *, verify: bool = True) -> None:
         """Bring a new source to a saved place. No sample is loaded. Without `verify` the place is
@@ -153,9 +170,9 @@ class IndexSource:
             # A state of the first release lacks its draws. A sampler that draws afresh for every
             # batch goes on from such a state all the same, as it did then.
             excused = place.at_draws is None and always_drew
-            if not verify:
-                self.batches = again
-            elif not (same or excused):
+            if same or not verify:  # a state holds arrays of indices only as lists
+                self.batches = (self.batches if verify else {}) | again
+            elif not excused:
                 raise CannotResume(
                     "the sampler now gives other indices than it gave then",
                     "Give it state_dict and load_state_dict, a generator of its own, or an `epoch` "
@@ -183,7 +200,8 @@ class IndexSource:
 
     def _draw(self) -> None:
         random, number = self.samplers.random, self.drawn
-        before = random.snapshot()
+        first = number == self._start.drawn
+        before = random.snapshot() if first or self._watch or random.held else {}
         self._at_first_draw = self._at_first_draw or before
         self.drawing = number, before
         try:
@@ -195,6 +213,8 @@ class IndexSource:
             self._at_draws[number] = {name: before[name] for name in moved}
             if len(self._at_draws) > _KEPT_DRAWS:
                 del self._at_draws[next(iter(self._at_draws))]
+        if first:
+            self._own_after_first = self.samplers.copied_states()
         if indices is not EXHAUSTED:
             self.batches[number], self.drawn = indices, number + 1
         self.drawing = None

@@ -4,6 +4,7 @@ import array
 import random
 import zlib
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ _STATE: dict[str, Any] = {
     "position": dict | None,
 }
 _SETTINGS = dict.fromkeys(
-    ("dataset length", "batch_size", "num_workers", "drop_last", "number of ranks"), int | None
+    ("dataset length", "batch_size", "num_workers", "drop_last", "number of ranks"), Integral | None
 )
 _POSITION: dict[str, Any] = {
     **dict.fromkeys(("finished", "exhausted"), bool),

@@ -48,9 +48,27 @@ def test_a_handlers_exception_reaches_the_user_who_can_go_on(kind, on_signal, tm
     assert loader.faults == []
 
 
-def test_a_timeout_from_an_alarm_is_the_samples_fault(on_signal):
-    on_signal(raising(TimeoutError))
-    loader = DataLoader(Faulty(12, "signal", (5,)), 4, retries=0)
+def test_a_handler_for_stopping_is_known_though_it_drops_its_frame_or_raises_a_timeout(on_signal):
+    def handler(number, frame):
+        del number, frame
+        raise TimeoutError("the job's time is up")
+
+    on_signal(handler)
+    with pytest.raises(TimeoutError, match="time is up"):
+        list(DataLoader(Faulty(12, "signal", (5,)), 4))
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="this system has no alarm signal")
+def test_a_timeout_from_an_alarm_is_the_samples_fault(monkeypatch):
+    def ring():
+        before = signal.signal(signal.SIGALRM, raising(TimeoutError))
+        try:
+            signal.raise_signal(signal.SIGALRM)
+        finally:
+            signal.signal(signal.SIGALRM, before)
+
+    monkeypatch.setitem(support.FAULTS, "alarm", ring)
+    loader = DataLoader(Faulty(12, "alarm", (5,)), 4, retries=0)
     assert len(support.ids(loader)) == 11
     assert [(fault.index, fault.action) for fault in loader.faults] == [(5, "skipped")]
 

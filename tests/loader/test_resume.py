@@ -363,3 +363,63 @@ def test_a_replacement_worker_that_sees_a_changed_dataset_is_warned_of(tmp_path,
     dataset.transform.value = "validate"
     assert ids(batches) == list(range(40))
     assert caplog.text.count("has changed") == caplog.text.count("dataset.transform.value") == 1
+
+
+@pytest.mark.parametrize("counts_itself", [False, True])
+def test_a_sampler_whose_state_holds_only_its_epoch_resumes_at_its_place(counts_itself):
+    class Seeded(data.Sampler):
+        passes = 3
+
+        def __iter__(self):
+            self.passes += counts_itself
+            yield from np.random.default_rng(self.passes).permutation(40).tolist()
+
+        def state_dict(self):
+            return {"passes": self.passes}
+
+        def load_state_dict(self, state):
+            self.passes = state["passes"]
+
+    first, second, third = (DataLoader(Clean(40), 4, sampler=Seeded()) for _ in range(3))
+    consumed = ids(itertools.islice(first, 3))
+    second.load_state_dict(first.state_dict())
+    consumed += ids(itertools.islice(second, 2))
+    third.load_state_dict(second.state_dict())
+    assert sorted(consumed + ids(third)) == list(range(40))
+
+
+def test_arrays_of_indices_are_still_arrays_after_a_resume():
+    class Buckets:
+        batch_size = np.int64(2)
+
+        def __iter__(self):
+            return iter(np.arange(12).reshape(6, 2))
+
+    class Typed(Clean):
+        def __getitem__(self, index):
+            return type(index).__name__
+
+    loader, resumed = (DataLoader(Typed(12), batch_sampler=Buckets(), num_workers=1) for _ in "ab")
+    next(iter(loader))
+    resumed.load_state_dict(through_a_file(loader.state_dict()))
+    assert list(resumed) == [["int64"] * 2] * 5
+
+
+def test_generators_of_a_class_and_of_a_hundred_joined_datasets_come_back():
+    class Part(Clean):
+        shared = random.Random(0)
+
+        def __init__(self):
+            super().__init__(2)
+            self.own = random.Random(1)
+
+        def __getitem__(self, index):
+            return self.shared.random(), self.own.random()
+
+    loader, resumed = (
+        DataLoader(data.ConcatDataset([Part() for _ in range(100)]), 3, num_workers=1) for _ in "ab"
+    )
+    batches = iter(loader)
+    list(itertools.islice(batches, 61))
+    resumed.load_state_dict(loader.state_dict())
+    assert_same(list(resumed), list(batches))
