@@ -105,6 +105,10 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         """The image's file."""
         return self._finder.path(self._names[index])
 
+    def _paths_read(self, index: int) -> tuple[str, ...]:
+        """For reading ahead. Unlike `sample_path`, this does not wait for the storage."""
+        return (self._finder.written(self._names[index]),)
+
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         if self._problems[index]:
             raise LabelError(self._problem(index))

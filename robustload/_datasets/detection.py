@@ -82,6 +82,10 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         own = self._found.own_source(index)
         return (image, own) if own else image
 
+    def _paths_read(self, index: int) -> tuple[str, ...]:
+        """For reading ahead. Unlike `sample_path`, this does not wait for the storage."""
+        return (self._found.finder.written(self._found.images[index]),)
+
     def __getitem__(self, index: int) -> tuple[Any, Target]:
         found = self._found
         index = range(len(found))[index]

@@ -10,7 +10,7 @@ from PIL import Image
 
 from robustload._images import options
 from robustload._images.read import open_image, read_image
-from robustload._images.sniff import read_header
+from robustload._images.sniff import read_geometry
 
 Shape = tuple[int, int]
 Size = int | Shape | None
@@ -37,12 +37,11 @@ class Pictures:
             if not image.is_floating_point():
                 image = image.float() / (1 if image.dtype is torch.bool else _white(image, path))
             return _resized(image.float(), self.size), shape
-        header = read_header(path)
-        upright = (
-            stated is None or not is_turned(stated, header.upright_size) or header.orientation < 5
-        )
+        height, width, orientation = read_geometry(path)
+        sideways = orientation > 4
+        upright = stated is None or not sideways or not is_turned(stated, (width, height))
         image = read_image(path, "RGB", upright, dtype=torch.float32, size=self.size)
-        return image, header.upright_size if upright else (header.height, header.width)
+        return image, (width, height) if upright and sideways else (height, width)
 
 
 def is_ours(reader: Callable[[str], Any] | None) -> bool:

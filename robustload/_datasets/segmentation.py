@@ -16,7 +16,7 @@ from robustload._faults import trace
 from robustload._faults.types import LabelError
 from robustload._images import color
 from robustload._images.masks import are_lossy, read_mask
-from robustload._images.sniff import read_header
+from robustload._images.sniff import read_geometry
 from robustload._labels.inference import fitting_mask
 from robustload._labels.mask import Mask
 from robustload._loader.infer_labels import summarise
@@ -136,7 +136,7 @@ def _from(source: str, error: LabelError) -> LabelError:
 
 def _upright(mask: torch.Tensor, path: str) -> torch.Tensor:
     """Apply the mask file's EXIF orientation, which a mask painted over its photo keeps."""
-    if not is_image(path) or (orientation := read_header(path).orientation) == 1:
+    if not is_image(path) or (orientation := read_geometry(path)[2]) == 1:
         return mask
     return torch.from_numpy(color.upright(mask.numpy()[..., None], orientation)[..., 0].copy())
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
+from robustload._cache import CacheUse
 from robustload._faults.event import Event
 from robustload._faults.policy import Mode
 from robustload._faults.remote import RemoteError
 from robustload._labels.checker import LabelChecker
+
+if TYPE_CHECKING:
+    from robustload._cache.opening import Cache
 
 BATCH, EMPTY, END, ERROR = range(4)
 """A result's status: a batch; no sample left of one; the end of a stream; the run must stop."""
@@ -30,6 +34,7 @@ class FetchConfig:
     check_finite: bool = False
     tracks_state: bool = True
     """Put the dataset's own `state_dict` in the `WorkerState`."""
+    cache: "Cache | None" = None
 
     def members(self, indices: Any) -> list[Any]:
         """The index of each sample in what the sampler yielded."""
@@ -76,3 +81,4 @@ class BatchResult(NamedTuple):
     """Of the samples in the batch, where they are not those that were asked for."""
     slowest: tuple[float, Any] | None = None
     """Seconds and index, where the batch has this fetcher's slowest sample of the epoch."""
+    cache: CacheUse | None = None

@@ -7,6 +7,7 @@ import os
 import random
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -56,6 +57,15 @@ def paths_of(dataset: Any, index: Any) -> tuple[str, ...]:
         if classify.is_interruption(error):
             raise
         return ()
+
+
+def paths_read(dataset: Any, index: Any) -> tuple[str, ...]:
+    """The files that a sample is likely to read. Some of our datasets have a quick guess."""
+    with suppress(TypeError, LookupError):
+        inner, at = _innermost(dataset, index)
+        if "_paths_read" in vars(type(inner)):
+            return tuple(inner._paths_read(at))
+    return paths_of(dataset, index)
 
 
 def _is_folder(dataset: Any) -> bool:

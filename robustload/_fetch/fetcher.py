@@ -1,7 +1,7 @@
 """Indices in, a batch out. One fetcher runs in each worker, or in the main process."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from robustload import _rescue
 from robustload._faults.known import KnownFaults
@@ -14,6 +14,9 @@ from robustload._fetch.read_context import FAILURES
 from robustload._fetch.rows import BatchStopped
 from robustload._fetch.stream_batches import StreamBatches
 from robustload._fetch.workspace import NO_PATCHES, Workspace
+
+if TYPE_CHECKING:
+    from robustload._fetch.caching import BatchCache
 
 
 class Fetcher:
@@ -45,6 +48,11 @@ class Fetcher:
         if self._in_worker:  # for good, which spares each batch the patching
             self._watching.__enter__()
             self._watching = NO_PATCHES
+        self.cache: BatchCache | None = None
+        if config.cache is not None:
+            from robustload._fetch import caching
+
+            self.cache = caching.BatchCache(workspace, config.cache, self._in_worker)
         self._reported: rng.Snapshot = {}
         """The random state that the main process has been told of."""
         self._random: rng.Snapshot | None = None
@@ -55,6 +63,8 @@ class Fetcher:
         if "dataset" in state:
             own_state.load(self.workspace.config.dataset, state["dataset"])
         self.set_random({**state, **state.get("held", {})})
+        if self.cache is not None:
+            self.cache.begin_epoch()
         if isinstance(self.batches, StreamBatches):
             self.batches.begin(state, open_stream)
         else:
@@ -72,7 +82,12 @@ class Fetcher:
         workspace.progress.beat()
         try:
             with self._watching:
-                result = self.batches.load(indices, before, loaded)
+                if self.cache is None:
+                    result = self.batches.load(indices, before, loaded)
+                else:
+                    with self.cache.loading(indices):
+                        result = self.batches.load(indices, before, loaded)
+                    result = result._replace(cache=self.cache.take_use())
             if self._stateful and not workspace.config.stream:
                 state = own_state.state_of(workspace.config.dataset)
                 result = result._replace(changes={"dataset": state})

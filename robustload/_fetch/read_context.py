@@ -8,6 +8,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, Literal, Self
 
+from robustload import _cache
 from robustload._faults import trace
 from robustload._faults.event import FaultEvent, key_of
 from robustload._faults.file_state import FileState, state_of
@@ -33,7 +34,7 @@ class Mode(IntEnum):
     GUARDED = 1
     """Block reads of quarantined files."""
     WATCHED = 2
-    """Note each file as it is before its read, and give failed reads their fallbacks."""
+    """Note each file as it is before its read, give failed reads fallbacks, and use no cache."""
     SUSPECT = 3
     """Take a digest of every file, since the process may not live to say which is to blame."""
 
@@ -93,7 +94,8 @@ class ReadContext:
     def __init__(self, workspace: Workspace, mode: Mode, index_now: Callable[[], Any]) -> None:
         self._workspace, self._mode, self._index_now = workspace, mode, index_now
         self.rescue = workspace.config.rescue
-        self.fallback = self.rescue and mode >= Mode.WATCHED
+        self._watched = mode >= Mode.WATCHED
+        self.fallback = self.rescue and self._watched
         self.opened: dict[str, FileState | None] = {}
         """From `WATCHED` on: the latest files, each as it was before it was read."""
         self._notes: list[tuple[int, FaultEvent]] = []
@@ -101,10 +103,14 @@ class ReadContext:
 
     def __enter__(self) -> Self:
         self._outer, trace.current.context = trace.current.context, self
+        if self._watched:  # the file and the reader themselves are to be judged
+            self._outer_reads, _cache.current.reads = _cache.current.reads, None
         return self
 
     def __exit__(self, *exception: object) -> None:
         trace.current.context = self._outer
+        if self._watched:
+            _cache.current.reads = self._outer_reads
 
     def take_notes(self, failed_at: int | None = None) -> list[FaultEvent]:
         """The rescues and repairs so far, without those of a position whose sample failed."""
@@ -127,7 +133,7 @@ class ReadContext:
             # Only without rescue is a reader called on a file that it has crashed on.
             elif keeps_out(known, workspace.config) or decoder in known.crashed_in:
                 raise Quarantined(path, known)
-        if self._mode >= Mode.WATCHED:
+        if self._watched:
             self._note_file(path, self._mode == Mode.SUSPECT or image)
 
     def _note_file(self, path: str, digest: bool) -> None:

@@ -9,9 +9,10 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from robustload._images import chain, diagnose, pages, sniff
+from robustload import _cache
+from robustload._images import cached, chain, diagnose, pages, sniff
 from robustload._images.source import Source, label, load, refusal
-from robustload._images.types import Array, Header
+from robustload._images.types import Array, Data, Header
 
 _GRID_SUFFIXES = (".csv", ".tsv", ".txt")
 _GRID = re.compile(rb"(\xef\xbb\xbf)?[\s\d,;.\"eE+-]*\d[\s\d,;.\"eE+-]*\Z")
@@ -23,7 +24,16 @@ def read_mask(path: Source) -> torch.Tensor:
     The result is H×W for palette indices, grey levels, 1-bit images, grey saved as RGB, `.npy`
     arrays and CSV grids, and 3×H×W for a colour mask. `path` is as for `read_image`.
     """
-    data, name = load(path, chain.EAGER)
+    if (reads := _cache.current.reads) is None:
+        labels = _labels(*load(path, chain.EAGER))
+    else:
+        labels = cached.read(reads, path, chain.EAGER, "mask", "ARRAY", _labels)
+    floats = labels.dtype.kind == "f"
+    return torch.from_numpy(labels if floats else labels.astype(np.int64, copy=False))
+
+
+def _labels(data: Data, name: str | None) -> Array:
+    """Ids of up to 16 bits keep their type, in which they take less room in a cache."""
     if data[:6] == b"\x93NUMPY":
         labels = _from_npy(data[:], name)
     elif sniff.identify(data) is None and _is_grid(data[:1024], name):
@@ -32,7 +42,7 @@ def read_mask(path: Source) -> torch.Tensor:
         labels = read_grid(data[:], name or label(None))
     else:
         labels = _from_image(*chain.admit(data, name, chain.MAX_PIXELS))
-    return torch.from_numpy(_as_ids(labels, name))
+    return _as_ids(labels, name)
 
 
 def are_lossy(paths: Sequence[str]) -> bool:
@@ -110,4 +120,6 @@ def _as_ids(labels: Array, path: str | None) -> Array:
             return labels.astype(np.float64 if labels.itemsize > 4 else np.float32, order="C")
     elif labels.dtype.kind == "u" and labels.itemsize == 8 and labels.max() >= 2**63:
         raise refusal(path, f"its label {labels.max()} does not fit int64")
+    elif labels.itemsize <= 2:
+        return np.ascontiguousarray(labels)
     return labels.astype(np.int64, order="C")

@@ -46,7 +46,8 @@ def read(
     size: resize.Size | None,
     max_pixels: int | None,
 ) -> Array | None:
-    """H×W×C pixels as `read_image` is asked for them, or `None` if the chain is needed."""
+    """H×W×C pixels as `read_image` is asked for them, except that bytes stay bytes; or `None` if
+    the chain is needed."""
     if not data.startswith(_SIGNATURE) or len(data) > _LARGEST:
         return None
     try:
@@ -91,7 +92,7 @@ def read(
         if context is not None:
             context.reading(path, None)
 
-    # The order of the steps is the chain's: bytes take their final type last.
+    # The order of the steps is the chain's.
     white = 65535 if bits == 16 else 255
     if bits == 16 and dtype is not None:
         pixels = depth.rescale(pixels, white, dtype)
@@ -100,6 +101,4 @@ def read(
         pixels = scale(pixels, size, False, None)
     if channels > samples:
         pixels = color.widen(pixels, channels, white)
-    if bits == 8 and dtype is not None and dtype.itemsize > 1:
-        pixels = depth.rescale(pixels, white, dtype)
     return np.ascontiguousarray(pixels)

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 
-from robustload._images import chain, color, depth, options, pages, plain_png, resize
+from robustload import _cache
+from robustload._images import cached, chain, color, depth, options, pages, plain_png, resize
 from robustload._images.source import Source, load, refusal
-from robustload._images.types import Array, Decoded, Header
+from robustload._images.types import Array, Data, Decoded, Header
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -26,6 +28,25 @@ _DTYPES: dict[torch.dtype | None, np.dtype[np.generic] | None] = {
 }
 _PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _ORIENTATION_TAG = 274
+
+
+class _Request(NamedTuple):
+    """The arguments of a read, checked."""
+
+    dtype: np.dtype[np.generic] | None
+    channels: int
+    rotate: bool
+    window: tuple[float, float] | None
+    sides: resize.Size | None
+    behind: tuple[float, ...] | None
+    allow_truncated: bool
+    max_pixels: int | None
+    page: options.Page
+    page_is_chosen: bool
+
+    def key(self, result: str) -> object:
+        """For the cache, which takes its `repr`. A dtype's is slow."""
+        return result, None if self.dtype is None else self.dtype.char, self[1:]
 
 
 def read_image(
@@ -62,11 +83,11 @@ def read_image(
         raise ValueError(
             f"dtype must be torch.uint8, torch.uint16, a float type or None, not {dtype!r}"
         )
-    pixels, _ = _read(
-        path,
-        options.channels(mode),
+    wanted = _DTYPES[dtype]
+    request = _request(
+        mode,
         apply_exif_orientation,
-        _DTYPES[dtype],
+        wanted,
         value_range,
         size,
         background,
@@ -74,7 +95,12 @@ def read_image(
         max_pixels,
         page,
     )
-    image = torch.from_numpy(pixels.transpose(2, 0, 1))
+    if (reads := _cache.current.reads) is None:
+        pixels = _array(request, *load(path, chain.EAGER))
+    else:
+        key, decode = request.key("array"), partial(_array, request)
+        pixels = cached.read(reads, path, chain.EAGER, key, "ARRAY", decode)
+    image = torch.from_numpy(_in_type(pixels, wanted).transpose(2, 0, 1))
     return image if dtype is None or image.dtype is dtype else image.to(dtype)
 
 
@@ -91,13 +117,10 @@ def open_image(
     page: int = options.FIRST_PAGE,
 ) -> "Image.Image":
     """Read an image as a loaded 8-bit Pillow image. See `read_image`."""
-    from PIL import Image
-
     if isinstance(page, str):
         raise ValueError(f"a Pillow image holds one page; for page={page!r}, use read_image")
-    pixels, decoded = _read(
-        path,
-        options.channels(mode),
+    request = _request(
+        mode,
         apply_exif_orientation,
         _BYTE,
         value_range,
@@ -107,6 +130,20 @@ def open_image(
         max_pixels,
         page,
     )
+    if (reads := _cache.current.reads) is None:
+        return _image(request, *load(path, chain.EAGER))
+    key, decode = request.key("image"), partial(_image, request)
+    return cached.read(reads, path, chain.EAGER, key, "IMAGE", decode)
+
+
+def _array(request: _Request, data: Data, path: str | None) -> Array:
+    return _read(request, data, path)[0]
+
+
+def _image(request: _Request, data: Data, path: str | None) -> "Image.Image":
+    from PIL import Image
+
+    pixels, decoded = _read(request, data, path)
     height, width, channels = pixels.shape
     if decoded is None:
         return Image.frombytes(_PILLOW_MODES[channels], (width, height), pixels.data)
@@ -116,16 +153,15 @@ def open_image(
     if key and channels == 2 < len(key) and decoded.header.depth == 8:
         pixels[pixels[..., 1] == 0, 0] = key[0]  # Pillow leaves the key's red under no opacity
     image = Image.frombytes(_PILLOW_MODES[channels], (width, height), pixels.data)
-    if decoded.header.orientation != 1 and not apply_exif_orientation:
+    if decoded.header.orientation != 1 and not request.rotate:
         exif = Image.Exif()  # so that ImageOps.exif_transpose still works on the result
         exif[_ORIENTATION_TAG] = decoded.header.orientation
         image.info["exif"] = exif.tobytes()
     return image
 
 
-def _read(
-    source: Source,
-    channels: int,
+def _request(
+    mode: str | Enum,
     rotate: bool,
     dtype: np.dtype[np.generic] | None,
     value_range: Sequence[float] | None,
@@ -134,8 +170,8 @@ def _read(
     allow_truncated: bool,
     max_pixels: int | None,
     page: options.Page,
-) -> tuple[Array, Decoded | None]:
-    """The H×W×C pixels and, unless `plain_png` has read the file, what they were made from."""
+) -> _Request:
+    channels = options.channels(mode)
     window = None if value_range is None else options.value_range(value_range)
     if window and dtype is None:
         raise ValueError("value_range rescales, and dtype=None keeps the stored values; give one")
@@ -144,8 +180,19 @@ def _read(
     chosen = page is not options.FIRST_PAGE
     if chosen:
         page = options.page(page)
+    return _Request(
+        dtype, channels, rotate, window, sides, behind, allow_truncated, max_pixels, page, chosen
+    )
 
-    data, path = load(source, chain.EAGER)
+
+def _read(request: _Request, data: Data, path: str | None) -> tuple[Array, Decoded | None]:
+    """The H×W×C pixels and, unless `plain_png` has read the file, what they were made from.
+
+    8-bit pixels are left for `_in_type`: bytes are quickest to convert, to resize and to cache.
+    """
+    dtype, channels, rotate, window, sides, behind, allow_truncated, max_pixels, page, chosen = (
+        request
+    )
     if not (window or behind or page) and type(data) is bytes:
         plain = plain_png.read(data, path, channels, dtype, sides, max_pixels)
         if plain is not None:
@@ -161,7 +208,8 @@ def _read(
     stack = []
     for decoded in pages.decode(header, data, path, page, allow_truncated, max_pixels):
         target = _target(decoded.header, path, sides, rotate, max_pixels)
-        stack.append(_convert(decoded, channels, rotate, dtype, window, behind, target, 1))
+        pixels = _convert(decoded, channels, rotate, dtype, window, behind, target, 1)
+        stack.append(_in_type(pixels, dtype))
     if len({(pixels.dtype, pixels.shape[:2]) for pixels in stack}) > 1:
         raise refusal(path, "its pages differ in type or orientation; read them one by one")
     if len(stack) == 1:
@@ -210,7 +258,6 @@ def _convert(
             raise _bands_refusal(decoded)
         pixels = pixels[..., :3]
 
-    # Bytes are quickest to convert and resize, so 8-bit images take their final type last.
     late = pixels.dtype == _BYTE and window is None
     if dtype is None or late:
         white = decoded.peak if header.kind == "u" else 1
@@ -230,9 +277,13 @@ def _convert(
         pixels = color.upright(pixels, header.orientation)
     if channels > pixels.shape[2]:
         pixels = color.widen(pixels, channels, white)
-    if late and dtype is not None and dtype is not _BYTE:
-        pixels = depth.rescale(pixels, white, dtype)
     return np.ascontiguousarray(pixels)
+
+
+def _in_type(pixels: Array, dtype: np.dtype[np.generic] | None) -> Array:
+    if dtype is None or dtype is _BYTE or pixels.dtype != _BYTE:
+        return pixels
+    return depth.rescale(pixels, 255, dtype)
 
 
 def _has_alpha(header: Header) -> bool:

@@ -4,7 +4,8 @@ import re
 import struct
 from collections.abc import Callable
 
-from robustload._images import diagnose
+from robustload import _cache
+from robustload._images import cached, diagnose
 from robustload._images.formats import bmp, gif, heif, jpeg, jpeg2000, jxl, png, pnm, tiff, webp
 from robustload._images.source import Source, load, refusal
 from robustload._images.types import Damaged, Data, Header, Unsupported
@@ -33,6 +34,7 @@ _SIGNATURE = re.compile(
 )
 _HEAD = 4096
 """Bytes in which a signature is looked for."""
+_HEADER_EAGER = 1 << 16
 
 
 def identify(data: Data) -> str | None:
@@ -43,7 +45,19 @@ def identify(data: Data) -> str | None:
 
 def read_header(source: Source) -> Header:
     """The header of an image, reading little more of its file than that. Raises `DecodeError`."""
-    return parse(*load(source, eager=1 << 16))[0]
+    return parse(*load(source, _HEADER_EAGER))[0]
+
+
+def read_geometry(source: Source) -> tuple[int, int, int]:
+    """An image's height, width and orientation as stored, which a loader's cache keeps too."""
+    if (reads := _cache.current.reads) is None:
+        return _geometry(*load(source, _HEADER_EAGER))[1:]
+    return cached.read(reads, source, _HEADER_EAGER, "geometry", "RECORD", _geometry)[1:]
+
+
+def _geometry(data: Data, path: str | None) -> tuple[bytes, int, int, int]:
+    header = parse(data, path)[0]
+    return b"", int(header.height), int(header.width), int(header.orientation)
 
 
 def parse(data: Data, path: str | None) -> tuple[Header, Data]:

@@ -6,6 +6,7 @@ from typing import IO, TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from robustload import _cache
 from robustload._faults import trace
 from robustload._faults.types import Cause, DecodeError
 from robustload._images.types import Array, Data
@@ -46,6 +47,8 @@ def load(source: Source, eager: int) -> tuple[Data, str | None]:
     if isinstance(source, (str, os.PathLike)):
         path = source if type(source) is str else os.fsdecode(source)
         trace.reading(path, None)
+        if (reads := _cache.current.reads) and (content := reads.content_of(path)):
+            return bytes(content.data), path
         return _read_file(path, eager), path
     # An archive member has a name too, but that is no path.
     name = getattr(source, "name", None) if type(source) in _ON_DISK else None

@@ -26,7 +26,10 @@ from robustload._loader.iterator import EpochIterator
 from robustload._loader.options import DEFAULT_TIMEOUT, LoadOptions
 from robustload._loader.stats import EpochStats
 
-_COMMON_NAMES = ("labels", "device")
+_NEW_NAMES = ("cache", "cache_bytes")
+"""A subclass may test for an attribute of such a name, and fill it later. So in a subclass these
+attributes stand for the options only where those are given."""
+_COMMON_NAMES = ("labels", "device", *_NEW_NAMES)
 """Options whose names a subclass may well have used before it was derived from this class."""
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -66,6 +69,9 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         check_finite: A sample with NaN or infinity in any float field is a fault.
         max_worker_memory: Bytes of private memory past which a worker is replaced between batches.
             `"auto"`: when memory runs short and the worker has grown. `None`: never.
+        cache: Keep decoded images: with `True` in memory that the workers share, or in a directory,
+            which also serves other ranks and later runs. Either also reads coming files ahead.
+        cache_bytes: The cache's greatest size. The default is half of what is free.
     """
 
     _state_one_back: dict[str, Any] | None = None
@@ -109,6 +115,8 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         on_fault: Callable[[Fault], object] | None = None,
         check_finite: bool = False,
         max_worker_memory: float | Literal["auto"] | None = "auto",
+        cache: bool | str | os.PathLike[str] | None = None,
+        cache_bytes: float | None = None,
     ) -> None:
         given = locals()
         self._given = LoadOptions(**{name: given[name] for name in options.NAMES})
@@ -138,6 +146,10 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         )
         self.timeout = stripping.WatchedTimeout(self.timeout)
         self._subclass_names = frozenset(name for name in _COMMON_NAMES if _has(self, name))
+        if type(self) is not DataLoader:
+            self._subclass_names |= {
+                name for name in _NEW_NAMES if getattr(self._given, name) is None
+            }
         for name in set(options.NAMES) - self._subclass_names:
             setattr(self, name, getattr(self._given, name))
         self._history = History(FaultLog(quarantine_dir))
@@ -215,9 +227,10 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         vars(self).update(state)
         if isinstance(old := state["_history"], old_pickles.Attributes):
             self._given = LoadOptions()
-            vars(self).update(
-                {name: state.get(name, getattr(self._given, name)) for name in options.NAMES}
-            )
+            if type(self) is not DataLoader:
+                self._subclass_names = frozenset(_NEW_NAMES)
+            names = set(options.NAMES) - self._subclass_names
+            vars(self).update({name: state.get(name, getattr(self._given, name)) for name in names})
             kept = {name: getattr(old, name) for name in ("epochs", "to_resume")}
             self._history = History(old_pickles.fault_log(vars(old)["ledger"]), **kept)
 

@@ -81,6 +81,8 @@ class Delivery:
             self.clock.slowest = result.slowest
         if self.repeats is not None and not self.repeats.take(task.worker, result):
             self.repeats = None
+        if result.cache is not None:
+            self.clock.count(result.cache)
         events: Sequence[Event] = result.events
         if task.prepared is not None and task.prepared[1]:
             events = [*events, *task.prepared[1]]

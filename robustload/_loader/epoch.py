@@ -17,10 +17,12 @@ from robustload._fetch.config import BATCH, END, FetchConfig, WorkerState
 from robustload._fetch.dataset_info import length_of
 from robustload._loader.checkpoint import EpochPlace
 from robustload._loader.delivery import Delivery
+from robustload._loader.forecast import Forecast
 from robustload._loader.pin_thread import PinThread
 from robustload._loader.plan import EpochPlan
 from robustload._loader.sampling import EXHAUSTED, IndexSource, SamplerPlace
 from robustload._loader.substitutes import WINDOW, SubstitutePicker
+from robustload._workers.protocol import Extras
 from robustload._workers.task import TICK, Runner, Task
 
 
@@ -74,6 +76,8 @@ class Epoch:
         self._before_fetch: tuple[Position | None, rng.Snapshot] = None, {}
         """Where samples draw from this process's generators: their state before such work."""
         self._length: int | None = None
+        foresees = config.cache is not None and not config.stream and pace.in_order
+        self._forecast = Forecast(len(place.states)) if foresees else None
         self._pins: PinThread | None = None
         """Only where batches are pinned, and workers load them ahead."""
 
@@ -198,6 +202,8 @@ class Epoch:
         if worker is None or (indices := self._picker.source.get(number)) is EXHAUSTED:
             return None
         task = Task(number, worker, indices)
+        if self._forecast is not None:
+            task.extras = Extras(foreseen=self._forecast.after(number, self._picker.source))
         if not self._pace.depth:
             self._before_fetch = self.position, self.random.snapshot()
         elif "replaced" in self._log.log.counts and not self._config.stream:

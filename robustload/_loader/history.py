@@ -1,7 +1,7 @@
 """What a loader keeps from one epoch to the next. It holds no reference to that loader."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -11,11 +11,15 @@ from robustload._fetch.dtypes import DtypeTracker
 from robustload._loader import loader_info
 from robustload._loader.checkpoint import Checkpoint, settings_of
 from robustload._loader.epoch import Epoch
+from robustload._loader.options import LoadOptions
 from robustload._loader.recent import RecentBatches
 from robustload._loader.sampling import SamplerPlace, Samplers
 from robustload._loader.stats import EpochStats
 from robustload._workers.leases import HeldBuffers
 from robustload._workers.starter import Starter
+
+if TYPE_CHECKING:
+    from robustload._cache.opening import Cache
 
 
 @dataclass
@@ -33,6 +37,17 @@ class History:
     """A loaded state, until the first batch is asked for."""
     before_start: dict[str, Any] | None = None
     """While an epoch is being started, the state from before that."""
+    cache: "Cache | None" = None
+
+    def open_cache(self, options: LoadOptions) -> "Cache | None":
+        """The cache for a new iterator."""
+        if not options.cache:
+            self.cache = None
+            return None
+        from robustload._fetch import caching  # here, so that forked workers need not import it
+
+        self.cache = caching.open_cache(options.cache, options.cache_bytes, self.cache)
+        return self.cache
 
     def report_to(self, other: "History") -> None:
         """Show this loader's faults and batches on the loader that a framework rebuilt it from."""
@@ -76,4 +91,4 @@ class History:
         return epoch.delivery.clock.stats(epoch.number, dataset, loader.num_workers, memory)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "epoch": None}
+        return {**vars(self), "epoch": None, "cache": None}

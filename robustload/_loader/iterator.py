@@ -53,7 +53,8 @@ class EpochIterator(_torch.BaseIterator):
             raise AssertionError("timeout needs num_workers > 0, or isolate=True")
         if workers and loader.prefetch_factor <= 0:
             raise AssertionError("prefetch_factor must be greater than 0")
-        self._config = config = loader_info.fetch_config(loader, settings)
+        config = loader_info.fetch_config(loader, settings)
+        self._config = config = replace(config, cache=history.open_cache(settings))
         self._in_main = not workers and not settings.isolate
         depth = workers * (loader.prefetch_factor or 0)
         self._pace = Pace(depth, loader.in_order, loader.timeout, loader.persistent_workers)

@@ -36,6 +36,8 @@ class LoadOptions:
     on_fault: Callable[[Fault], object] | None = None
     check_finite: bool = False
     max_worker_memory: float | Literal["auto"] | None = "auto"
+    cache: bool | str | os.PathLike[str] | None = None
+    cache_bytes: float | None = None
     caller: str = "DataLoader"
     """The function or command through which the user sets these, for advice."""
 
@@ -62,6 +64,12 @@ class LoadOptions:
                 'max_worker_memory must be a number of bytes, such as 2 * 2**30, or "auto" or '
                 f"None, not {memory!r}"
             )
+        if not isinstance(self.cache, bool | str | os.PathLike | None) or self.cache == "":
+            raise TypeError(f"cache must be True for memory, or a directory, not {self.cache!r}")
+        limit = self.cache_bytes
+        number = isinstance(limit, Real) and not isinstance(limit, bool)
+        if limit is not None and not (number and (limit == 0 or 1 <= limit < math.inf)):
+            raise ValueError(f"cache_bytes must be a number of bytes, such as 8e9, not {limit!r}")
         if self.on_fault is not None and not callable(self.on_fault):
             raise TypeError(
                 f"on_fault must be a function that takes a Fault, not {self.on_fault!r}"

@@ -126,6 +126,9 @@ class IndexSource:
             self._draw()
         return self.batches[number]
 
+    def state_at_first_draw(self, generator: str) -> Any:
+        return (self._at_first_draw or {}).get(generator)
+
     def place(self) -> tuple[SamplerPlace, rng.Snapshot]:
         """Where the samplers stand, and the states that the generators have there, if not now's."""
         drawn, random = self.drawing or (self.drawn, {})

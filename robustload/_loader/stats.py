@@ -1,15 +1,17 @@
 """Where an epoch's time went."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from robustload import _platform
+from robustload._cache import CacheUse
 from robustload._faults.event import sample_name
 from robustload._fetch import dataset_info
 
 _KEEPS_UP = 0.1
 """The loader is no bottleneck where the loop waits for less than this share of its time."""
+_PROFILE = "`robustload profile` shows where a sample's time goes."
 
 
 class Slowest(NamedTuple):
@@ -24,7 +26,8 @@ class EpochStats:
 
     `wait_share` is the share of the epoch's `seconds` that the loop spent waiting for batches,
     and `start_seconds` the part of that wait before the first batch. `worker_memory` has the
-    most bytes that each worker has had resident.
+    most bytes that each worker has had resident. `cache_hits` counts the image reads that the cache
+    answered, and `cache_misses` those that had to be decoded; both are 0 without `cache=`.
     """
 
     epoch: int
@@ -36,6 +39,10 @@ class EpochStats:
     slowest: Slowest | None
     workers: int
     worker_memory: tuple[int, ...]
+    cache_hits: int = 0
+    cache_misses: int = 0
+    _cache: CacheUse | None = field(default=None, repr=False)
+    """`None` without `cache=`."""
 
     def __str__(self) -> str:
         figures = (
@@ -56,9 +63,35 @@ class EpochStats:
                 f"the first batch took {self.start_seconds:.2g} s. Keep the workers between epochs "
                 "with DataLoader(persistent_workers=True)."
             )
+        if (cache := self._cache) is not None and cache.wants_paths:
+            return (
+                "the storage is slow, and the dataset does not name its files. Give it a method "
+                "sample_path(index), which turns reading ahead on."
+            )
         if self.workers < cores:
             return f"there are {cores} cores, so try DataLoader(num_workers={cores})."
-        return "every core has a worker. `robustload profile` shows where a sample's time goes."
+        return self._advice_on_the_cache() or f"every core has a worker. {_PROFILE}"
+
+    def _advice_on_the_cache(self) -> str | None:
+        cache, path = self._cache, self.slowest and self.slowest.path
+        if cache is None and not path:
+            return (
+                "every core has a worker. If the samples are images, DataLoader(cache=True) "
+                f"decodes each only once. Otherwise {_PROFILE}"
+            )
+        if cache is None:
+            from robustload._images.sniff import EXTENSIONS
+
+            if str(path).lower().endswith(EXTENSIONS):
+                return "every epoch decodes every image again. Try DataLoader(cache=True)."
+        elif cache.not_kept > (cache.hits + cache.misses) / 10:
+            return (
+                f"the cache is full, and had no room for {cache.not_kept:,} images. Raise "
+                "cache_bytes, or give cache= a directory on a disk with room."
+            )
+        elif cache.misses > cache.hits and not self.epoch:
+            return "the cache is filling, so look again in the next epoch."
+        return None
 
 
 class EpochClock:
@@ -69,6 +102,10 @@ class EpochClock:
         self._waited = self._start = 0.0
         self.samples = 0
         self.slowest: tuple[float, Any] | None = None
+        self._cache: CacheUse | None = None
+
+    def count(self, use: CacheUse) -> None:
+        self._cache = use if self._cache is None else self._cache.plus(use)
 
     def waited_since(self, moment: float) -> None:
         self._latest = perf_counter()
@@ -97,4 +134,7 @@ class EpochClock:
             slowest=slowest,
             workers=workers,
             worker_memory=memory,
+            cache_hits=self._cache.hits if self._cache else 0,
+            cache_misses=self._cache.misses if self._cache else 0,
+            _cache=self._cache,
         )

@@ -7,6 +7,7 @@ Each system's subpackage gives the same names:
 | `WorkerLink`, `connect` | The two ends of a worker's tie to its parent: a `Channel`, shared memory for its progress, its captured output and stack, and its death with that parent. |
 | `wait` | Block until channels can be read or written. |
 | `SharedBuffer` | Memory that is created in one process, and attached in another by a token. |
+| `SharedFile`, `STATS_SHOW_EDITS`, `times_asleep` | For the cache: a file that processes read and write at once, whether `os.stat` shows every edit, and whether a thread has waited. |
 | `stop`, `classify_exit`, `crash_quietly` | End a process, say how one ended, and let one crash without a core file or a dialog. |
 | `limits`, `machine`, `peak_memory`, `read_count`, `cores`, `fork_count` | What a process may use, and has used. |
 | `memory_room`, `memory_use`, `faulted_memory` | How much memory can still be had, and how much a worker has taken. Without fork, `faulted_memory` may be 0. |
@@ -61,6 +62,7 @@ if sys.platform == "win32":
         fork_count,
         yield_core,
     )
+    from robustload._platform.windows.shared_file import STATS_SHOW_EDITS, SharedFile, times_asleep
 else:
     from robustload._platform.posix.errors import (
         KILL_REASON,
@@ -95,10 +97,12 @@ else:
         stop,
         yield_core,
     )
+    from robustload._platform.posix.shared_file import STATS_SHOW_EDITS, SharedFile, times_asleep
 
 __all__ = [
     "KILL_REASON",
     "MEMORY_ADVICE",
+    "STATS_SHOW_EDITS",
     "Channel",
     "Exit",
     "FilePositions",
@@ -107,6 +111,7 @@ __all__ = [
     "MemoryUse",
     "ReadCount",
     "SharedBuffer",
+    "SharedFile",
     "WorkerLink",
     "after_each_fork",
     "between_forks",
@@ -133,6 +138,7 @@ __all__ = [
     "stop",
     "system_cause",
     "taking_over",
+    "times_asleep",
     "version_of",
     "wait",
     "when_free",

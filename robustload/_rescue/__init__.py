@@ -1,16 +1,17 @@
-"""Watch, guard and rescue the image reads that a user's own dataset makes.
+"""Watch, guard, rescue and cache the image reads that a user's own dataset makes.
 
-The three contexts are reusable, re-entrant and safe across threads, and nest in any order. They
-act only in a thread whose `trace.current.context` is set. `patches.py` lists what each changes.
+The contexts are reusable, re-entrant and safe across threads, and nest in any order. They act only
+in a thread whose `trace.current.context` is set, or for `caching`, whose `_cache.current.reads` is.
+`patches.py` lists what each changes.
 """
 
 from contextlib import AbstractContextManager
 
 from robustload._rescue import aliases, patches
-from robustload._rescue.patching import GUARDING, LOCK, ROUTING, WATCHING, connect
+from robustload._rescue.patching import CACHING, GUARDING, LOCK, ROUTING, WATCHING, connect
 from robustload._rescue.reader import READERS
 
-__all__ = ["READERS", "guarding", "routing", "watching"]
+__all__ = ["READERS", "caching", "guarding", "routing", "watching"]
 
 connect(patches.TABLE)
 
@@ -26,6 +27,11 @@ def watching() -> AbstractContextManager[None]:
 def guarding() -> AbstractContextManager[None]:
     """Announce each read to the context, and answer for a reader that is banned from its file."""
     return GUARDING
+
+
+def caching() -> AbstractContextManager[None]:
+    """Answer reads from the cache, and from the files that were read ahead."""
+    return CACHING
 
 
 def routing() -> AbstractContextManager[None]:

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from robustload import _cache
+from robustload._rescue.patching import above, cached
 from robustload._rescue.reader import IMAGEIO, Reader, Request, guarded, is_binary_file, is_path
 
 if TYPE_CHECKING:
@@ -52,7 +54,7 @@ def _understand(
     return Request(uri, answer)
 
 
-_reader = Reader(IMAGEIO, "uri", _understand)
+_reader = above(Reader(IMAGEIO, "uri", _understand), cached("cached_readers:imageio_read"))
 
 
 class _Unopened:
@@ -101,7 +103,8 @@ def _imopen(
     mode: str, legacy: bool, imopen: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     """Only a call that has the form of `imread`'s own is put off. A user's is made at once."""
-    if args[1:] == (mode,) and kwargs.get("legacy_mode") is legacy and guarded() is not None:
+    wanted = guarded() is not None or _cache.current.reads is not None
+    if wanted and args[1:] == (mode,) and kwargs.get("legacy_mode") is legacy:
         return _Unopened(imopen, args[0], mode, kwargs)
     return imopen(*args, **kwargs)
 

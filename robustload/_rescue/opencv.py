@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
 from robustload._faults import trace
 from robustload._rescue import grey_fill
-from robustload._rescue.patching import GUARDING, WATCHING
+from robustload._rescue.patching import CACHING, GUARDING, WATCHING, Handler, cached
 from robustload._rescue.reader import (
     OPENCV,
     Reader,
@@ -57,9 +58,10 @@ def _watched(read: Any) -> bool:
     return own and WATCHING.depth > 0 and context is not None and context.rescue
 
 
-def _handler(reader: Reader) -> Callable[..., Any]:
+def _handler(reader: Reader, from_cache: Handler) -> Handler:
     def handle(read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        image = reader(read, *args, **kwargs) if GUARDING.depth else read(*args, **kwargs)
+        call = partial(from_cache, read) if CACHING.depth else read
+        image = reader(call, *args, **kwargs) if GUARDING.depth else call(*args, **kwargs)
         if grey_fill.has_grey_corner(image) and _watched(read):
             source = args[0] if args else kwargs[reader.keyword]
             grey_fill.report(image, source, path_of(source))
@@ -68,8 +70,8 @@ def _handler(reader: Reader) -> Callable[..., Any]:
     return handle
 
 
-imread = _handler(Reader(OPENCV, "filename", _imread))
-imdecode = _handler(Reader(OPENCV, "buf", _imdecode))
+imread = _handler(Reader(OPENCV, "filename", _imread), cached("cached_readers:opencv_imread"))
+imdecode = _handler(Reader(OPENCV, "buf", _imdecode), cached("cached_readers:opencv_imdecode"))
 
 
 def fromfile(read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

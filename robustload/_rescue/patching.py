@@ -75,6 +75,23 @@ def method(handler: Handler) -> Wrap:
     return wrap
 
 
+def cached(name: str) -> Handler:
+    """The handler `"module:function"` of this package, which only a loader with a cache imports."""
+    find = functools.cache(functools.partial(pkgutil.resolve_name, f"{__package__}.{name}"))
+    return lambda *args, **kwargs: find()(*args, **kwargs)
+
+
+def above(handler: Handler, cache_handler: Handler) -> Handler:
+    """`handler`, with the cache between it and the library. So a guard comes before any hit."""
+
+    def handle(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if CACHING.depth:
+            original = functools.partial(cache_handler, original)
+        return handler(original, *args, **kwargs)
+
+    return handle
+
+
 class Patch:
     """One attribute, as `"module:dotted.name"`, that is replaced while any of its switches is on.
 
@@ -162,7 +179,7 @@ class Switch:
             self.depth -= 1
             if self.depth:
                 return
-            others = WATCHING.depth or GUARDING.depth
+            others = WATCHING.depth or GUARDING.depth or CACHING.depth
             for patch in self._located:
                 if others and patch.is_wanted():
                     continue
@@ -200,7 +217,7 @@ class Switch:
 
 def _after_import() -> None:
     with LOCK:
-        for switch in (WATCHING, GUARDING):
+        for switch in (WATCHING, GUARDING, CACHING):
             if switch.depth:
                 switch.apply()
 
@@ -214,4 +231,4 @@ def connect(patches: Iterable[Patch]) -> None:
 
 
 _imports = ImportHook(_after_import)
-WATCHING, GUARDING, ROUTING = Switch(), Switch(), Switch()
+WATCHING, GUARDING, ROUTING, CACHING = Switch(), Switch(), Switch(), Switch()

@@ -35,6 +35,8 @@ class InlineRunner:
 
     def submit(self, task: Task) -> None:
         self._task = task
+        if task.extras is not None and self._fetcher.cache is not None:
+            self._fetcher.cache.expect(task.extras.foreseen)
         task.result = self._fetcher.fetch(task.indices)
 
     def wait(self, seconds: float) -> None:

@@ -8,7 +8,7 @@ The two messages that every batch needs are plain tuples, which pickle fastest:
 A worker answers its messages in the order that it gets them.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +60,8 @@ class Extras:
     """The main process's random state, for the child that stands in for it."""
     loaded: Mapping[Hashable, bytes] | None = None
     """Load the batch one sample at a time, apart from these, which are pickled already."""
+    foreseen: Sequence[Any] = ()
+    """For reading ahead: the indices of further batches that this worker is likely to get."""
 
 
 @dataclass(frozen=True)

@@ -220,6 +220,10 @@ class _Server:
         if self._tried_batch is not None:
             result, self._tried_batch = self._tried_batch, None
             return result
+        if self._fetcher.cache is not None:
+            self._channel.receive()
+            queued = [message[0] for message in self._channel.messages if type(message) is tuple]
+            self._fetcher.cache.expect(extras.foreseen if extras else (), queued)
         if extras is None:
             return self._fetcher.fetch(indices)
         if extras.random is not None:

@@ -19,7 +19,7 @@ from PIL.Image import open as imported_open
 from support.aliases import ALIASED, WITHOUT_A_SEARCH
 from support.rescue import READERS, READS, listening, noise, png_bytes, with_bad_checksum
 
-from robustload._rescue import guarding, routing, watching
+from robustload._rescue import caching, guarding, routing, watching
 from robustload._rescue.patches import TABLE
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -201,7 +201,7 @@ def test_the_contexts_may_be_left_in_any_order(order, good):
 
 def test_every_patch_finds_its_attribute_in_the_installed_libraries():
     Image.init()
-    with watching(), guarding():
+    with watching(), guarding(), caching():
         assert [patch.name for patch in TABLE if patch.get(patch.name) is not patch.new] == []
 
 

@@ -182,7 +182,7 @@ def test_the_path_is_found_from_files_and_tensors_but_not_from_archives(odd, tmp
             decode_image(read_file(odd))
             decode_jpeg(read_file(odd))
             Image.open(archive.open("odd.png"))
-            imageio.v3.imread(Path(odd).read_bytes())
+            imageio.v3.imread(Path(odd).read_bytes(), plugin="pillow")  # PyAV could read it
         assert [path for *_, path in heard.notes] == [odd] * 4 + [None] * 2
 
 

@@ -30,6 +30,9 @@ def _declare(name: str, result: Any, *arguments: Any, can_fail: bool = True) -> 
 AssignProcessToJobObject = _declare("AssignProcessToJobObject", BOOL, HANDLE, HANDLE)
 CloseHandle = _declare("CloseHandle", BOOL, HANDLE)
 CreateEvent = _declare("CreateEventW", HANDLE, LPVOID, BOOL, BOOL, LPCWSTR)
+CreateFile = _declare(
+    "CreateFileW", HANDLE, LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE, can_fail=False
+)
 CreateFileMapping = _declare("CreateFileMappingW", HANDLE, HANDLE, LPVOID, *[DWORD] * 3, LPCWSTR)
 CreateJobObject = _declare("CreateJobObjectW", HANDLE, LPVOID, LPCWSTR)
 GetErrorMode = _declare("GetErrorMode", UINT, can_fail=False)

@@ -1,0 +1,54 @@
+"""Keeps decoded images, and reads coming files ahead.
+
+| module | job |
+| --- | --- |
+| `store`, `index` | Bytes by key, in files that processes share. |
+| `opening` | The store that a loader's options ask for. |
+| `forms` | Arrays, tensors and Pillow images, to and from such bytes. |
+| `files` | A file's bytes, and the evidence that the file has not changed. |
+| `read_ahead` | Threads that fetch files, and the measure that turns them on. |
+| `reads` | What an image reader calls. It joins all of the above. |
+
+A loader without `cache=` imports only this module.
+"""
+
+import threading
+from typing import TYPE_CHECKING, NamedTuple
+
+from robustload._platform import after_each_fork
+
+if TYPE_CHECKING:
+    from robustload._cache.reads import CachedReads
+
+
+class _Current(threading.local):
+    reads: "CachedReads | None" = None
+    """Set while this thread loads a batch for a loader that has a cache."""
+
+
+current = _Current()
+after_each_fork(lambda: setattr(current, "reads", None))
+
+
+def batches_ahead(batch_size: int) -> int:
+    """How many batches a fetcher should know of beyond the one in hand, for reading ahead."""
+    return -(-128 // max(batch_size, 1))
+
+
+class CacheUse(NamedTuple):
+    """What the cache did for a batch, or for an epoch."""
+
+    hits: int = 0
+    misses: int = 0
+    not_kept: int = 0
+    """Misses whose image found no room."""
+    wants_paths: bool = False
+    """The storage is slow, and the dataset does not name the files that could be read ahead."""
+
+    def plus(self, other: "CacheUse") -> "CacheUse":
+        return CacheUse(
+            self.hits + other.hits,
+            self.misses + other.misses,
+            self.not_kept + other.not_kept,
+            self.wants_paths or other.wants_paths,
+        )

@@ -1,0 +1,148 @@
+"""Each kind of decoded image as plain values and raw bytes, and back. Nothing is pickled.
+
+What comes back has memory of its own, and the type, shape and strides of what went in.
+"""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from robustload._cache.store import LARGEST
+
+Packed = tuple[Any, bytes | memoryview]
+Blank = tuple[memoryview, Callable[[], Any]]
+
+
+class Form(NamedTuple):
+    pack: Callable[[Any], Packed | None]
+    """Gives a description that JSON can hold, and the payload; or `None` for a value that would
+    not come back the same."""
+    blank: Callable[[Any], Blank]
+    """From a description: a buffer for the payload, and a call that gives the value afterwards."""
+
+
+def _pack_array(array: Any) -> Packed | None:
+    plain = type(array) is np.ndarray and array.dtype.kind in "buif"
+    if not (plain and array.size and array.flags.c_contiguous):
+        return None
+    return [array.dtype.str, array.shape, array.strides, array.flags.writeable], _bytes_in(array)
+
+
+def _blank_array(description: Any) -> Blank:
+    dtype, shape, strides, writeable = description
+    if np.dtype(dtype).kind not in "buif":
+        raise ValueError(dtype)
+    array = np.empty(shape, dtype)
+    buffer = _bytes_in(array)
+    # The stride of a side of 1 is free, and torch chooses its kernels by such strides too.
+    if array.strides != tuple(strides):
+        array = np.ndarray(shape, dtype, array, strides=strides)
+    array.flags.writeable = writeable
+    return buffer, lambda: array
+
+
+def _bytes_in(array: Any) -> memoryview:
+    buffer: memoryview = array.reshape(-1).view(np.uint8).data
+    return buffer
+
+
+_TENSOR_TYPES = (torch.uint8, torch.uint16)
+_ANY_MEMORY = ctypes.c_ubyte * LARGEST
+
+
+def tensor_bytes(tensor: torch.Tensor) -> memoryview:
+    """The memory of a dense CPU tensor, which the caller must keep alive. `Tensor.numpy` would
+    forbid the tensor to be resized from then on."""
+    return memoryview(_ANY_MEMORY.from_address(tensor.data_ptr())).cast("B")[: tensor.nbytes]
+
+
+def _pack_tensor(tensor: Any) -> Packed | None:
+    plain = type(tensor) is torch.Tensor and tensor.is_cpu and tensor.dtype in _TENSOR_TYPES
+    if not (plain and _is_dense(tensor)):
+        return None
+    return [_TENSOR_TYPES.index(tensor.dtype), tensor.shape, tensor.stride()], tensor_bytes(tensor)
+
+
+def _blank_tensor(description: Any) -> Blank:
+    kind, shape, strides = description
+    tensor = torch.empty_strided(shape, strides, dtype=_TENSOR_TYPES[kind], device="cpu")
+    if not _is_dense(tensor):
+        raise ValueError(strides)
+    return tensor_bytes(tensor), lambda: tensor
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return 0 < tensor.nbytes == tensor.untyped_storage().nbytes() <= LARGEST
+
+
+def _mapped_pixels(mode: str, width: int, height: int) -> tuple[memoryview, Any]:
+    """A buffer, and a Pillow core image on it. This is Pillow's own layout, with four bytes for a
+    pixel of several bands, so a read needs no pass over the pixels."""
+    stride = width * (1 if mode in ("L", "P") else 2 if mode.startswith("I;16") else 4)
+    buffer = np.empty(stride * height, np.uint8).data
+    core = sys.modules["PIL.Image"].core
+    return buffer, core.map_buffer(buffer, (width, height), "raw", 0, (mode, stride, 1))
+
+
+@cache
+def _exports_mapped_pixels() -> bool:
+    """Earlier versions of Pillow crash when such an image is handed to Arrow."""
+    return int(sys.modules["PIL"].__version__.partition(".")[0]) >= 13
+
+
+def _pack_pixels(pixels: Any) -> Packed:
+    mode, size = pixels.mode, pixels.size
+    if mode == "1":  # Pillow holds a byte for each pixel, but will not map such an image
+        pixels = pixels.convert("L")
+    buffer, copy = _mapped_pixels(pixels.mode, *size)
+    copy.paste(pixels, (0, 0, *size))
+    return [mode, *size], buffer
+
+
+def _blank_pixels(description: Any) -> Blank:
+    mode, width, height = description
+    buffer, pixels = _mapped_pixels("L" if mode == "1" else mode, width, height)
+    if mode == "1":
+        return buffer, lambda: pixels.convert("1", False)  # without dithering
+    return buffer, (lambda: pixels) if _exports_mapped_pixels() else pixels.copy
+
+
+def _pack_image(image: Any) -> Packed:
+    description, payload = _pack_pixels(image.im)
+    return [description, image.info.get("exif", b"").hex()], payload
+
+
+def _blank_image(description: Any) -> Blank:
+    buffer, pixels = _blank_pixels(description[0])
+
+    def finish() -> Any:
+        image = sys.modules["PIL.Image"].Image()._new(pixels())
+        if description[1]:
+            image.info["exif"] = bytes.fromhex(description[1])
+        return image
+
+    return buffer, finish
+
+
+def _pack_record(record: Any) -> Packed | None:
+    return None if record is None else ([len(record[0]), *record[1:]], record[0])
+
+
+def _blank_record(description: Any) -> Blank:
+    data = bytearray(description[0])
+    return memoryview(data), lambda: (bytes(data), *description[1:])
+
+
+ARRAY = Form(_pack_array, _blank_array)
+TENSOR = Form(_pack_tensor, _blank_tensor)
+PIXELS = Form(_pack_pixels, _blank_pixels)
+"""The `im` of a Pillow image, without any palette."""
+IMAGE = Form(_pack_image, _blank_image)
+"""A Pillow image that has no palette, and no metadata but EXIF."""
+RECORD = Form(_pack_record, _blank_record)
+"""A tuple of bytes and then numbers."""

@@ -1,0 +1,64 @@
+"""From the options `cache` and `cache_bytes` to a cache that workers can be given."""
+
+import errno
+import functools
+import logging
+import os
+import platform
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from xxhash import xxh3_64
+
+from robustload._cache.store import Store
+
+_LIBRARIES = (
+    *("imagecodecs", "imageio", "numpy", "pillow", "pillow-heif", "simplejpeg", "tifffile"),
+    "torch",
+)
+
+
+class Cache(NamedTuple):
+    store: Store
+    versions: str
+    """Stands for all the code that the pixels of our own readers, and of imageio, depend on."""
+
+
+def open_cache(
+    where: bool | str | os.PathLike[str], limit: float | None, earlier: Cache | None
+) -> Cache:
+    """`earlier` is the loader's cache so far. One in memory goes on, and a directory is opened
+    afresh, since it may have been emptied."""
+    size = None if limit is None else int(limit)
+    if isinstance(where, bool):
+        if earlier is None or earlier.store.directory is not None:
+            return Cache(Store(None, size), "")
+        earlier.store.limit = earlier.store.limit if size is None else size
+        return earlier
+    directory = os.path.abspath(os.path.expanduser(where))
+    try:
+        return Cache(Store(directory, size), _versions())
+    except OSError as error:
+        problem = f"robustload: cannot keep a cache in {directory!r}: {error.strerror}."
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            fix = "Give cache= a directory that you may write to, or True for memory"
+            raise OSError(error.errno, f"{problem} {fix}", error.filename) from None
+        if earlier is None:
+            logging.getLogger("robustload").warning("%s No image is kept.", problem)
+        return Cache(Store(None, 0), "")
+
+
+@functools.cache
+def _versions() -> str:
+    """torch resizes by the processor's instructions, and a checkout keeps its version number."""
+    found = [platform.machine(), torch.backends.cpu.get_cpu_capability()]
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found.append(f"{name} {metadata.version(name)}")
+    digest = xxh3_64(repr(found).encode())
+    for source in sorted((Path(__file__).parents[1] / "_images").rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,179 @@
+"""Entries by key, in files that any number of processes read and write at once.
+
+The files only grow, up to a limit, and nothing is evicted: under a shuffle, a cache that fills
+once hits as often as its size allows. An entry is a short description and a payload.
+
+A writer takes the lock to claim room at the end of a data file, writes without the lock, and takes
+the lock again to enter the key in the index. So a writer that is killed at any point leaves only
+unused room. The files' sizes are the only bookkeeping. Readers take no lock; checksums turn
+whatever they find damaged into a miss.
+"""
+
+import errno
+import os
+import shutil
+import struct
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from xxhash import xxh3_64_intdigest as checksum
+
+from robustload import _platform
+from robustload._cache.index import PAGE, Index
+from robustload._platform import SharedFile
+
+_T = TypeVar("_T")
+
+LARGEST = 2**30
+"""Bytes of one payload."""
+_NAMES = ("robustload-1.index", *(f"robustload-1.data{number}" for number in range(8)))
+"""A file takes one write at a time, so there are several. The 1 is the layout's version."""
+_PLACE = struct.Struct("<HHIQ")
+"""In the index: the data file, the head's length, the payload's length and the head's offset."""
+_SUM = struct.Struct("<Q")
+"""A head is: the checksum of the key and the head's rest, the payload's checksum, a description."""
+_LOCK_PATIENCE = 0.5
+_LOOK_EVERY = 2**24
+"""Bytes that a process writes between two looks at what is free."""
+
+_writing: Any = threading.Lock()
+_platform.after_each_fork(lambda: _writing._at_fork_reinit())
+
+
+class Store:
+    """In `directory`, or with `None` in memory. It can be pickled for a worker.
+
+    `limit` bounds the sum of the files' sizes. Whatever the limit, a fifth of what would be free
+    without the store stays free, since other loaders and ranks may be filling caches of their own.
+    """
+
+    def __init__(self, directory: str | None, limit: int | None) -> None:
+        self.directory = directory
+        if directory is None:
+            files, writable = [SharedFile.temporary() for _ in _NAMES], True
+        else:
+            files, writable = _open_in(directory)
+        self._index, self._data = Index(files[0]), files[1:]
+        free = self._free() + sum(file.size() for file in files)
+        self.limit = 0 if not writable else free // 2 if limit is None else limit
+        self._kept_free = free // 5
+        self._before_look = 0
+        self._patience = _LOCK_PATIENCE
+
+    def size(self) -> int:
+        """The bytes that count against the limit."""
+        return self.limit - self._sizes()[1]
+
+    def value(self, key: bytes) -> bytes | None:
+        """The 16 bytes that `set_value` gave this key. They have no checksum."""
+        try:
+            return self._index.get(key)
+        except OSError:
+            return None
+
+    def set_value(self, key: bytes, value: bytes) -> bool:
+        try:
+            with self._locked():
+                if self._sizes()[1] < PAGE:
+                    return False
+                self._index.set(key, value)
+        except OSError:
+            return False
+        return True
+
+    def get(self, key: bytes, prepare: Callable[[bytes], tuple[memoryview, _T]]) -> _T | None:
+        """`prepare` takes the entry's description, and gives a buffer for the payload and the
+        value to return once that buffer is filled."""
+        try:
+            if (place := self._index.get(key)) is None:
+                return None
+            number, head_size, size, offset = _PLACE.unpack(place)
+            file = self._data[number]
+            head = file.read(offset, head_size)
+            if head[:8] != _SUM.pack(checksum(key + head[8:])):
+                return None
+            buffer, result = prepare(head[16:])
+            if len(buffer) != size or file.read_into(offset + head_size, buffer) != size:
+                return None
+        except (OSError, OverflowError, ValueError, LookupError, TypeError):
+            return None
+        return result if head[8:16] == self._sum_of(buffer) else None
+
+    def put(self, key: bytes, description: bytes, payload: bytes | memoryview) -> bool:
+        """False if there is no room, or the disk or the lock cannot be had."""
+        head_size, size = 16 + len(description), len(payload)
+        if size > min(LARGEST, self.limit) or head_size >= 2**16:
+            return False
+        try:
+            if (claimed := self._claim(head_size + size)) is None:
+                return False
+            number, offset = claimed
+            head, file = self._sum_of(payload) + description, self._data[number]
+            written = file.write(offset, _SUM.pack(checksum(key + head)) + head)
+            written += file.write(offset + head_size, payload)
+        except OSError:
+            return False
+        place = _PLACE.pack(number, head_size, size, offset)
+        return written == head_size + size and self.set_value(key, place)
+
+    def _sum_of(self, payload: bytes | memoryview) -> bytes:
+        """Nothing but the store can reach a payload that is in memory."""
+        return _SUM.pack(0 if self.directory is None else checksum(payload))
+
+    def _claim(self, size: int) -> tuple[int, int] | None:
+        """The number of a data file, and the offset there of `size` bytes that are now ours."""
+        self._before_look -= size
+        if self._before_look < 0:
+            if self._free() - size < self._kept_free:
+                return None
+            self._before_look = _LOOK_EVERY
+        with self._locked():
+            ends, room = self._sizes()
+            if size + 2 * PAGE > room:
+                return None
+            number = ends.index(end := min(ends))
+            self._data[number].write(end + size - 1, b"\0")
+        return number, end
+
+    def _sizes(self) -> tuple[list[int], int]:
+        """Of the data files, and what is left under the limit."""
+        ends = [file.size() for file in self._data]
+        return ends, self.limit - sum(ends) - self._index.file.size()
+
+    def _free(self) -> int:
+        if self.directory is None:
+            return _platform.memory_room().free
+        return shutil.disk_usage(self.directory).free
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """A suspended process can hold the lock for ever. That is waited for only once."""
+        file, end, pause = self._index.file, time.monotonic() + self._patience, 0.00005
+        with _writing:
+            while not file.try_lock():
+                if time.monotonic() >= end:
+                    self._patience = 0
+                    raise TimeoutError
+                time.sleep(pause)
+                pause = min(2 * pause, 0.002)
+            try:
+                self._patience = _LOCK_PATIENCE
+                yield
+            finally:
+                file.unlock()
+
+
+def _open_in(directory: str) -> tuple[list[SharedFile], bool]:
+    """The files, and whether they can be written. A finished cache may be read-only."""
+    paths = [os.path.join(directory, name) for name in _NAMES]
+    try:
+        os.makedirs(directory, exist_ok=True)
+        return [SharedFile.named(path, writable=True) for path in paths], True
+    except OSError as error:
+        refused = isinstance(error, PermissionError) or error.errno == errno.EROFS
+        if not (refused and all(map(os.path.isfile, paths))):
+            raise
+    return [SharedFile.named(path, writable=False) for path in paths], False
