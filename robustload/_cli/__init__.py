@@ -50,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if words[:1] == ["run"]:
+        words = import_module(f"{__name__}.run").with_bare_cache(words)
     args = _parser(words[0] if words else None).parse_args(words)
     try:
         status: int = args.run(args)

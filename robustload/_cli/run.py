@@ -31,7 +31,7 @@ _HELP = {
     "device": "deliver batches on this device",
     "check_finite": "count a sample with NaN or infinity as a fault",
     "max_worker_memory": "bytes past which a worker is replaced, auto, or none",
-    "cache": "keep decoded images: true for memory, or a directory",
+    "cache": "keep decoded images in memory, or in this directory",
     "cache_bytes": "the most that the cache may hold",
 }
 
@@ -43,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in _FLAGS:
         default = getattr(LoadOptions(), name)
         kind: dict[str, Any] = {"type": str if name == "quarantine_dir" else _value}
+        if name == "cache":
+            kind |= {"nargs": "?", "const": True, "metavar": "DIR"}
         parser.add_argument(
             f"--{name.replace('_', '-')}",
             default=argparse.SUPPRESS,
@@ -56,6 +58,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs=argparse.REMAINDER,
         help="a Python script, or a command such as torchrun, and its arguments",
     )
+
+
+def with_bare_cache(words: list[str]) -> list[str]:
+    """In `--cache train.py`, the script is no directory."""
+    script = next((at for at, word in enumerate(words) if word.endswith(".py") or word == "-m"), 0)
+    if script and words[script - 1] == "--cache":
+        return [*words[: script - 1], "--cache=true", *words[script:]]
+    return words
 
 
 def _value(text: str) -> object:

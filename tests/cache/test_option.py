@@ -4,6 +4,7 @@ import builtins
 import copy
 import gc
 import io
+import json
 import os
 import pickle
 from functools import partial
@@ -23,6 +24,7 @@ from support.cache import (
     counts,
     epoch,
     settle,
+    take_opens,
     uncached,
     write_images,
 )
@@ -31,7 +33,10 @@ from support.rescue import noise, with_bad_checksum
 from support.system import handles, has_ended, start_script
 
 import robustload
-from robustload import DataLoader, _platform
+from robustload import DataLoader, _platform, _run
+from robustload._cli import main
+from robustload._loader.installed import history_of
+from robustload._platform import program
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -39,6 +44,11 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 @pytest.fixture
 def paths(tmp_path):
     return write_images(tmp_path / "images", 12)
+
+
+@pytest.fixture
+def far(tmp_path):
+    return write_images(tmp_path / "far", 12)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +82,37 @@ def test_spawned_workers_share_the_cache_with_this_process(paths):
     loader.num_workers = 0
     assert epoch(loader) == uncached(dataset)
     assert counts(loader) == (12, 0)
+
+
+def test_install_gives_torchs_own_loader_a_cache(far, tmp_path):
+    loader = torch.utils.data.DataLoader(Named(far, "read_image"), 4, collate_fn=list)
+    with robustload.install(cache=True):
+        first = epoch(loader)
+        assert take_opens(tmp_path)[1]
+        assert epoch(loader) == first
+    assert history_of(loader).stats(loader, False).cache_hits == len(far)
+
+
+@pytest.mark.parametrize(
+    ("words", "cache"),
+    [
+        ("--cache a.py --cache b.py", True),
+        ("--cache --isolate a.py", True),
+        ("--cache -m a", True),
+        ("--cache kept a.py --epochs 3", "kept"),
+        ("a.py --cache b.py", None),
+    ],
+)
+def test_run_takes_cache_with_a_directory_or_without(words, cache, tmp_path, monkeypatch):
+    started = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(program, "run", lambda *given: started.extend(given) or 0)
+    (tmp_path / "a.py").touch()
+    assert main(["run", *words.split()]) == 0
+    command, environment = started
+    assert words.endswith(" ".join(command[1:])) and command[1] in ("a.py", "-m")
+    found = json.loads(environment[_run.VARIABLE])["options"].get("cache")
+    assert found == (str(tmp_path / cache) if cache == "kept" else cache)
 
 
 def test_a_stream_is_cached_too(paths):
