@@ -5,6 +5,7 @@ that read it are done. The copy to a CUDA device runs on a side stream, beside t
 """
 
 import functools
+import threading
 from typing import Any, NamedTuple
 
 import torch
@@ -52,12 +53,17 @@ class Staged:
 
     pinned = False
     ready = False
-    """Pinned, and for a CUDA device copied; or failed."""
+    """Nothing more will be done ahead of the batch's turn."""
     copy: _Copy | None = None
     error: Exception | None = None
 
     def __init__(self, batch: Any) -> None:
         self.batch = batch
+        self._copier = threading.Lock()
+
+    def claim_copy(self) -> bool:
+        """True for one caller only, who sees to the copy of this pinned batch."""
+        return self._copier.acquire(blocking=False)
 
     def fail(self, error: Exception) -> None:
         """Keep an error for the batch's own turn."""

@@ -2,7 +2,7 @@
 
 The runner belongs to whoever holds `runner_lock`. The user's thread holds that lock for all of a
 `next()`; in between, this thread takes it for moments, to read the workers' answers. Pinning needs
-no lock, so a `next()` whose batch is ready never waits for the pinning of a later one.
+no lock, so a `next()` whose batch is pinned never waits for the pinning of a later one.
 
 Nothing here draws an index, counts a fault or touches the epoch's position.
 """
@@ -64,7 +64,12 @@ class PinThread:
             self._progress.get()
         if self._failure is not None:
             raise self._failure
-        return self._next[:1] if self._next is not None and self._next[1].ready else ()
+        if self._next is None:
+            return ()
+        task, staged = self._next
+        if staged.pinned and staged.claim_copy():
+            staged.ready = True  # the thread may be busy with a later batch; delivery can copy too
+        return (task,) if staged.ready else ()
 
     def wait(self, seconds: float) -> None:
         """Supervise the workers, and wait at most so long for the next batch to come nearer."""
@@ -127,8 +132,8 @@ class PinThread:
     def _step(self) -> list[_platform.Channel] | None:
         """Do one thing. If there is nothing more to do, returns the channels to wait on."""
         if (staged := self._work()) is not None:
-            self._stager.advance(staged)
-            if staged.ready:
+            if not staged.pinned or staged.claim_copy():
+                self._stager.advance(staged)
                 self._progress.put(None)
             return None
         if self._stopped or not self.runner_lock.acquire(blocking=False):

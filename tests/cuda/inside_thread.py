@@ -76,7 +76,8 @@ def test_every_batch_that_arrives_between_two_steps_is_pinned_then(hooked, how):
             next(batches)
 
 
-def test_a_batch_that_is_ready_does_not_wait_for_the_pinning_of_a_later_one(hooked):
+@HOWS
+def test_a_pinned_batch_does_not_wait_for_the_pinning_of_a_later_one(hooked, how):
     begun, release, released = threading.Event(), threading.Event(), []
 
     def hook(index):
@@ -84,7 +85,7 @@ def test_a_batch_that_is_ready_does_not_wait_for_the_pinning_of_a_later_one(hook
             begun.set()
             released.append(release.wait(5))
 
-    batches = iter(hooked(hook, num_workers=1, prefetch_factor=4))
+    batches = iter(hooked(hook, num_workers=1, prefetch_factor=4, **how))
     assert begun.wait(20)
     assert [next(batches).index, next(batches).index] == [0, 1]
     release.set()
