@@ -64,7 +64,7 @@ def kill_this_process():
 
 
 OWN_CONSOLE = (
-    {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
+    {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
 )
 """Options for `start_script`, without which `press_ctrl_c` would reach pytest."""
 
@@ -76,7 +76,6 @@ def press_ctrl_c():
         os.kill(0, signal.CTRL_C_EVENT)
     else:
         assert os.getsid(0) == os.getpid()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         os.killpg(0, signal.SIGINT)
 
 

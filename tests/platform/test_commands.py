@@ -1,0 +1,50 @@
+"""Each command once, as a user runs it: with names beyond ASCII, and output that is not UTF-8."""
+
+import json
+
+import pytest
+from support import cli, system
+
+pytestmark = pytest.mark.skipif(system.LINUX, reason="tests/cli does all this and more on Linux")
+
+
+def command(*words):
+    options = {"env": {"PYTHONIOENCODING": "cp850"}, "encoding": "cp850"}
+    program = system.start_python("-m", "robustload", *words, **options)
+    out, err = program.communicate()
+    assert "Traceback" not in err, err
+    return cli.Ran(program.returncode, out, err)
+
+
+def test_a_damaged_file_is_scanned_reported_replayed_and_released(tmp_path):
+    data, quarantine, page = tmp_path / "Données", tmp_path / "q", tmp_path / "Ж.html"
+    cli.write(cli.clean_tree(data), {"a/é Ж.bmp": cli.cut(cli.encoded(cli.pixels(9), "BMP"))})
+    scan = command("scan", data, "--quarantine-dir", quarantine, "--workers", 1, "--html", page)
+    assert scan.status == 1 and "é \\u0416.bmp" in scan.out
+    assert "é Ж.bmp" in page.read_text(encoding="utf-8")
+    report = json.loads(command("report", quarantine, "--json").out)
+    assert [finding["path"] for finding in report["findings"]] == [str(data / "a" / "é Ж.bmp")]
+    replay = command("replay", *(quarantine / "entries").iterdir())
+    assert replay.status == 1 and "refuses" in replay.out
+    assert "Released 1 file." in command("release", quarantine, data).out
+
+
+def test_doctor_finds_the_decoders_and_the_limits():
+    doctor = command("doctor")
+    assert "PROBLEM" not in doctor.out and doctor.status == 0, doctor.out
+    assert "reads JPEG" in doctor.out
+    assert ("paging file" in doctor.out) == system.WINDOWS
+
+
+def test_the_demo_trains_through_its_damaged_files(tmp_path):
+    demo = command("demo", tmp_path / "my démo")
+    assert demo.status == 0 and "Epoch 3: 480 samples" in demo.out, demo.out
+    assert "Quarantined, and replaced" in demo.out
+    assert demo.out.rstrip().endswith('quarantine"' if system.WINDOWS else "quarantine'")
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
+    (tmp_path / "entries").mkdir()
+    with system.start_python("-m", "robustload", "report", tmp_path) as program:
+        program.stdout.close()
+        assert (program.stderr.read(), program.wait()) == ("", 141)
