@@ -52,6 +52,11 @@ def faults_in_memory(caller: str) -> str:
     return "see .faults" + (" of what install() returned" if caller.endswith("install") else "")
 
 
+def for_system_error(text: str) -> str:
+    """For a worker that could not start, where its error is the system's word for no memory."""
+    return _platform.MEMORY_ADVICE if _platform.system_cause(text) == "memory" else ""
+
+
 def option(name: str, caller: str, value: object = ...) -> str:
     """How the user sets an option: `DataLoader(max_bad=...)`, or `robustload run --max-bad`."""
     if " " in caller:

@@ -97,7 +97,7 @@ def error_for(event: FaultEvent, caller: str) -> BaseException:
         f"robustload: {event.sample}: {event.message}",
         event.detail not in event.message and event.detail,
         event.report and f"Crash report: {event.report}",
-        advice.for_cause(event.cause, caller),
+        advice.for_system_error(event.message) or advice.for_cause(event.cause, caller),
     ]
     return LoadError("\n".join(line for line in lines if isinstance(line, str)))
 

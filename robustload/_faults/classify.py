@@ -83,7 +83,7 @@ def cause_of(error: BaseException) -> Cause:
         return "bug"
     for link in chain_of(error):
         kind: type = type(link)
-        cause: Cause | None = _platform.system_cause(link, _text(link)) or _cause_of_type(kind)
+        cause: Cause | None = _platform.system_cause(_text(link)) or _cause_of_type(kind)
         if cause := cause or _BY_ERRNO.get(_errno(link)) or _of_status(link):
             return cause
     if isinstance(error, DecodeError):

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -35,12 +36,21 @@ def _try(name: str, paths: list[str], timeout: float) -> list[Verdict]:
     verdicts: list[Verdict] = []
     while rest := paths[len(verdicts) :]:
         command = [sys.executable, "-P", "-m", __spec__.name, name, str(timeout), *rest]
-        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
-        answers = [Verdict(*json.loads(line)) for line in done.stdout.splitlines()]
+        status, out, err = _run(command)
+        answers = [Verdict(*json.loads(line)) for line in out.splitlines()]
         verdicts += answers
         if len(answers) < len(rest):
-            verdicts.append(_death(done.returncode, done.stderr, timeout))
+            verdicts.append(_death(status, err, timeout))
     return verdicts
+
+
+def _run(command: list[str]) -> tuple[int, bytes, bytes]:
+    """Into files, because a pipe stays open for as long as any helper that a library starts."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+        out.seek(0)
+        err.seek(0)
+        return status, out.read(), err.read()
 
 
 def _death(status: int, stderr: bytes, timeout: float) -> Verdict:

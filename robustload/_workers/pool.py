@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from robustload._faults import policy
+from robustload._faults import advice, classify, policy
 from robustload._faults.crash_report import WorkerExit, innermost_frames
 from robustload._faults.event import Event, FaultEvent, key_of, sample_name
 from robustload._faults.log import EpochLog
@@ -201,7 +201,12 @@ class WorkerPool:
 
     def _start(self, workers: list[Worker], spawned_trial: bool = False) -> None:
         configs = [worker.config for worker in workers]
-        started = self._starter.start(configs, self._held, spawned_trial) if workers else []
+        try:
+            started = self._starter.start(configs, self._held, spawned_trial) if workers else []
+        except Exception as error:
+            if fix := advice.for_system_error(classify.describe(error)):
+                error.add_note(f"robustload: {fix}")
+            raise
         for worker, process in zip(workers, started, strict=True):
             worker.take_on(process)
         for worker in workers:
@@ -251,7 +256,8 @@ class WorkerPool:
             elif worker.in_spawned_trial:
                 self._investigate(worker, Tried(started=False))
             else:
-                raise message.error.rebuild(_START_FAILED)
+                fix = advice.for_system_error(message.error.traceback)
+                raise message.error.rebuild(f"{_START_FAILED} {fix}".rstrip())
 
     def _take_growth(self, worker: Worker, news: Grown) -> None:
         reason = news.decision.reason if isinstance(news.decision, policy.Warn) else "too large"

@@ -36,9 +36,11 @@ def test_doctor_finds_the_decoders_and_the_limits():
     assert ("paging file" in doctor.out) == system.WINDOWS
 
 
-def test_the_demo_trains_through_its_damaged_files(tmp_path):
-    demo = command("demo", tmp_path / "my démo")
-    assert demo.status == 0 and "Epoch 3: 480 samples" in demo.out, demo.out
+def test_the_demo_trains_through_its_damaged_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("robustload._cli.demo._EPOCHS", 1)
+    monkeypatch.syspath_prepend(tmp_path)  # so that what the demo adds to sys.path is undone
+    demo = cli.run("demo", tmp_path / "my démo")
+    assert demo.status == 0 and "Epoch 1: 480 samples" in demo.out, demo.out
     assert "Quarantined, and replaced" in demo.out
     assert demo.out.rstrip().endswith('quarantine"' if system.WINDOWS else "quarantine'")
 

@@ -12,13 +12,13 @@ from support.loader import Clean, Faulty, NamedFiles, assert_same, ids, records,
 from support.photos import Photos
 from support.system import OWN_CONSOLE, start_script
 
-from robustload import DataLoader, RobustDataset
+from robustload import DataLoader, LoadError, RobustDataset
 
 
 def test_the_batches_are_torchs_come_in_recycled_buffers_and_resume():
-    def loader(kind):
+    def loader(kind):  # persistent, so that no process is started ahead
         seed_all(0)
-        return kind(Clean(240, "large"), 4, shuffle=True, num_workers=1)
+        return kind(Clean(240, "large"), 4, shuffle=True, num_workers=1, persistent_workers=True)
 
     theirs, first = list(loader(torch.utils.data.DataLoader)), loader(DataLoader)
     batches, addresses = iter(first), set()
@@ -37,7 +37,8 @@ def test_the_batches_are_torchs_come_in_recycled_buffers_and_resume():
 def test_a_file_that_crashes_its_worker_is_reported_and_kept_out(tmp_path):
     paths = support.write_files(tmp_path / "Données Ж", 12, {5: "segv"})
     quarantine, good = tmp_path / "карантин", [index for index in range(12) if index != 5]
-    loader = DataLoader(NamedFiles(paths), 4, num_workers=1, quarantine_dir=quarantine)
+    options = {"num_workers": 1, "persistent_workers": True, "quarantine_dir": quarantine}
+    loader = DataLoader(NamedFiles(paths), 4, **options)
     assert ids(loader) == good
     (fault,) = loader.faults
     assert (fault.kind, fault.path) == ("crash", str(paths[5]))
@@ -92,7 +93,8 @@ def test_ctrl_c_ends_a_waiting_loop_with_one_traceback(tmp_path):
         from robustload import DataLoader
 
         if __name__ == "__main__":
-            batches = iter(DataLoader(loader.Faulty(8, "hang", (1,)), num_workers=1))
+            dataset = loader.Faulty(8, "hang", (1,))
+            batches = iter(DataLoader(dataset, num_workers=1, persistent_workers=True))
             next(batches)
             threading.Timer(0.5, system.press_ctrl_c).start()
             try:
@@ -116,3 +118,11 @@ def test_error_1455_is_explained_and_no_sample_is_blamed(tmp_path):
     with pytest.raises(Exception, match="enlarge the paging file"):
         list(DataLoader(_NoPagingFile(40), 4, quarantine_dir=tmp_path))
     assert records(tmp_path, "entries") == []
+
+
+@pytest.mark.needs("windows")
+def test_error_1455_is_explained_where_a_worker_cannot_import_torch(tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("import ctypes; raise ctypes.WinError(1455)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(LoadError, match=r"(?s)WinError 1455.*enlarge the paging file"):
+        list(DataLoader(Clean(4), num_workers=1))

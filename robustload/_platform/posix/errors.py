@@ -7,8 +7,8 @@ MEMORY_ADVICE = ""
 """What a user of this system should know besides, when memory runs out."""
 
 
-def system_cause(error: BaseException, text: str) -> Literal["memory", "storage"] | None:
-    """The cause of an exception, whose message is `text`, where only this system can tell."""
+def system_cause(text: str) -> Literal["memory", "storage"] | None:
+    """The cause that an error's message shows, where only this system can tell."""
     return None
 
 

@@ -19,17 +19,15 @@ _STORAGE = {
     *(51, 53, 54, 55, 59, 64, 121, 1231, 1232),  # a network share that cannot be reached
     *(362, 388, 426),  # a file that OneDrive or the like has yet to download
 }
-# torch puts the code into a RuntimeError's text, and its allocator gives none.
+# As Python writes the code, and as torch does. torch's allocator gives none.
 _CODE_IN_TEXT = re.compile(r"(?:\[WinError |error code: <)(\d+)")
-_NO_MEMORY = re.compile("DefaultCPUAllocator: not enough memory|[Tt]he paging file is too small")
+_NO_MEMORY = "DefaultCPUAllocator: not enough memory"
 
 
-def system_cause(error: BaseException, text: str) -> Literal["memory", "storage"] | None:
-    """The cause of an exception, whose message is `text`, where only this system can tell."""
-    code = error.winerror if isinstance(error, OSError) else None
-    if code is None and (found := _CODE_IN_TEXT.search(text)):
-        code = int(found[1])
-    if code in _MEMORY or _NO_MEMORY.search(text):
+def system_cause(text: str) -> Literal["memory", "storage"] | None:
+    """The cause that an error's message shows, where only this system can tell."""
+    code = int(found[1]) if (found := _CODE_IN_TEXT.search(text)) else None
+    if code in _MEMORY or _NO_MEMORY in text:
         return "memory"
     return "storage" if code in _STORAGE else None
 
