@@ -18,7 +18,6 @@ from robustload._datasets.annotations.model import (
     rows,
 )
 from robustload._datasets.annotations.yolo_settings import MOST_CLASSES, Settings
-from robustload._datasets.annotations.yolo_settings import NAME_LISTS as NAME_LISTS
 from robustload._datasets.notices import notice
 from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, number
