@@ -20,7 +20,7 @@ def existing_quarantine(directory: str | None) -> Quarantine:
     quarantine = Quarantine(directory)
     try:
         names = set(os.listdir(quarantine.directory))
-        for name in (ours := names & {"entries", "crashes", "scans"}):
+        for name in (ours := names & {"entries", "samples", "crashes", "scans"}):
             os.listdir(quarantine.directory / name)
     except FileNotFoundError:
         raise UsageError(
@@ -31,7 +31,7 @@ def existing_quarantine(directory: str | None) -> Quarantine:
         raise UsageError(f"cannot list {error.filename}: {error.strerror}.") from None
     if names and not ours:
         raise UsageError(
-            f"{quarantine.directory} is no quarantine directory: it has neither entries/ nor "
+            f"{quarantine.directory} is no quarantine directory: it has no entries/, samples/ or "
             "crashes/. Name the loader's quarantine_dir; to check data, use `robustload scan`."
         )
     return quarantine

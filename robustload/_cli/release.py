@@ -1,13 +1,20 @@
-"""`robustload release`: delete entries, so that their files are tried again. Nothing else goes."""
+"""`robustload release`: delete entries, so that their files are tried again, and the records of
+samples with no file. Nothing else goes."""
 
 import argparse
 import functools
 import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from robustload._cli import options
+from robustload._faults.quarantine import Quarantine
 from robustload._platform import path_key, when_free
 from robustload._scan.findings import count_of
 from robustload._scan.options import UsageError
+from robustload._scan.stored import read_samples
 from robustload._scan.terminal import complain, say
 
 
@@ -16,7 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths", metavar="PATH", nargs="*", help="files, or folders of files (default: all)"
     )
+    parser.add_argument(
+        "--samples", action="store_true", help="only clear the records of samples with no file"
+    )
     parser.add_argument("--dry-run", action="store_true", help="only list what would be released")
+
+
+class _Record(NamedTuple):
+    file: Path
+    noun: str
+    name: str
+    paths: list[str]
+    """The files by which the user can ask for the record."""
 
 
 def run(args: argparse.Namespace) -> int:
@@ -25,30 +43,42 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("a PATH is empty. To release everything, give none.")
     real = functools.cache(os.path.realpath)
     wanted = {path_key(form): path for path in args.paths for form in (path, real(path))}
-    unmatched, released, failed = set(args.paths), 0, False
-    for file, entry in quarantine.entries(lambda f, why: complain(f"Passed over {f}: {why}")):
-        folder, name = os.path.split(entry.path)
+    unmatched, released, failed = set(args.paths), Counter[str](), False
+    for record in _records(quarantine, args.samples):
         places = {
             place
-            for path in (entry.path, os.path.join(real(folder), name))
-            for place in _upwards(path_key(path))
+            for folder, name in map(os.path.split, record.paths)
+            for home in (folder, real(folder))
+            for place in _upwards(path_key(os.path.join(home, name)))
         }
         if wanted and places.isdisjoint(wanted):
             continue
         unmatched -= {wanted[place] for place in places if place in wanted}
         try:
             if not args.dry_run:
-                when_free(functools.partial(file.unlink, missing_ok=True))
+                when_free(functools.partial(record.file.unlink, missing_ok=True))
         except OSError as error:
-            complain(f"Cannot release {entry.path}: {error.strerror}")
+            complain(f"Cannot release {record.name}: {error.strerror}")
             failed = True
         else:
-            say(entry.path)
-            released += 1
-    say(f"{'Would release' if args.dry_run else 'Released'} {count_of(released, 'file')}.")
+            say(record.name)
+            released[record.noun] += 1
+    counts = released or {"sample" if args.samples else "file": 0}
+    total = " and ".join(count_of(count, noun) for noun, count in counts.items())
+    say(f"{'Would release' if args.dry_run else 'Released'} {total}.")
     for path in sorted(unmatched):
         complain(f"Not in quarantine: {os.path.abspath(path)}")
     return int(failed or bool(unmatched))
+
+
+def _records(quarantine: Quarantine, only_samples: bool) -> Iterator[_Record]:
+    def passed_over(file: Path, why: str) -> None:
+        complain(f"Passed over {file}: {why}")
+
+    for file, entry in () if only_samples else quarantine.entries(passed_over):
+        yield _Record(file, "file", entry.path, [entry.path])
+    for file, sample in read_samples(quarantine, passed_over):
+        yield _Record(file, "sample", sample.name, sample.candidates)
 
 
 def _upwards(path: str) -> list[str]:

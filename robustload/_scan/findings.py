@@ -114,6 +114,8 @@ class Findings:
     splits: list[Loss] = field(default_factory=list)
     """In the order of the suggested code. A source without splits has one, called `""`."""
     crashes: list[dict[str, Any]] = field(default_factory=list)
+    samples: list[dict[str, Any]] = field(default_factory=list)
+    """In a report: the lost samples for which no file can be blamed."""
     labels: str | None = None
     reading: Reading = Reading()
     code: str | None = None
@@ -127,7 +129,8 @@ class Findings:
 
     @property
     def loses_samples(self) -> bool:
-        return bool(self.counts.get("lost")) or any(split.lost for split in self.splits)
+        in_report = bool(self.counts.get("lost") or self.samples)
+        return in_report or any(split.lost for split in self.splits)
 
     def add(self, cause: str, path: str | None, message: str, label: str | None = None) -> None:
         self.items.append(Finding(CAUSES[cause], path, message, label))
@@ -184,6 +187,7 @@ class Findings:
             "losses": [loss._asdict() for loss in self.losses],
             "splits": [{"name": n, "lost": k, "total": total} for n, k, total in self.splits if n],
             "crashes": self.crashes,
+            "samples": self.samples,
             "labels": self.labels,
             "value_range": self.reading.value_range,
             "code": self.code,

@@ -3,58 +3,98 @@
 import os
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from robustload._faults import store
-from robustload._faults.quarantine import Quarantine
+from robustload._faults.quarantine import Entry, Quarantine
 from robustload._scan import causes, stored
 from robustload._scan.findings import Finding, Findings, count_of
 from robustload._scan.paths import common_folder
-from robustload._scan.stored import read_crash, user_line
+from robustload._scan.stored import LostSample, read_crash, user_line
 
 _LOST = ("replaced", "skipped", "raised")
+_SAMPLE_FIELDS = ("key", "kind", "cause", "action", "message", "candidates", "label", "report")
 
 
 def read_quarantine(quarantine: Quarantine) -> Findings:
     findings = Findings("report", str(quarantine.directory))
-    recorded = _read_entries(quarantine, findings)
+    counts = findings.counts = dict.fromkeys(("entries", "lost", "kept_out", "rescued"), 0)
+    lost: list[Entry | LostSample] = []
+    recorded = _read_entries(quarantine, findings, lost)
+    _read_samples(quarantine, findings, lost)
     _read_crashes(quarantine, findings, recorded)
+    _count_losses(findings, lost)
     folders = [os.path.dirname(path) for path in recorded if os.path.isabs(path)]
     findings.root = os.path.dirname(common_folder(folders))
-    counts = findings.counts
+    fileless = f"{count_of(counts['samples'], 'sample')} lost with no file to blame, "
     findings.summary = (
         f"{count_of(counts['lost'], 'file')} lost ({counts['kept_out']:,} kept out of later runs), "
-        f"{counts['rescued']:,} rescued, {count_of(counts['crashes'], 'crash report')}"
+        + (fileless if findings.samples else "")
+        + f"{counts['rescued']:,} rescued, {count_of(counts['crashes'], 'crash report')}"
         + (f"; paths are below {findings.root}" if len(findings.root) > 1 else "")
     )
     return findings
 
 
-def _read_entries(quarantine: Quarantine, findings: Findings) -> set[str]:
-    """Returns the paths that have an entry."""
-    counts = findings.counts = dict.fromkeys(("entries", "lost", "kept_out", "rescued"), 0)
-    lost_by_class, totals, paths = Counter[str](), dict[str, int](), set[str]()
-    for file, entry in quarantine.entries(lambda f, why: findings.add("passed-over", str(f), why)):
+def _read_entries(
+    quarantine: Quarantine, findings: Findings, lost: list[Entry | LostSample]
+) -> set[str]:
+    """Adds the entries of lost files to `lost`, and returns the paths that have an entry."""
+    counts, paths = findings.counts, set[str]()
+    for file, entry in quarantine.entries(partial(_pass_over, findings)):
         counts["entries"] += 1
         paths.add(entry.path)
         if entry.is_outdated():
             findings.add("mended", entry.path, entry.message, entry.label)
             continue
-        lost = entry.keep_out or entry.action in _LOST
-        cause, message = causes.of_fault(stored.details_of_entry(entry), lost=lost)
-        if line := user_line(entry.traceback, file):
-            message += f"\nat {line}"
+        is_lost = entry.keep_out or entry.action in _LOST
+        cause, message = _explain(entry, file, is_lost)
         findings.items.append(Finding(cause, entry.path, message, entry.label))
-        counts["lost" if lost else "rescued"] += 1
+        counts["lost" if is_lost else "rescued"] += 1
         counts["kept_out"] += entry.keep_out
         if entry.crashed_in:
             findings.deadly[entry.path] = set(entry.crashed_in)
-        if lost and entry.label is not None:
-            lost_by_class[entry.label] += 1
-            totals[entry.label] = max(totals.get(entry.label, 0), entry.label_total or 0)
-    findings.count_losses(lost_by_class, {label: total for label, total in totals.items() if total})
+        if is_lost:
+            lost.append(entry)
     return paths
+
+
+def _read_samples(
+    quarantine: Quarantine, findings: Findings, lost: list[Entry | LostSample]
+) -> None:
+    """Adds the samples with no file to `lost`."""
+    for file, sample in stored.read_samples(quarantine, partial(_pass_over, findings)):
+        cause, message = _explain(sample, file, lost=True)
+        if unnamed := [path for path in sample.candidates if repr(path) not in message]:
+            message += f"\nAmong the sample's files are {', '.join(map(repr, unnamed))}."
+        row = sample.position if sample.key is None and type(sample.position) is int else None
+        findings.items.append(Finding(cause, None, f"{sample.name}: {message}", sample.label, row))
+        facts = {name: getattr(sample, name) for name in _SAMPLE_FIELDS}
+        where = {"name": sample.name, "dataset": sample.dataset, "index": sample.position}
+        findings.samples.append({**where, **facts, "record": str(file)})
+        lost.append(sample)
+    findings.counts["samples"] = len(findings.samples)
+
+
+def _explain(record: Entry | LostSample, file: Path, lost: bool) -> tuple[causes.Cause, str]:
+    cause, message = causes.of_fault(stored.details_of_entry(record), lost=lost)
+    line = user_line(record.traceback, file)
+    return cause, f"{message}\nat {line}" if line else message
+
+
+def _pass_over(findings: Findings, file: Path, why: str) -> None:
+    findings.add("passed-over", str(file), why)
+
+
+def _count_losses(findings: Findings, lost: list[Entry | LostSample]) -> None:
+    by_class, totals = Counter[str](), dict[str, int]()
+    for record in lost:
+        if record.label is not None:
+            by_class[record.label] += 1
+            totals[record.label] = max(totals.get(record.label, 0), record.label_total or 0)
+    findings.count_losses(by_class, {label: total for label, total in totals.items() if total})
 
 
 def _read_crashes(quarantine: Quarantine, findings: Findings, recorded: set[str]) -> None:
@@ -64,7 +104,7 @@ def _read_crashes(quarantine: Quarantine, findings: Findings, recorded: set[str]
         try:
             record = read_crash(file)
         except store.UnreadableRecord as error:
-            findings.add("passed-over", str(file), str(error))
+            _pass_over(findings, file, str(error))
             continue
         key = record["path"] or repr(record.get("index")), record["signal"], record["kind"]
         earlier = crashes.get(key, {"count": 0, "decoder": None})
@@ -72,8 +112,9 @@ def _read_crashes(quarantine: Quarantine, findings: Findings, recorded: set[str]
         crashes[key] = {**crash, "count": earlier["count"] + 1}
     findings.crashes = sorted(crashes.values(), key=lambda crash: -crash["count"])
     findings.counts["crashes"] = sum(crash["count"] for crash in findings.crashes)
+    died = {repr(one["index"]) for one in findings.samples if one["kind"] in ("crash", "hang")}
     for crash in findings.crashes:
-        if crash["path"] not in recorded:
+        if not (crash["path"] in recorded if crash["path"] else repr(crash["index"]) in died):
             findings.items.append(_without_entry(crash))
 
 

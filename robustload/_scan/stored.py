@@ -1,4 +1,4 @@
-"""The reader of stored faults, in format 1: entries, crash reports and the stacks in them.
+"""The reader of stored faults, in format 1: entries, samples, crash reports and their stacks.
 
 A record may be damaged, or come from another machine. Format 1 has the exception's class and a
 worker's signal only as part of the message, and the first release stored no cause code either. So
@@ -8,18 +8,25 @@ this module, and no other, takes robustload's own messages apart.
 import linecache
 import os
 import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from robustload._faults import crash_report, store
-from robustload._faults.quarantine import Entry
+from robustload._faults import crash_report, quarantine, store
+from robustload._faults.quarantine import Entry, Quarantine
 from robustload._faults.types import Fault
 
 _DUMPED = re.compile(r'^\s*File "(.+)", line (\d+) in (.+)$', re.M)
 _RAISED = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.M)
 _LIBRARY = re.compile(r"/lib(64)?/python3|/Lib/|-packages/|^<|/robustload/(_|integrations)")
 _TEXT_FIELDS = ("path", "signal", "traceback", "message", "kind", "decoder", "action")
+_SAMPLE_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("dataset", "kind", "cause", "action", "message"), str),
+    **dict.fromkeys(("key", "label", "report", "traceback"), str | None),
+    "candidates": list,
+    "label_total": int | None,
+}
 _ENDING = re.compile(r"the worker (died of (?:an? [^(\n]+(?= \(0x)|\w+)|exited with code \w+)")
 _ESCAPE = re.compile(r"\\(?:x([89a-f][0-9a-f])|u([0-9a-f]{4})|U(000[0-9a-f]{5}))")
 """How faulthandler writes a letter beyond ASCII."""
@@ -40,7 +47,56 @@ class Details(NamedTuple):
     """How a worker ended: `died of SIGSEGV` or `exited with code 3`."""
 
 
-def details_of_entry(entry: Entry) -> Details:
+class LostSample(NamedTuple):
+    """A record in `samples/`: a sample that was lost, and for which no file can be blamed."""
+
+    dataset: str
+    """The name of the dataset's class."""
+    position: Any
+    """The record's `index`."""
+    key: str | None
+    """In a stream, what tells the sample from all others."""
+    kind: str
+    cause: str
+    action: str
+    message: str
+    candidates: list[str]
+    label: str | None
+    label_total: int | None
+    report: str | None
+    traceback: str | None
+
+    @property
+    def name(self) -> str:
+        if self.key is not None:
+            return f"{self.dataset} ({self.key})"
+        which = "a batch" if self.position is None else f"sample {self.position!r}"
+        return f"{which} of {self.dataset}"
+
+
+def read_samples(
+    directory: Quarantine, passed_over: Callable[[Path, str], object]
+) -> Iterator[tuple[Path, LostSample]]:
+    for file in directory.sample_files():
+        try:
+            yield file, _read_sample(file)
+        except store.UnreadableRecord as error:
+            passed_over(file, str(error))
+
+
+def _read_sample(file: Path) -> LostSample:
+    record = store.read_record(file, quarantine.FORMAT)
+    record["position"] = record.get("index")
+    for name, kind in _SAMPLE_TYPES.items():
+        if not isinstance(record.setdefault(name, None), kind):
+            raise store.UnreadableRecord(f"its field {name} is missing, or has the wrong type")
+    sample = LostSample(*(record[name] for name in LostSample._fields))
+    if not all(isinstance(path, str) and "\0" not in path for path in sample.candidates):
+        raise store.UnreadableRecord("its candidates are not all paths")
+    return sample
+
+
+def details_of_entry(entry: Entry | LostSample) -> Details:
     return _details(entry.kind, entry.cause, entry.message)
 
 

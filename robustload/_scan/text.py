@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from robustload._platform import quote
 from robustload._scan.findings import Findings
 
 _EXAMPLES = 5
@@ -19,6 +20,21 @@ NO_CLASSES = (
     "These are not known. They need one class for each sample: class folders, a table's label "
     "column, or a dataset with `targets`, each sample's class id, and `classes`, the ids' names."
 )
+
+
+def about_samples(findings: Findings) -> list[str]:
+    """What a user must know of the lost samples for which no file can be blamed."""
+    lines = [
+        "No file is blamed for these, so nothing is kept out, and each run tries them again.",
+        "Their records stay until you clear them: "
+        f"robustload release {quote(findings.source)} --samples",
+    ]
+    if any(sample["key"] is None and not sample["candidates"] for sample in findings.samples):
+        lines.append(
+            "If a sample comes from a file, give the dataset a method sample_path(index) that "
+            "returns the file. Later runs then name it."
+        )
+    return lines
 
 
 def as_json(findings: Findings) -> Iterator[str]:
@@ -56,6 +72,9 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
             yield from (f"    {line}" for line in more if everything or line[:1] != " ")
         yield from rest(group, _EXAMPLES)
         yield f"  Fix: {cause.fix}"
+    if findings.samples:
+        yield from ("", f"Samples with no file ({len(findings.samples):,})")
+        yield from (f"  {line}" for line in about_samples(findings))
     if findings.crashes:
         yield from ("", f"Crashes ({len(findings.crashes):,})")
         for crash in few(findings.crashes, _CRASHES):

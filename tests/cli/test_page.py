@@ -11,7 +11,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from support.cli import cut, encoded, pixels, run, turned, write
+from support.cli import Computed, Pairs, cut, encoded, pixels, run, turned, write
 
 import robustload
 from robustload._demo import data as demo
@@ -303,6 +303,17 @@ def test_a_report_without_a_line_or_classes_says_what_would_give_them(tmp_path, 
     assert "__getitem__" in page.inner_text("#crashes") and "`targets`" in page.inner_text(
         "#losses"
     )
+
+
+def test_a_report_shows_the_samples_with_no_file_and_their_candidates(tmp_path, view):
+    for dataset in (Pairs(tmp_path / "pairs"), Computed()):
+        list(robustload.DataLoader(dataset, 4, max_bad=None, quarantine_dir="q"))
+    run("report", "q", "--html", "page.html")
+    page = view()
+    files = page.locator("#samples .file code").all_text_contents()
+    assert files == [str(tmp_path / "pairs" / name) for name in ("3.a", "3.b")]
+    assert "sample_path(index)" in page.inner_text("#samples")
+    assert "sample 9 of Computed: KeyError: '<b>no such row</b>'" in page.inner_text("#rows")
 
 
 def test_a_notebook_shows_the_working_page(data, tmp_path, show):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.cli import Files, clean_tree, cut, encoded, pixels, run, snapshot, write
@@ -188,3 +189,13 @@ def test_a_backup_that_is_restored_with_its_times_is_read_again(data):
     file.write_bytes(sound)
     os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert run("scan", data, "--quarantine-dir", "q").status == 0 and not os.listdir("q/entries")
+
+
+def test_an_entry_of_format_1_with_a_cause_and_a_digest_is_held_to_its_file_s_bytes(tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / "entry-format-1-digest.json"
+    entry = json.loads(fixture.read_text()) | {"path": str(tmp_path / "2.png")}
+    entry["mtime_ns"] -= entry["mtime_ns"] % 10**9  # which every file system can store
+    for text, cause in {"<html>Not found</html>": "not-an-image", "x" * 22: "mended"}.items():
+        write(tmp_path, {"2.png": text, "q/entries/e.json": json.dumps(entry)})
+        os.utime("2.png", ns=(entry["mtime_ns"],) * 2)
+        assert list(run("report", "q", "--json").found(tmp_path)) == [cause]

@@ -157,6 +157,32 @@ class Files(torch.utils.data.Dataset):
         return read_image(self.paths[index]), self.targets[index]
 
 
+class Pairs:
+    """Each sample reads two files, and those of sample 3 hold no numbers."""
+
+    classes, targets = ("cat", "dog"), (0, 1) * 12
+
+    def __init__(self, root):
+        files = {f"{n}.{end}": "x" if n == 3 else "1" for n in range(24) for end in "ab"}
+        self.root = write(root, files)
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        return sum(map(int, [(self.root / f"{index}.{end}").read_text() for end in "ab"]))
+
+
+class Computed:
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        if index == 9:
+            raise KeyError("<b>no such row</b>")
+        return index
+
+
 def sabotage(monkeypatch, owner, name, by_width):
     """Have a decoder crash or hang on images of certain widths. Forked workers inherit it."""
     real = getattr(owner, name)

@@ -77,6 +77,7 @@ def pieces(findings: Findings) -> Iterator[str]:
         overlays=overlays,
         not_drawn=len({(f.split, f.row) for f in flagged if f.row is not None} - drawn),
         no_line=text.NO_LINE,
+        about_samples=text.about_samples(findings),
         no_classes=text.NO_CLASSES,
         charts={name: _chart(tally) for name, tally in findings.tallies.items() if tally},
         rows=rows,
