@@ -90,7 +90,8 @@ class EpochLog:
             else:
                 if stop is None and event.lost and (stop := self.budget.spend(event, stream)):
                     event = replace(event, action="raised", substitute=None)
-                if stop is not None and event.cause == "label":  # the spec may be what is wrong
+                # The spec may be what is wrong or, in a stream's stage, the code.
+                if stop is not None and (event.cause == "label" or event.key is not None):
                     event = replace(event, record=False)
                 self._remember(event)
                 faults.append(self._count(event))

@@ -158,7 +158,8 @@ def test_raise_mode_stops_at_the_corrupt_image_and_names_it(paths, folder):
 def test_a_bug_stops_an_endless_pipeline(clean, folder):
     data = shards(clean.paths, folder).repeat().map(lambda sample: sample["jpg"])
     with pytest.raises(KeyError, match="max_bad"):
-        list(DataLoader(data, 4))
+        list(DataLoader(data, 4, quarantine_dir=folder / "quarantine"))
+    assert len(records(folder / "quarantine", "samples")) == 10  # what the budget allowed
 
 
 def test_a_stage_that_gets_whole_batches_loses_none(paths, folder):

@@ -51,10 +51,11 @@ def test_neither_the_launcher_nor_install_imports_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_the_users_own_sitecustomize_still_runs(script, tmp_path):
+def test_the_users_own_sitecustomize_still_runs(script, tmp_path, monkeypatch):
     script("mine = 'ran'", "sitecustomize.py")
     script("import sys; print(sys.modules['sitecustomize'].mine)")
-    assert run("train.py", env=os.environ | {"PYTHONPATH": str(tmp_path)}).stdout == "ran\n"
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert run("train.py").stdout == "ran\n"
 
 
 def test_spawned_workers_and_child_processes_are_protected_and_summed_up(script, tmp_path):

@@ -38,8 +38,11 @@ def adapt(module: ModuleType) -> None:
     }
     vars(module)["get_formatter"] = _deferring(module.get_formatter)
     for (kind, name), ours in methods.items():
-        if hasattr(kind, name):
-            setattr(kind, name, _when_guarded(getattr(kind, name), ours))
+        # Before version 5, a source with shuffled shards is of a subclass with its own methods.
+        shuffled = getattr(module, f"ShuffledDataSources{kind.__name__}", kind)
+        for owner in {kind, shuffled}:
+            if name in vars(owner):
+                setattr(owner, name, _when_guarded(getattr(owner, name), ours))
 
 
 def _when_guarded(original: _Method, ours: Callable[[_Method, Any], Iterator[Any]]) -> _Method:

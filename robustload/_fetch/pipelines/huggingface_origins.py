@@ -107,6 +107,7 @@ def _shard_in(arguments: Mapping[str, Any]) -> str | None:
     """A stream is sharded along the lists among its arguments, so each now has one entry."""
     for value in arguments.values():
         entry = value[0] if isinstance(value, list) and len(value) == 1 else None
+        entry = getattr(entry, "args", entry)  # a lazy list of files keeps their paths there
         while isinstance(entry, list | tuple) and entry:
             entry = entry[0]
         if isinstance(entry, str | os.PathLike | int):
