@@ -196,8 +196,9 @@ class WorkerPool:
                 self._investigate(worker, Tried(started=False))
         self._start([worker for worker in missing if worker.process is None])
         self._spares_due = self._starter.context().get_start_method() != "fork"
-        if replacing:
-            self._starter.keep_spares(_SPARES_FOR_TRIALS, self._held)
+        if replacing:  # one more at once, in case a trial ends this one; the rest can wait
+            self._spares, self._has_loaded = max(self._spares, _SPARES_FOR_TRIALS), False
+            self._starter.keep_spares(1, self._held)
 
     def _start(self, workers: list[Worker], spawned_trial: bool = False) -> None:
         configs = [worker.config for worker in workers]
@@ -225,6 +226,8 @@ class WorkerPool:
         self._start_missing()
 
     def _start_spares(self) -> None:
+        if any(worker.trials or worker.exits for worker in self._workers):
+            return  # their imports would slow the process that is being waited for
         self._spares_due = False
         if self._spares:
             for _, process in list(self._running().values())[:1]:

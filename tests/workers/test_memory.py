@@ -185,22 +185,23 @@ class Paths:
         return int(self.paths[index].endswith("jpg"))
 
 def run(dataset, size):
+    ballast = np.ones(_platform.memory_room().free - 280 * 2**20, np.uint8)
     loader = DataLoader(dataset, size, shuffle=True, num_workers=2, multiprocessing_context="fork")
     return sum(batch.sum().item() for batch in loader), {fault.cause for fault in loader.faults}
 
-assert run(Leaks(range(3000)), 16) == (3000, {"memory"})
+assert run(Leaks(range(1600)), 16) == (1600, {"memory"})
 assert run(Paths(), 500) == (50_000, {"memory"})
 print(json.dumps(_platform.limits()))
 """
 
 
 def test_a_leak_and_a_long_list_finish_under_a_real_limit(tmp_path):
-    """The leak takes 790 MB, and the list 170 MB in each of three processes."""
-    with memory_limit(700 * MB) as prefix:
+    """Each run has 290 MB left. The leak takes 420 MB, and the copies of the list 330 MB."""
+    with memory_limit(1024 * MB) as prefix:
         if prefix is None:
             pytest.skip("this process may not make a memory cgroup")
         (limit, _, kills), errors = run_script(tmp_path, UNDER_A_LIMIT, before=prefix)
-    assert (limit, kills) == (700 * MB, 0)
+    assert (limit, kills) == (1024 * MB, 0)
     assert errors.count("Leaks.cache has gained") == 1
     assert errors.count("dataset.paths holds 50,000 Python objects") == 1
 
