@@ -7,6 +7,7 @@
 | `forms` | Arrays, tensors and Pillow images, to and from such bytes. |
 | `files` | A file's bytes, and the evidence that the file has not changed. |
 | `read_ahead` | Threads that fetch files, and the measure that turns them on. |
+| `remarks` | The repairs and warnings that a hit makes again. |
 | `reads` | What an image reader calls. It joins all of the above. |
 
 A loader without `cache=` imports only this module.

@@ -4,7 +4,6 @@ import io
 import os
 import stat
 import time
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_digest as digest_of
@@ -32,11 +31,13 @@ class Stamp(NamedTuple):
         """Whether the file has certainly not changed between this stamp and a later one."""
         return self.settled and self == later
 
-    def key(self, path: str) -> bytes | None:
-        """Stands for this version of this file, in later runs too. `None` if nothing can."""
+    def key(self, path: str, request: bytes) -> bytes | None:
+        """Stands for a request of this version of this file, in later runs too. `None` if the
+        stamp is not enough for that."""
         if not (self.settled and _platform.STATS_SHOW_EDITS):
             return None
-        return digest_of(repr((os.path.abspath(path), *self)).encode())
+        name = (path if path[0] == "/" else os.path.abspath(path)).encode("utf-8", "surrogatepass")
+        return digest_of(b"%d %d %d %d %d " % self + name + b"\0" + request)
 
 
 def stamp_of(file: str | int) -> Stamp | None:
@@ -60,10 +61,7 @@ class Content:
         self, data: bytes | memoryview, path: str | None = None, stamp: Stamp | None = None
     ) -> None:
         self.data, self.path, self.stamp = data, path, stamp
-
-    @cached_property
-    def digest(self) -> bytes:
-        return digest_of(self.data)
+        self.digest = digest_of(data)
 
     def is_unchanged(self) -> bool:
         """Whether a reader that has gone to the source itself since found these same bytes."""

@@ -80,40 +80,56 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return 0 < tensor.nbytes == tensor.untyped_storage().nbytes() <= LARGEST
 
 
-def _mapped_pixels(mode: str, width: int, height: int) -> tuple[memoryview, Any]:
-    """A buffer, and a Pillow core image on it. This is Pillow's own layout, with four bytes for a
-    pixel of several bands, so a read needs no pass over the pixels."""
-    stride = width * (1 if mode in ("L", "P") else 2 if mode.startswith("I;16") else 4)
-    buffer = np.empty(stride * height, np.uint8).data
+class Pixels(NamedTuple):
+    """The `im` of a Pillow image, without any palette, and the buffer that it lies on if any."""
+
+    core: Any
+    buffer: memoryview | None = None
+
+
+def _mapped(mode: str, size: tuple[int, int], allocate: Any = np.empty) -> tuple[Any, memoryview]:
+    """This is Pillow's own layout, with four bytes for a pixel of several bands, so neither a read
+    nor a write needs a pass over the pixels."""
+    stride = size[0] * (1 if mode in ("L", "P") else 2 if mode.startswith("I;16") else 4)
+    buffer = allocate(stride * size[1], np.uint8).data
     core = sys.modules["PIL.Image"].core
-    return buffer, core.map_buffer(buffer, (width, height), "raw", 0, (mode, stride, 1))
+    return core.map_buffer(buffer, size, "raw", 0, (mode, stride, 1)), buffer
 
 
 @cache
-def _exports_mapped_pixels() -> bool:
-    """Earlier versions of Pillow crash when such an image is handed to Arrow."""
+def _can_hand_out_mapped() -> bool:
+    """Earlier versions of Pillow crash when an image on a buffer is exported to Arrow."""
     return int(sys.modules["PIL"].__version__.partition(".")[0]) >= 13
 
 
-def _pack_pixels(pixels: Any) -> Packed:
-    mode, size = pixels.mode, pixels.size
-    if mode == "1":  # Pillow holds a byte for each pixel, but will not map such an image
-        pixels = pixels.convert("L")
-    buffer, copy = _mapped_pixels(pixels.mode, *size)
-    copy.paste(pixels, (0, 0, *size))
+def black_pixels(mode: str, size: tuple[int, int]) -> Pixels | None:
+    """For Pillow to decode into, so that the result can be stored without a copy."""
+    return (
+        Pixels(*_mapped(mode, size, np.zeros)) if mode != "1" and _can_hand_out_mapped() else None
+    )
+
+
+def _pack_pixels(pixels: Pixels) -> Packed:
+    core, buffer = pixels
+    mode, size = core.mode, core.size
+    if buffer is None:
+        if mode == "1":  # Pillow holds a byte for each pixel, but will not map such an image
+            core = core.convert("L")
+        copy, buffer = _mapped(core.mode, size)
+        copy.paste(core, (0, 0, *size))
     return [mode, *size], buffer
 
 
 def _blank_pixels(description: Any) -> Blank:
     mode, width, height = description
-    buffer, pixels = _mapped_pixels("L" if mode == "1" else mode, width, height)
+    core, buffer = _mapped("L" if mode == "1" else mode, (width, height))
     if mode == "1":
-        return buffer, lambda: pixels.convert("1", False)  # without dithering
-    return buffer, (lambda: pixels) if _exports_mapped_pixels() else pixels.copy
+        return buffer, lambda: Pixels(core.convert("1", False))  # without dithering
+    return buffer, lambda: Pixels(core if _can_hand_out_mapped() else core.copy())
 
 
 def _pack_image(image: Any) -> Packed:
-    description, payload = _pack_pixels(image.im)
+    description, payload = _pack_pixels(Pixels(image.im))
     return [description, image.info.get("exif", b"").hex()], payload
 
 
@@ -121,7 +137,7 @@ def _blank_image(description: Any) -> Blank:
     buffer, pixels = _blank_pixels(description[0])
 
     def finish() -> Any:
-        image = sys.modules["PIL.Image"].Image()._new(pixels())
+        image = sys.modules["PIL.Image"].Image()._new(pixels().core)
         if description[1]:
             image.info["exif"] = bytes.fromhex(description[1])
         return image
@@ -141,7 +157,6 @@ def _blank_record(description: Any) -> Blank:
 ARRAY = Form(_pack_array, _blank_array)
 TENSOR = Form(_pack_tensor, _blank_tensor)
 PIXELS = Form(_pack_pixels, _blank_pixels)
-"""The `im` of a Pillow image, without any palette."""
 IMAGE = Form(_pack_image, _blank_image)
 """A Pillow image that has no palette, and no metadata but EXIF."""
 RECORD = Form(_pack_record, _blank_record)

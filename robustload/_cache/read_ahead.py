@@ -27,6 +27,7 @@ _REMEMBERED = 4096
 _QUICK, _LONG = 0.0003, 0.002
 """Seconds. An access below the first had no wait, and one above the second left the machine."""
 _DECAY, _SLOW_SCORE = 0.9, 0.004
+_DOUBTS = 3
 
 
 class StorageSpeed:
@@ -37,23 +38,32 @@ class StorageSpeed:
     """
 
     def __init__(self, on_slow: Callable[[], None]) -> None:
-        self.accesses = 0
+        self.is_timed = False
+        """Some access has been timed."""
         self.is_slow = False
         self.latency = 0.0
         """Once the storage is slow: the typical wait."""
         self._on_slow, self._score = on_slow, 0.0
         self._waits: deque[float] = deque(maxlen=3)
         self._waited_long = False
+        self.begin_batch()
 
-    def timed(self, access: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
-        self.accesses += 1
-        if self.is_slow:
-            return access(*args, **kwargs)
-        asleep, began = _platform.times_asleep(), perf_counter()
-        result = access(*args, **kwargs)
+    def begin_batch(self) -> None:
+        self._doubts, self._asleep = _DOUBTS, _platform.times_asleep()
+
+    def is_in_doubt(self) -> bool:
+        """Whether an open is worth timing: each is on slow storage, and else a few in a batch."""
+        self._doubts -= 1
+        return self.is_slow or self._doubts >= 0
+
+    def timed(self, access: Callable[..., _T], /, *args: Any) -> _T:
+        self.is_timed = True
+        began = perf_counter()
+        result = access(*args)
         seconds = perf_counter() - began
         self._score *= _DECAY
-        if seconds > _QUICK and (asleep is None or asleep != _platform.times_asleep()):
+        if seconds > _QUICK and not self.is_slow and self._has_slept():
+            self._doubts = _DOUBTS
             self._score += min(seconds, _LONG)
             self._waits.append(seconds)
             self._waited_long |= seconds > _LONG
@@ -61,6 +71,11 @@ class StorageSpeed:
                 self.is_slow, self.latency = True, statistics.median(self._waits)
                 self._on_slow()
         return result
+
+    def _has_slept(self) -> bool:
+        """On a busy machine an access is also slow when the thread is put off its core."""
+        before, self._asleep = self._asleep, _platform.times_asleep()
+        return before is None or before != self._asleep
 
     def take_was_far(self) -> bool:
         """Whether the file that was just read came from another machine, as far as it seems."""
@@ -70,7 +85,7 @@ class StorageSpeed:
 
 class _Job:
     started: float | None = None
-    done = dropped = not_needed = False
+    done = dropped = False
     content: Content | None = None
     held = 0
     """Its share of the bytes in memory."""
@@ -90,7 +105,6 @@ class ReadAhead:
         self._asked: OrderedDict[str, None] = OrderedDict()
         self._taken: deque[str] = deque()
         self._held = self._threads = self._idle = 0
-        self._trusts_cache = True
         self._lock = threading.RLock()
         self._work, self._room, self._done = (threading.Condition(self._lock) for _ in range(3))
 
@@ -125,7 +139,6 @@ class ReadAhead:
     def clear(self) -> None:
         self.drop(list(self._jobs))
         self._asked.clear()
-        self._trusts_cache = True
 
     def take(self, path: str, stamp: Stamp, latency: float) -> Content | None:
         """The file as of `stamp`, if a thread has that or soon will. `latency` is a usual wait."""
@@ -138,8 +151,6 @@ class ReadAhead:
                 self._beat()
                 self._done.wait(min(left, 0.05))
             content = job.content
-        if job.not_needed:  # the cache has the file, but not as this dataset reads it
-            self._trusts_cache = False
         if content is None or content.stamp is None or not content.stamp.vouches_for(stamp):
             self.drop([path])
             return None
@@ -175,8 +186,7 @@ class ReadAhead:
     def _fetch(self, job: _Job) -> Content | None:
         if (stamp := stamp_of(job.path)) is None or stamp.size > LARGEST_FETCHED:
             return None
-        if self._trusts_cache and self._is_cached(job.path, stamp):
-            job.not_needed = True
+        if self._is_cached(job.path, stamp):
             return None
         with self._lock:
             while self._held + stamp.size > _MOST_BYTES and not job.dropped:

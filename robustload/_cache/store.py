@@ -20,6 +20,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from xxhash import xxh3_64_intdigest as checksum
+from xxhash import xxh3_128_digest as digest_of
 
 from robustload import _platform
 from robustload._cache.index import PAGE, Index
@@ -31,10 +32,12 @@ LARGEST = 2**30
 """Bytes of one payload."""
 _NAMES = ("robustload-1.index", *(f"robustload-1.data{number}" for number in range(8)))
 """A file takes one write at a time, so there are several. The 1 is the layout's version."""
-_PLACE = struct.Struct("<HHIQ")
-"""In the index: the data file, the head's length, the payload's length and the head's offset."""
+_PLACE = struct.Struct("<16sHHIQ")
+"""In the index: the entry's seal, its data file, its head's and payload's lengths, and its offset.
+The seal is a digest of the entry's first key, so a place that is stale or garbled fits no head."""
 _SUM = struct.Struct("<Q")
-"""A head is: the checksum of the key and the head's rest, the payload's checksum, a description."""
+"""A head is: a checksum of the seal and the head's rest, the payload's checksum, a description."""
+_NO_SUM = bytes(_SUM.size)
 _LOCK_PATIENCE = 0.5
 _LOOK_EVERY = 2**24
 """Bytes that a process writes between two looks at what is free."""
@@ -67,22 +70,12 @@ class Store:
         """The bytes that count against the limit."""
         return self.limit - self._sizes()[1]
 
-    def value(self, key: bytes) -> bytes | None:
-        """The 16 bytes that `set_value` gave this key. They have no checksum."""
+    def has(self, key: bytes) -> bool:
+        """Whether the key has been entered. Its entry may yet prove damaged."""
         try:
-            return self._index.get(key)
-        except OSError:
-            return None
-
-    def set_value(self, key: bytes, value: bytes) -> bool:
-        try:
-            with self._locked():
-                if self._sizes()[1] < PAGE:
-                    return False
-                self._index.set(key, value)
+            return self._index.get(key) is not None
         except OSError:
             return False
-        return True
 
     def get(self, key: bytes, prepare: Callable[[bytes], tuple[memoryview, _T]]) -> _T | None:
         """`prepare` takes the entry's description, and gives a buffer for the payload and the
@@ -90,20 +83,22 @@ class Store:
         try:
             if (place := self._index.get(key)) is None:
                 return None
-            number, head_size, size, offset = _PLACE.unpack(place)
+            seal, number, head_size, size, offset = _PLACE.unpack(place)
             file = self._data[number]
             head = file.read(offset, head_size)
-            if head[:8] != _SUM.pack(checksum(key + head[8:])):
+            if head[:8] != _SUM.pack(checksum(seal + head[8:])):
                 return None
             buffer, result = prepare(head[16:])
             if len(buffer) != size or file.read_into(offset + head_size, buffer) != size:
                 return None
-        except (OSError, OverflowError, ValueError, LookupError, TypeError):
+        except (OSError, struct.error, OverflowError, ValueError, LookupError, TypeError):
             return None
-        return result if head[8:16] == self._sum_of(buffer) else None
+        return result if self.directory is None or head[8:16] == self._sum_of(buffer) else None
 
-    def put(self, key: bytes, description: bytes, payload: bytes | memoryview) -> bool:
-        """False if there is no room, or the disk or the lock cannot be had."""
+    def put(
+        self, key: bytes, description: bytes, payload: bytes | memoryview, link: bytes | None = None
+    ) -> bool:
+        """`link` is a second key. False if there is no room, or the lock cannot be had."""
         head_size, size = 16 + len(description), len(payload)
         if size > min(LARGEST, self.limit) or head_size >= 2**16:
             return False
@@ -111,17 +106,36 @@ class Store:
             if (claimed := self._claim(head_size + size)) is None:
                 return False
             number, offset = claimed
-            head, file = self._sum_of(payload) + description, self._data[number]
-            written = file.write(offset, _SUM.pack(checksum(key + head)) + head)
-            written += file.write(offset + head_size, payload)
+            seal, head = digest_of(key), self._sum_of(payload) + description
+            file = self._data[number]
+            written = file.write(offset, _SUM.pack(checksum(seal + head)) + head)
+            if written + file.write(offset + head_size, payload) != head_size + size:
+                return False
+            place = _PLACE.pack(seal, number, head_size, size, offset)
+            return self._enter([key, link] if link else [key], place)
         except OSError:
             return False
-        place = _PLACE.pack(number, head_size, size, offset)
-        return written == head_size + size and self.set_value(key, place)
+
+    def link(self, link: bytes, key: bytes) -> bool:
+        """Give an entry a further key."""
+        try:
+            place = self._index.get(key) if self.limit else None
+            return place is not None and self._enter([link], place)
+        except OSError:
+            return False
+
+    def _enter(self, keys: list[bytes], place: bytes) -> bool:
+        """Whether the first key has been entered."""
+        with self._locked():
+            entered = [self._index.set(key, place, self._has_room_for_a_page) for key in keys]
+        return entered[0]
+
+    def _has_room_for_a_page(self) -> bool:
+        return self._sizes()[1] >= PAGE
 
     def _sum_of(self, payload: bytes | memoryview) -> bytes:
         """Nothing but the store can reach a payload that is in memory."""
-        return _SUM.pack(0 if self.directory is None else checksum(payload))
+        return _NO_SUM if self.directory is None else _SUM.pack(checksum(payload))
 
     def _claim(self, size: int) -> tuple[int, int] | None:
         """The number of a data file, and the offset there of `size` bytes that are now ours."""
@@ -132,7 +146,7 @@ class Store:
             self._before_look = _LOOK_EVERY
         with self._locked():
             ends, room = self._sizes()
-            if size + 2 * PAGE > room:
+            if size + PAGE > room:
                 return None
             number = ends.index(end := min(ends))
             self._data[number].write(end + size - 1, b"\0")

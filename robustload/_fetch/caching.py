@@ -58,6 +58,7 @@ class BatchCache:
         """The cache is on in this thread, for the batch of these indices."""
         reads, outer = self._reads, _cache.current.reads
         self._begin_batch(indices)
+        reads.begin_batch()
         try:
             with self._patches:
                 _cache.current.reads = reads
@@ -67,7 +68,7 @@ class BatchCache:
             if self._paths:
                 reads.ahead.drop(self._paths)
             self._batch, self._paths = [], []
-        if not reads.speed.accesses:
+        if not reads.speed.is_timed:
             self._turn_on()
 
     def take_use(self) -> CacheUse:

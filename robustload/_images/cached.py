@@ -28,11 +28,11 @@ def read(
 
     if isinstance(source, (str, os.PathLike)):
         trace.reading(path := os.fsdecode(source), None)
-        asked = reads.versions, request, sorted(trace.banned(path))
+        asked = repr((reads.versions, request, sorted(trace.banned(path)))).encode()
         return reads.from_file(
             path, asked, getattr(forms, form), lambda: decode(*load(path, eager))
         )
     data, name = load(source, eager)
-    asked = reads.versions, request, sorted(trace.banned(name))
+    asked = repr((reads.versions, request, sorted(trace.banned(name)))).encode()
     content = files.Content(data[:], name)
     return reads.from_bytes(content, asked, getattr(forms, form), lambda: decode(data, name))

@@ -9,11 +9,11 @@ import os
 import sys
 import zipfile
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from robustload._cache import current, forms
-from robustload._cache.files import LARGEST_FILE, Content, MemoryFile, stamp_of
+from robustload._cache.files import LARGEST_FILE, Content, MemoryFile, Stamp, stamp_of
 
 _DECODERS = {
     ("PIL.JpegImagePlugin", "jpeg"),
@@ -47,28 +47,40 @@ class _Done:
 
 def load(original: Callable[..., Any], image: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Handles the `load` of an image file."""
-    reads, load_it = current.reads, partial(original, image, *args, **kwargs)
-    if reads is None or reads.decoding or not _can_be_kept(image):
-        return load_it()
-    if (content := _content_of(image.fp)) is None:
-        return load_it()
+    reads = current.reads
+    if reads is None or reads.decoding or args or kwargs or not _can_be_kept(image):
+        return original(image, *args, **kwargs)
+
+    def decode() -> forms.Pixels:
+        if reads.decoding and (black := forms.black_pixels(image.mode, image.size)):
+            image.im = black.core
+            original(image)
+            return black if image.im is black.core else forms.Pixels(image.im)
+        original(image)
+        return forms.Pixels(image.im)
+
+    raw = getattr(image.fp, "raw", image.fp)
+    if type(raw) is io.FileIO and not isinstance(raw.name, int):
+        if (stamp := stamp_of(raw.fileno())) is None:
+            return original(image)
+        path, read = os.fsdecode(raw.name), partial(_content_of, image)
+        pixels = reads.from_stamp(path, stamp, read, _request(image), forms.PIXELS, decode)
+    elif (content := _content_of(image, None, None)) is not None:
+        pixels = reads.from_bytes(content, _request(image), forms.PIXELS, decode)
+    else:
+        return original(image)
+    if image.tile:
+        return _finish_with(pixels.core, image, original)
+    return sys.modules["PIL.Image"].Image.load(image)
+
+
+def _request(image: Any) -> bytes:
     codec, extents, offset, options = image.tile[0]
-    # After the pixels, Pillow goes through the chunks that it has not read, and needs them whole.
-    if codec == "zip" and _PNG_END not in content.data[-4096:]:
-        return load_it()
     if codec == "jpeg2k":
         options = options[:3]  # then comes a descriptor
     truncated = bool(sys.modules["PIL.ImageFile"].LOAD_TRUNCATED_IMAGES)
     how = image.mode, image.size, codec, extents, offset, options, image.decoderconfig, truncated
-
-    def decode() -> Any:
-        load_it()
-        return image.im
-
-    pixels = reads.from_bytes(content, (_versions(), how), forms.PIXELS, decode)
-    if image.tile:
-        _finish_with(pixels, image, load_it)
-    return sys.modules["PIL.Image"].Image.load(image)
+    return _versions() + repr(how).encode()
 
 
 def _can_be_kept(image: Any) -> bool:
@@ -81,47 +93,50 @@ def _can_be_kept(image: Any) -> bool:
     return image.format != "PNG" or image.png.im_n_frames is None
 
 
-def _content_of(file: Any) -> Content | None:
+def _content_of(image: Any, path: str | None, stamp: Stamp | None) -> Content | None:
+    """The bytes behind an image that is not loaded. `stamp` is of its open file, if any."""
+    file = image.fp
     raw = getattr(file, "raw", file)
     if type(raw) is MemoryFile and raw.content is not None:
-        in_memory = Content(raw.content.data, raw.name)
-        in_memory.digest = raw.content.digest
-        return in_memory
-    if not isinstance(file, _REREADABLE):
+        data = raw.content.data
+    elif isinstance(file, _REREADABLE) and (stamp or type(raw) is not io.FileIO):
+        position = file.tell()
+        file.seek(0)
+        data = file.read(stamp.size + 1) if stamp else file.read()
+        file.seek(position)
+    else:
         return None
-    path = stamp = None
-    if type(raw) is io.FileIO:
-        if isinstance(raw.name, int) or (stamp := stamp_of(raw.fileno())) is None:
-            return None
-        path = os.fsdecode(raw.name)
-    position = file.tell()
-    file.seek(0)
-    data = file.read(stamp.size + 1) if stamp else file.read()
-    file.seek(position)
     if len(data) != (stamp.size if stamp else min(len(data), LARGEST_FILE)):
         return None
-    return Content(data, path, stamp)
+    # After the pixels, Pillow goes through the chunks that it has not read, and needs them whole.
+    whole = image.format != "PNG" or _PNG_END in data[-4096:]
+    return Content(data, path, stamp) if whole else None
 
 
-def _finish_with(pixels: Any, image: Any, load_it: Callable[[], Any]) -> None:
+def _finish_with(pixels: Any, image: Any, load_it: Callable[[Any], Any]) -> Any:
     """Have Pillow do the rest of a load: the palette, a PNG's late text, the file's closing."""
     sys.modules["PIL.Image"].DECODERS[_DONE] = _Done
-    image.im, image.tile = pixels, [image.tile[0]._replace(codec_name=_DONE, args=None)]
+    tile = image.tile[0]
+    image.im, image.tile = pixels, [type(tile)(_DONE, tile.extents, tile.offset)]
     if image.format != "TIFF":
-        load_it()
-        return
+        return load_it(image)
     file, image.use_load_libtiff = image.fp, False
     try:
-        load_it()
+        return load_it(image)
     finally:
         image.use_load_libtiff = True
-    if not image._exclusive_fp:  # as libtiff's way of loading leaves it
-        image.fp = file
+        if not image._exclusive_fp:  # as libtiff's way of loading leaves it
+            image.fp = file
 
 
-def _versions() -> list[Any]:
+def _versions() -> bytes:
     core = vars(sys.modules["PIL.Image"].core)
-    return [sys.modules["PIL"].__version__, *map(core.get, _VERSIONS)]
+    return _as_bytes(sys.modules["PIL"].__version__, *map(core.get, _VERSIONS))
+
+
+@cache
+def _as_bytes(*versions: object) -> bytes:
+    return repr(versions).encode()
 
 
 class _StillDecoder:
@@ -138,7 +153,7 @@ class _StillDecoder:
     def _frame(self, method: Callable[..., Any], *args: Any) -> Any:
         if (reads := current.reads) is None:
             return method(*args)
-        request = self._request, args
+        request = repr((self._request, args)).encode()
         return reads.from_bytes(self._content, request, forms.RECORD, partial(method, *args))
 
 

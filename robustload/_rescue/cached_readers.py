@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -71,17 +71,20 @@ def _is_torchvisions(read: Read) -> bool:
     return getattr(_own(read), "__globals__", {}).get("__name__") == _TORCHVISION
 
 
-def _torchvision_request(operator: str, *options: Any) -> object:
-    return sys.modules["torchvision"].__version__, operator, options
+def _request(*parts: object) -> bytes:
+    return repr(parts).encode()
 
 
-def _image_options(
-    mode: Any = "UNCHANGED", apply_exif_orientation: Any = False, **others: Any
-) -> tuple[int, bool] | None:
+@lru_cache(64, typed=True)
+def _image_request(
+    version: str, /, mode: Any = "UNCHANGED", apply_exif_orientation: Any = False
+) -> bytes | None:
+    """That of the operator which torchvision's `decode_image` calls for these arguments."""
     modes = sys.modules[_TORCHVISION].ImageReadMode
     mode = modes.__members__.get(mode.upper()) if isinstance(mode, str) else mode
-    usable = type(mode) is modes and type(apply_exif_orientation) is bool and not others
-    return (mode._value_, apply_exif_orientation) if usable else None
+    if type(mode) is modes and type(apply_exif_orientation) is bool:
+        return _request(version, "decode_image", mode.value, apply_exif_orientation)
+    return None
 
 
 def _tensor_content(data: Any) -> Content | None:
@@ -94,12 +97,15 @@ def _tensor_content(data: Any) -> Content | None:
 def torchvision_image(read: Read, /, *args: Any, **kwargs: Any) -> Any:
     """`read_image` and `decode_image`."""
     decode, reads = partial(read, *args, **kwargs), current.reads
-    if reads is None or not 0 < len(args) <= 3 - len(kwargs) or not _is_torchvisions(read):
+    if reads is None or reads.decoding or not args or not _is_torchvisions(read):
         return decode()
-    if (options := _image_options(*args[1:], **kwargs)) is None:
+    try:
+        request = _image_request(sys.modules["torchvision"].__version__, *args[1:], **kwargs)
+    except TypeError:  # torchvision will say what is wrong with the call
+        request = None
+    if request is None:
         return decode()
-    request = _torchvision_request("decode_image", *options)
-    if is_path(args[0]):
+    if type(args[0]) is str or is_path(args[0]):
         return reads.from_file(str(args[0]), request, forms.TENSOR, decode)
     if _own(read).__name__ != "decode_image" or (content := _tensor_content(args[0])) is None:
         return decode()
@@ -113,7 +119,8 @@ def torchvision_operator(name: str, read: Read, /, *args: Any, **kwargs: Any) ->
         return decode()
     if (content := _tensor_content(args[0])) is None:
         return decode()
-    return reads.from_bytes(content, _torchvision_request(name, *args[1:]), forms.TENSOR, decode)
+    request = _request(sys.modules["torchvision"].__version__, name, *args[1:])
+    return reads.from_bytes(content, request, forms.TENSOR, decode)
 
 
 def _is_operator(read: Read) -> bool:
@@ -160,7 +167,7 @@ def opencv_imread(read: Read, /, *args: Any, **kwargs: Any) -> Any:
         image = None if content is None else _from_memory(content.data, request[2])
         return read(*args, **kwargs) if image is None else image
 
-    return reads.from_file(path, request, forms.ARRAY, decode)
+    return reads.from_file(path, _request(*request), forms.ARRAY, decode)
 
 
 def _from_memory(data: bytes | memoryview, flags: int) -> Any:
@@ -188,7 +195,7 @@ def opencv_imdecode(read: Read, /, *args: Any, **kwargs: Any) -> Any:
         return decode()
     if data.size != max(data.shape, default=-1):
         return decode()
-    return reads.from_bytes(Content(data.reshape(-1).data), request, forms.ARRAY, decode)
+    return reads.from_bytes(Content(data.reshape(-1).data), _request(*request), forms.ARRAY, decode)
 
 
 def numpy_fromfile(read: Read, /, *args: Any, **kwargs: Any) -> Any:
@@ -213,8 +220,8 @@ def imageio_read(read: Read, uri: Any, opening: dict[str, Any], /, **options: An
     settings = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
     request = reads.versions, sys.modules["imageio"].__version__, settings, opening, options
     if type(uri) is bytes:
-        return reads.from_bytes(Content(uri), request, forms.ARRAY, decode)
+        return reads.from_bytes(Content(uri), _request(*request), forms.ARRAY, decode)
     path = os.fsdecode(uri) if is_path(uri) else ""
     if not path.lower().endswith(sniff.EXTENSIONS) or path.lower().endswith(_NOT_FOR_IMAGEIO):
         return decode()
-    return reads.from_file(path, (request, os.path.splitext(path)[1]), forms.ARRAY, decode)
+    return reads.from_file(path, _request(*request, os.path.splitext(path)[1]), forms.ARRAY, decode)

@@ -82,9 +82,11 @@ def cached(name: str) -> Handler:
 
 
 def above(handler: Handler, cache_handler: Handler) -> Handler:
-    """`handler`, with the cache between it and the library. So a guard comes before any hit."""
+    """The guard `handler`, with the cache between it and the library: no hit gets past a guard."""
 
     def handle(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not GUARDING.depth:
+            return (cache_handler if CACHING.depth else handler)(original, *args, **kwargs)
         if CACHING.depth:
             original = functools.partial(cache_handler, original)
         return handler(original, *args, **kwargs)
