@@ -1,5 +1,6 @@
 """A file's bytes in memory, and the evidence that they are still what the file holds."""
 
+import errno
 import io
 import os
 import stat
@@ -14,6 +15,8 @@ LARGEST_FILE = 2**28
 _SECOND = 10**9
 _TICK, _COARSE_TICK = _SECOND // 20, 21 * _SECOND // 10
 """Bounds on the step of a file system's clock: of most, and of those that count whole seconds."""
+_NO_TIME = 2 * _SECOND
+"""Disk images that are built to be reproducible give every file a time of 0 or 1 s."""
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
@@ -34,7 +37,7 @@ class Stamp(NamedTuple):
     def key(self, path: str, request: bytes) -> bytes | None:
         """Stands for a request of this version of this file, in later runs too. `None` if the
         stamp is not enough for that."""
-        if not (self.settled and _platform.STATS_SHOW_EDITS):
+        if not (self.settled and self.changed > _NO_TIME and _platform.STATS_SHOW_EDITS):
             return None
         name = (path if path[0] == "/" else os.path.abspath(path)).encode("utf-8", "surrogatepass")
         return digest_of(b"%d %d %d %d %d " % self + name + b"\0" + request)
@@ -114,6 +117,10 @@ class MemoryFile(io.RawIOBase):
         return self._file.read()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> Any:
+        if self.content is not None:  # `BytesIO` would stop at the start, where a file refuses
+            origins = {os.SEEK_CUR: self._file.tell(), os.SEEK_END: len(self.content.data)}
+            if origins.get(whence, 0) + offset < 0:
+                raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
         return self._file.seek(offset, whence)
 
     def fileno(self) -> Any:

@@ -28,9 +28,12 @@ class Form(NamedTuple):
 
 def _pack_array(array: Any) -> Packed | None:
     plain = type(array) is np.ndarray and array.dtype.kind in "buif"
-    if not (plain and array.size and array.flags.c_contiguous):
+    if not (plain and array.size):
         return None
-    return [array.dtype.str, array.shape, array.strides, array.flags.writeable], _bytes_in(array)
+    stored = array if array.flags.c_contiguous else array.transpose(np.argsort(array.strides)[::-1])
+    if not stored.flags.c_contiguous:
+        return None
+    return [array.dtype.str, array.shape, array.strides, array.flags.writeable], _bytes_in(stored)
 
 
 def _blank_array(description: Any) -> Blank:
@@ -39,7 +42,7 @@ def _blank_array(description: Any) -> Blank:
         raise ValueError(dtype)
     array = np.empty(shape, dtype)
     buffer = _bytes_in(array)
-    # The stride of a side of 1 is free, and torch chooses its kernels by such strides too.
+    # Even the stride of a side of 1 matters, since torch chooses its kernels by it.
     if array.strides != tuple(strides):
         array = np.ndarray(shape, dtype, array, strides=strides)
     array.flags.writeable = writeable
@@ -104,9 +107,9 @@ def _can_hand_out_mapped() -> bool:
 
 def black_pixels(mode: str, size: tuple[int, int]) -> Pixels | None:
     """For Pillow to decode into, so that the result can be stored without a copy."""
-    return (
-        Pixels(*_mapped(mode, size, np.zeros)) if mode != "1" and _can_hand_out_mapped() else None
-    )
+    if mode == "1" or not _can_hand_out_mapped():
+        return None
+    return Pixels(*_mapped(mode, size, np.zeros))
 
 
 def _pack_pixels(pixels: Pixels) -> Packed:

@@ -17,7 +17,7 @@ from robustload._cache.store import Store
 
 _LIBRARIES = (
     *("imagecodecs", "imageio", "numpy", "pillow", "pillow-heif", "simplejpeg", "tifffile"),
-    "torch",
+    *("torch", "av", "opencv-python", "opencv-python-headless"),
 )
 
 
@@ -59,6 +59,7 @@ def _versions() -> str:
         with suppress(metadata.PackageNotFoundError):
             found.append(f"{name} {metadata.version(name)}")
     digest = xxh3_64(repr(found).encode())
-    for source in sorted((Path(__file__).parents[1] / "_images").rglob("*.py")):
-        digest.update(source.read_bytes())
+    for package in ("_images", "_tables"):
+        for source in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
+            digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -20,7 +20,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from xxhash import xxh3_64_intdigest as checksum
-from xxhash import xxh3_128_digest as digest_of
 
 from robustload import _platform
 from robustload._cache.index import PAGE, Index
@@ -31,12 +30,14 @@ _T = TypeVar("_T")
 LARGEST = 2**30
 """Bytes of one payload."""
 _NAMES = ("robustload-1.index", *(f"robustload-1.data{number}" for number in range(8)))
-"""A file takes one write at a time, so there are several. The 1 is the layout's version."""
+"""A file takes one write at a time, so there are several. The 1 is the format's number: raise it
+with any change to the layout here, in `index`, or of the descriptions in `forms` and `remarks`."""
 _PLACE = struct.Struct("<16sHHIQ")
-"""In the index: the entry's seal, its data file, its head's and payload's lengths, and its offset.
-The seal is a digest of the entry's first key, so a place that is stale or garbled fits no head."""
+"""In the index: a seal, the entry's data file, its head's and payload's lengths, and its offset.
+The seal XOR the key is the entry's first key. So a place that is stale, garbled or under another
+key fits no head."""
 _SUM = struct.Struct("<Q")
-"""A head is: a checksum of the seal and the head's rest, the payload's checksum, a description."""
+"""A head is: a checksum of the first key and the rest, the payload's checksum, a description."""
 _NO_SUM = bytes(_SUM.size)
 _LOCK_PATIENCE = 0.5
 _LOOK_EVERY = 2**24
@@ -86,7 +87,7 @@ class Store:
             seal, number, head_size, size, offset = _PLACE.unpack(place)
             file = self._data[number]
             head = file.read(offset, head_size)
-            if head[:8] != _SUM.pack(checksum(seal + head[8:])):
+            if head[:8] != _SUM.pack(checksum(_xor(seal, key) + head[8:])):
                 return None
             buffer, result = prepare(head[16:])
             if len(buffer) != size or file.read_into(offset + head_size, buffer) != size:
@@ -106,12 +107,11 @@ class Store:
             if (claimed := self._claim(head_size + size)) is None:
                 return False
             number, offset = claimed
-            seal, head = digest_of(key), self._sum_of(payload) + description
-            file = self._data[number]
-            written = file.write(offset, _SUM.pack(checksum(seal + head)) + head)
+            head, file = self._sum_of(payload) + description, self._data[number]
+            written = file.write(offset, _SUM.pack(checksum(key + head)) + head)
             if written + file.write(offset + head_size, payload) != head_size + size:
                 return False
-            place = _PLACE.pack(seal, number, head_size, size, offset)
+            place = _PLACE.pack(key, number, head_size, size, offset)
             return self._enter([key, link] if link else [key], place)
         except OSError:
             return False
@@ -120,14 +120,15 @@ class Store:
         """Give an entry a further key."""
         try:
             place = self._index.get(key) if self.limit else None
-            return place is not None and self._enter([link], place)
+            return place is not None and self._enter([link], _sealed(place, key))
         except OSError:
             return False
 
     def _enter(self, keys: list[bytes], place: bytes) -> bool:
-        """Whether the first key has been entered."""
+        """`place` begins with the entry's first key. Tells whether `keys[0]` has been entered."""
+        has_room = self._has_room_for_a_page
         with self._locked():
-            entered = [self._index.set(key, place, self._has_room_for_a_page) for key in keys]
+            entered = [self._index.set(key, _sealed(place, key), has_room) for key in keys]
         return entered[0]
 
     def _has_room_for_a_page(self) -> bool:
@@ -178,6 +179,15 @@ class Store:
                 yield
             finally:
                 file.unlock()
+
+
+def _xor(one: bytes, other: bytes) -> bytes:
+    return (int.from_bytes(one) ^ int.from_bytes(other)).to_bytes(16)
+
+
+def _sealed(place: bytes, key: bytes) -> bytes:
+    """Doing this twice undoes it."""
+    return _xor(place[:16], key) + place[16:]
 
 
 def _open_in(directory: str) -> tuple[list[SharedFile], bool]:

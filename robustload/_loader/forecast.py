@@ -60,6 +60,8 @@ def _copy_of(sampler: Any, source: IndexSource) -> Any:
         return sampler
     if type(sampler) not in _WITH_GENERATOR:
         return ()
+    if sampler.generator is not None and sampler.generator.device.type != "cpu":
+        return ()
     names = [name for name, one in source.samplers.random.held.items() if one is sampler.generator]
     if sampler.generator in (None, torch.default_generator):
         names = ["torch"]

@@ -59,8 +59,7 @@ def load(original: Callable[..., Any], image: Any, /, *args: Any, **kwargs: Any)
         original(image)
         return forms.Pixels(image.im)
 
-    raw = getattr(image.fp, "raw", image.fp)
-    if type(raw) is io.FileIO and not isinstance(raw.name, int):
+    if type(raw := _raw(image.fp)) is io.FileIO and not isinstance(raw.name, int):
         if (stamp := stamp_of(raw.fileno())) is None:
             return original(image)
         path, read = os.fsdecode(raw.name), partial(_content_of, image)
@@ -74,13 +73,18 @@ def load(original: Callable[..., Any], image: Any, /, *args: Any, **kwargs: Any)
     return sys.modules["PIL.Image"].Image.load(image)
 
 
+def _raw(file: Any) -> Any:
+    """A subclass or a wrapper may give other bytes than the file beneath it has."""
+    return file.raw if type(file) is io.BufferedReader else file
+
+
 def _request(image: Any) -> bytes:
     codec, extents, offset, options = image.tile[0]
     if codec == "jpeg2k":
         options = options[:3]  # then comes a descriptor
     truncated = bool(sys.modules["PIL.ImageFile"].LOAD_TRUNCATED_IMAGES)
     how = image.mode, image.size, codec, extents, offset, options, image.decoderconfig, truncated
-    return _versions() + repr(how).encode()
+    return _versions() + repr((how, image.info.get("interlace"))).encode()
 
 
 def _can_be_kept(image: Any) -> bool:
@@ -96,11 +100,12 @@ def _can_be_kept(image: Any) -> bool:
 def _content_of(image: Any, path: str | None, stamp: Stamp | None) -> Content | None:
     """The bytes behind an image that is not loaded. `stamp` is of its open file, if any."""
     file = image.fp
-    raw = getattr(file, "raw", file)
-    if type(raw) is MemoryFile and raw.content is not None:
+    if type(raw := _raw(file)) is MemoryFile and raw.content is not None:
         data = raw.content.data
     elif isinstance(file, _REREADABLE) and (stamp or type(raw) is not io.FileIO):
         position = file.tell()
+        if stamp:  # this empties the buffer, which may be older than the stamp
+            file.seek(0, os.SEEK_END)
         file.seek(0)
         data = file.read(stamp.size + 1) if stamp else file.read()
         file.seek(position)

@@ -10,12 +10,13 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
 import torch
+from xxhash import xxh3_64_hexdigest
 
 from robustload._cache import current, forms
 from robustload._cache.files import LARGEST_FILE, Content, MemoryFile
@@ -75,6 +76,19 @@ def _request(*parts: object) -> bytes:
     return repr(parts).encode()
 
 
+def _torchvision_version() -> str:
+    return f"{sys.modules['torchvision'].__version__} {_torchvisions_libjpeg()}"
+
+
+@cache
+def _torchvisions_libjpeg() -> str:
+    """Builds of one torchvision come with libjpeg or libjpeg-turbo, whose pixels differ."""
+    try:
+        return f"{torch.ops.image._jpeg_version()} {torch.ops.image._is_compiled_against_turbo()}"
+    except (AttributeError, RuntimeError):
+        return ""
+
+
 @lru_cache(64, typed=True)
 def _image_request(
     version: str, /, mode: Any = "UNCHANGED", apply_exif_orientation: Any = False
@@ -100,7 +114,7 @@ def torchvision_image(read: Read, /, *args: Any, **kwargs: Any) -> Any:
     if reads is None or reads.decoding or not args or not _is_torchvisions(read):
         return decode()
     try:
-        request = _image_request(sys.modules["torchvision"].__version__, *args[1:], **kwargs)
+        request = _image_request(_torchvision_version(), *args[1:], **kwargs)
     except TypeError:  # torchvision will say what is wrong with the call
         request = None
     if request is None:
@@ -119,7 +133,7 @@ def torchvision_operator(name: str, read: Read, /, *args: Any, **kwargs: Any) ->
         return decode()
     if (content := _tensor_content(args[0])) is None:
         return decode()
-    request = _request(sys.modules["torchvision"].__version__, name, *args[1:])
+    request = _request(_torchvision_version(), name, *args[1:])
     return reads.from_bytes(content, request, forms.TENSOR, decode)
 
 
@@ -151,7 +165,14 @@ def _opencv_request(read: Read, args: Any, kwargs: Any) -> tuple[str, str, int] 
     usable = 0 < len(args) <= 2 - len(kwargs) and kwargs.keys() <= {"flags"} and type(flags) is int
     if not (usable and isinstance(function := _own(read), BuiltinFunctionType)):
         return None
-    return sys.modules["cv2"].__version__, function.__name__, flags
+    cv2 = sys.modules["cv2"]
+    return cv2.__version__ + _build_of(cv2.getBuildInformation), function.__name__, flags
+
+
+@cache
+def _build_of(information: Callable[[], str]) -> str:
+    """Builds of one OpenCV come with different decoders."""
+    return xxh3_64_hexdigest(information().encode())
 
 
 def opencv_imread(read: Read, /, *args: Any, **kwargs: Any) -> Any:

@@ -5,8 +5,11 @@ import os
 import random
 import shutil
 import time
+import zipfile
+from pathlib import Path
 
 import cv2
+import numpy as np
 import PIL
 import psutil
 import pytest
@@ -17,7 +20,7 @@ from support.rescue import noise
 from support.system import kill_this_process
 
 from robustload import _platform
-from robustload._cache import forms, opening, reads
+from robustload._cache import files, forms, index, opening, reads
 from robustload._cache.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -72,6 +75,31 @@ def test_a_file_that_changes_while_opencv_reads_it_is_not_kept(wait, tmp_path, m
     assert epoch(loader) == uncached(dataset)
 
 
+def test_a_file_that_changes_between_pillows_open_and_load_leaves_no_old_pixels(tmp_path):
+    def open_and_edit(path):
+        image = Image.open(path)
+        edit_in_place(tmp_path / "a.png", 1)
+        settle()
+        return image
+
+    same_size_png(path := tmp_path / "a.png", 0)
+    epoch(cached(Named([path], open_and_edit), tmp_path / "cache"))
+    assert epoch(cached(dataset := Named([path]), tmp_path / "cache")) == uncached(dataset)
+
+
+def test_times_of_zero_are_no_evidence_that_a_file_is_the_same(tmp_path, monkeypatch):
+    """As in a SquashFS image that was built to be reproducible."""
+    real = reads.stamp_of
+    monkeypatch.setattr(
+        reads, "stamp_of", lambda path: real(path)._replace(modified=0, changed=0, settled=True)
+    )
+    monkeypatch.setattr(files, "stamp_of", reads.stamp_of)
+    same_size_png(path := tmp_path / "a.png", 0)
+    epoch(loader := cached(dataset := Named([path], "opencv")))
+    edit_in_place(path, 1)
+    assert epoch(loader) == uncached(dataset)
+
+
 def test_the_same_name_in_another_folder_is_another_file(tmp_path, monkeypatch):
     loader = cached(dataset := Named(["a.png"], "opencv"))
     for seed in range(2):
@@ -116,13 +144,13 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("files", ["*index", "*data*", "*"])
-def test_a_damaged_cache_gives_the_right_pixels_and_mends(damage, files, tmp_path):
+@pytest.mark.parametrize("names", ["*index", "*data*", "*"])
+def test_a_damaged_cache_gives_the_right_pixels_and_mends(damage, names, tmp_path):
     paths, chance = write_images(tmp_path / "images", 16), random.Random(0)
     datasets = [Named(paths, read) for read in ("pillow", "torchvision", "read_image")]
     for dataset in datasets:
         epoch(cached(dataset, tmp_path / "cache"))
-    for file in sorted((tmp_path / "cache").glob(files)):
+    for file in sorted((tmp_path / "cache").glob(names)):
         file.write_bytes(DAMAGE[damage](file.read_bytes(), chance))
     missed = 0
     for dataset in datasets:
@@ -151,6 +179,7 @@ def test_a_cache_that_is_deleted_during_a_run_begins_again(tmp_path):
         ("pillow", Image.core, "zlib_version"),
         ("torchvision", torchvision, "__version__"),
         ("opencv", cv2, "__version__"),
+        ("opencv", cv2, "getBuildInformation"),
         ("imageio", opening.metadata, "version"),
         ("read_image", opening.metadata, "version"),
     ],
@@ -158,7 +187,9 @@ def test_a_cache_that_is_deleted_during_a_run_begins_again(tmp_path):
 def test_a_new_decoder_decodes_again(read, holder, name, tmp_path, monkeypatch):
     dataset = Named(write_images(tmp_path / "images", 2), read)
     epoch(cached(dataset, tmp_path / "cache"))
-    monkeypatch.setattr(holder, name, (lambda name: "99.0") if name == "version" else "99.0")
+    monkeypatch.setattr(
+        holder, name, (lambda *_: "99.0") if callable(getattr(holder, name)) else "99.0"
+    )
     monkeypatch.setattr(opening, "_versions", opening._versions.__wrapped__)
     epoch(loader := cached(dataset, tmp_path / "cache"))
     assert counts(loader) == (0, 2)
@@ -202,6 +233,33 @@ def _payload(number):
 
 def _key(number):
     return random.Random(f"key {number}").randbytes(16)
+
+
+def test_a_place_under_another_key_gives_a_miss(tmp_path):
+    """A disk that mixes up two sectors of the index can do this."""
+    store = Store(str(tmp_path), None)
+    assert store.put(_key(0), b"", b"zero") and store.put(_key(1), b"", b"one.", _key(2))
+    assert _get(store, _key(2), 4) == b"one."
+    places = index.Index(_platform.SharedFile.named(str(next(tmp_path.glob("*index"))), True))
+    assert places.set(_key(2), places.get(_key(0)), bool)
+    assert _get(store, _key(2), 4) is None
+
+
+def test_a_cache_of_format_1_is_still_read(tmp_path):
+    """Each entry is the numbers 0 to 5 in one form, and has a second key."""
+    with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures" / "cache-format-1.zip") as sample:
+        sample.extractall(tmp_path)
+    kept = reads.CachedReads(opening.open_cache(tmp_path, None, None), print, print)
+    as_bytes = {
+        "ARRAY": np.ndarray.tobytes,
+        "TENSOR": lambda tensor: tensor.numpy().tobytes(),
+        "PIXELS": lambda pixels: bytes(pixels.core),
+        "IMAGE": Image.Image.tobytes,
+        "RECORD": lambda record: record[0],
+    }
+    for name, convert in as_bytes.items():
+        for key in (name.ljust(16), name.rjust(16)):
+            assert convert(kept._get(key.encode(), getattr(forms, name), None)) == bytes(range(6))
 
 
 def _put_all(store, numbers):

@@ -197,6 +197,8 @@ def test_a_file_from_memory_behaves_as_an_open_file(tmp_path):
         with open(path, "rb") as file:
             told = file.name == path, file.mode, isinstance(file, io.BufferedReader)
             start = file.readline(), file.peek(1)[:1], file.tell(), file.seek(-16, 2), file.read(3)
+            with pytest.raises(OSError, match="Invalid argument"):
+                file.seek(-1000, 2)
             file.seek(128)
             through_descriptor = np.fromfile(file, np.int64, 2).tolist(), file.read(8)
         whole = Path(path).read_bytes(), np.load(path).tolist()

@@ -140,6 +140,26 @@ def test_pillows_other_decoders_are_spared_too(kinds, name):
     assert counts(loader) == (1, 0)
 
 
+def test_a_stack_of_pages_is_kept_with_its_strides(tmp_path):
+    first, *others = (Image.fromarray(noise(20, 28, seed=seed)) for seed in range(3))
+    first.save(path := tmp_path / "stack.tif", save_all=True, append_images=others)
+    dataset = Named([path], lambda path: robustload.read_image(path, page="all"))
+    assert assert_hits_are_the_readers_own(dataset, True) == 1
+
+
+def test_a_file_object_that_changes_the_bytes_is_not_taken_for_its_file(tmp_path):
+    plain, other = write_images(tmp_path, 2, ".jpg")
+
+    class Substituting(io.BufferedReader):
+        def __init__(self, path):
+            super().__init__(io.FileIO(path))
+            given = io.BytesIO(other.read_bytes())
+            self.read, self.seek, self.tell = given.read, given.seek, given.tell
+
+    for read in ("pillow", lambda path: Image.open(Substituting(path))):
+        assert_hits_are_the_readers_own(Named([plain], read), tmp_path / "cache")
+
+
 def test_each_way_to_read_one_file_has_its_own_entry(kinds, tmp_path):
     path = [kinds[-1] / "turned.jpg"]
     for _ in range(2):
@@ -237,4 +257,4 @@ def test_our_datasets_keep_the_image_at_its_size(tmp_path):
             torch.testing.assert_close(epoch(loader), uncached(dataset), rtol=0, atol=0)
         assert counts(loader)[0] >= 6 and counts(loader)[1] == 0
         used = sum(file.stat().st_size for file in cache.iterdir())
-        assert used < 6 * (16 * 24 * 4 + mask_bytes + 1500)
+        assert used < 6 * (16 * 24 * 4 + mask_bytes + 10_000)  # the last is for the index
