@@ -6,6 +6,7 @@ import sys
 import types
 from collections import Counter, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -116,7 +117,10 @@ def own_attributes(node: Any) -> dict[str, Any]:
     """What an object has in its `__dict__` and its slots."""
     kind: type = type(node)
     found = dict(_read(node, "__dict__") or {})
-    return found | {name: _read(node, name) for name in _slot_names(kind)}
+    for name in _slot_names(kind):
+        with suppress(Exception):  # an empty slot, such as one that a `Path` fills at its first use
+            found[name] = object.__getattribute__(node, name)
+    return found
 
 
 @functools.lru_cache(1024)
@@ -133,5 +137,5 @@ def _slot_names(kind: type) -> list[str]:
 def _read(node: Any, name: str) -> Any:
     try:
         return object.__getattribute__(node, name)
-    except Exception:  # an empty slot or cell
+    except Exception:  # an empty cell, or no `__dict__`
         return None

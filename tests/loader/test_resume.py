@@ -358,8 +358,9 @@ def test_a_state_with_any_value_lost_or_changed_is_refused(damage):
 
 def test_a_replacement_worker_that_sees_a_changed_dataset_is_warned_of(tmp_path, caplog):
     dataset = Faulty(40, "kill", (21,), times=1, folder=tmp_path)
-    dataset.transform = Slotted("train")
+    dataset.file, dataset.transform = tmp_path / "unused.png", Slotted("train")
     batches = iter(DataLoader(dataset, 2, num_workers=2))
+    str(dataset.file)  # A path then keeps its text, which is no change.
     dataset.transform.value = "validate"
     assert ids(batches) == list(range(40))
     assert caplog.text.count("has changed") == caplog.text.count("dataset.transform.value") == 1
