@@ -80,7 +80,7 @@ class EpochBudget:
             f"max_bad={self._max_bad!r} allows {self._allowance():g}; the last is {last.sample}. "
             f"The commonest cause ({count} of them) is as in {example.sample}: "
             f"{one_line(example.message)}\n{advice.for_cause(example.cause, self.caller)} "
-            f"To go on without these samples, raise {advice.option('max_bad', self.caller)}."
+            f"To go on without these samples, increase {advice.option('max_bad', self.caller)}."
         )
         if count == len(self.lost) and last.error is not None:
             return last.error.rebuild(text)
@@ -110,7 +110,8 @@ def without_frames(event: FaultEvent) -> FaultEvent:
 
 def one_line(message: str) -> str:
     """A message for the log, in which no character of a file's name can act on a terminal."""
-    text = " ".join(message.split())
+    lines = [" ".join(line.split()) for line in message.split("\n") if line.strip()]
+    text = " | ".join(lines)
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:600])
     return text + ("..." if len(message) > 600 else "")
 

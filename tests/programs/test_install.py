@@ -184,7 +184,7 @@ def test_a_loader_whose_collate_fn_is_its_own_method_can_be_freed():
 
 
 def test_advice_names_install(corrupt):
-    advice = r"raise robustload\.install\(max_bad=\.\.\.\)"
+    advice = r"increase robustload\.install\(max_bad=\.\.\.\)"
     with robustload.install(max_bad=0), pytest.raises(OSError, match=advice):
         list(DataLoader(corrupt))
 

@@ -102,7 +102,7 @@ def test_advice_names_the_flag(script):
     """)
     ours = run("--max-bad", "0", "--no-rescue", "train.py")
     assert ours.returncode == 1
-    assert "raise `robustload run --max-bad`" in ours.stderr
+    assert "increase `robustload run --max-bad`" in ours.stderr
     assert "robustload run: 1 raised." in ours.stderr
 
 
