@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 from pathlib import Path
@@ -36,3 +37,26 @@ def test_the_readme_lists_every_page_and_ci_runs_its_test_command():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
     command = re.search(r"\.venv/bin/pytest.*", readme)[0]
     assert command in (ROOT / ".ci" / "run").read_text().splitlines()
+
+
+def test_the_notebook_trains_on_every_readable_file_and_is_stored_without_outputs(
+    tmp_path, monkeypatch
+):
+    from jupyter_client.manager import run_kernel
+
+    notebook = json.loads((ROOT / "examples" / "damaged_folder.ipynb").read_text())
+    cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    assert not any(cell["outputs"] or cell["execution_count"] for cell in cells)
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    messages = []
+    with run_kernel(cwd=str(tmp_path)) as client:
+        for cell in cells:
+            reply = client.execute_interactive("".join(cell["source"]), output_hook=messages.append)
+            assert reply["content"]["status"] == "ok", "\n".join(reply["content"]["traceback"])
+
+    shown = [message["content"] for message in messages]
+    scan, faults = filter(None, (one.get("data", {}).get("text/html") for one in shown))
+    assert all(name in scan for name in ("7.png", "3.png", "9.png"))
+    assert set(re.findall(r"\d+\.png", faults)) == {"7.png", "3.png"}
+    assert "118 of 118 images" in "".join(one.get("text", "") for one in shown)
