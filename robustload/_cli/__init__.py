@@ -19,6 +19,7 @@ from robustload._scan.terminal import complain
 _COMMANDS = {
     "demo": "train on damaged data, after showing what torch's loader makes of it",
     "scan": "check a dataset before training",
+    "profile": "find where a dataset's time goes, and the settings that load it fastest",
     "run": "run a program, unedited, with all its torch DataLoaders protected",
     "report": "show what a quarantine directory holds, by cause",
     "replay": "try the file that a crash report blames with each decoder",

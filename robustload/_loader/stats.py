@@ -9,7 +9,7 @@ from robustload._cache import CacheUse
 from robustload._faults.event import sample_name
 from robustload._fetch import dataset_info
 
-_KEEPS_UP = 0.1
+KEEPS_UP = 0.1
 """The loader is no bottleneck where the loop waits for less than this share of its time."""
 _PROFILE = "`robustload profile` shows where a sample's time goes."
 
@@ -49,7 +49,7 @@ class EpochStats:
             f"Epoch {self.epoch}: {self.samples_per_second:,.0f} samples a second, and the loop "
             f"waited for batches {self.wait_share:.0%} of the time."
         )
-        if self.wait_share < _KEEPS_UP:
+        if self.wait_share < KEEPS_UP:
             return f"{figures} The loader is not the bottleneck: look at the model's step."
         return f"{figures} The loader is the bottleneck: {self._advice()}"
 

@@ -46,16 +46,19 @@ class Factory:
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
     """A process makes the dataset once for each scan, however many shares of the work it gets."""
 
-    def dataset(self) -> Any:
+    def made(self) -> Any:
+        """What the name stands for, or what it returns if it is a function or a class."""
         try:
-            dataset = _make(self)
+            return _make(self)
         except (Exception, SystemExit) as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             ours = frame.filename.startswith("<") or frame.filename == __file__
             where = "" if ours else f" (at {frame.filename}, line {frame.lineno})"
             problem = f"{self.target} gives no dataset: {classify.describe(error)}{where}"
             raise UsageError(problem) from None
-        if not _is_loadable(dataset):
+
+    def dataset(self) -> Any:
+        if not _is_loadable(dataset := self.made()):
             raise UsageError(
                 f"{self.target} gives a {type(dataset).__name__}. Name a dataset, or a function or "
                 "class that makes one without arguments."
@@ -76,7 +79,7 @@ class Factory:
             code.imports.add("from importlib import import_module")
             name = f"import_module({module!r}).{name}"
         code.define("\n".join(lines))
-        return name + ("" if self.find() is self.dataset() else "()")
+        return name + ("" if self.find() is self.made() else "()")
 
     def find(self) -> Any:
         """What the name stands for."""
