@@ -35,6 +35,19 @@ class Files(torch.utils.data.Dataset[Any]):
         return self.augment(self.prepare(self.paths[index])), 0
 
 
+class Floats(torch.utils.data.Dataset[Any]):
+    """No file is read, so there is nothing to cache."""
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> Any:
+        return torch.full((3, 224, 224), float(index)), index % 10
+
+
 @dataclass(frozen=True)
 class Work:
     title: str

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 import warnings
@@ -36,7 +37,7 @@ WARM = {
     "sized": (works.sized, "10×"),
     "small": (works.small, "2×"),
 }
-ROWS = (*WARM, "mount", "fill")
+ROWS = (*WARM, "mount", "fill", "floats")
 Prepare = Callable[[Path], Callable[..., Any]]
 """From an empty folder: does what must come before the first epoch, and gives a function that
 takes `num_workers` and makes a loader."""
@@ -173,8 +174,8 @@ def ratios(own: list[Took], other: list[Took]) -> list[str]:
     return [speedup([a.seconds for a in own], [b.seconds for b in other]), f"{cpu:.2f}×"]
 
 
-def rate(count: int, took: list[Took]) -> str:
-    return f"{count / statistics.median(one.seconds for one in took):,.0f}"
+def seconds(took: list[Took]) -> float:
+    return statistics.median(one.seconds for one in took)
 
 
 def warm_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
@@ -199,7 +200,7 @@ def warm_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
     lines = [
         [
             way + ", no workers" * (way in alone),
-            rate(len(dataset), took[way]),
+            f"{len(dataset) / seconds(took[way]):,.0f}",
             *(ratios(took[way], took["torch"]) if way != "torch" else ["", ""]),
             *(f"{one.seconds:.1f}" for one in first[way]),
             *(f"{size / 1e6:,.0f}" for size in surveys[way][1:]),
@@ -209,7 +210,10 @@ def warm_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
     header = ["loader", "samples/s", "to torch", "by CPU time", "preparing, s", "first epoch, s"]
     print(f"### {work.title}: {len(dataset):,} files, warm\n")
     print(table([*header, "memory, MB", "disk, MB"], lines), "\n", flush=True)
-    yield [f"{work.title}, warm", goal, *ratios(took["`cache=True`"], took["torch"])]
+    own = took["`cache=True`"]
+    best = min(others, key=lambda way: seconds(took[way]), default=None)
+    to_best = f"{ratios(own, took[best])[0]}, {best}" if best else ""
+    yield [f"{work.title}, warm", goal, *ratios(own, took["torch"]), to_best]
 
 
 def mount_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
@@ -220,14 +224,13 @@ def mount_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
         try:
             far = works.photo_dataset(stack.enter_context(slow_mount(folder, 20)))
         except CannotMount as reason:
-            yield [title, "0.8×", f"not run: {reason}", ""]
+            yield [title, "0.8×", f"not run: {reason}", "", ""]
             return
         ways = {"`cache=True`, local": ours(local, 32), "`cache=True`": ours(far, 32)}
         rivals = start(stack, ways, scratch)
         took = in_turns(rivals, options.rounds, afresh=True)
         warm = {way: rival("epoch").seconds for way, rival in rivals.items()}
-        medians = {way: statistics.median(one.seconds for one in took[way]) for way in ways}
-        lines = [[way, "0.0", f"{medians[way]:.1f}", f"{warm[way]:.1f}"] for way in ways]
+        lines = [[way, "0.0", f"{seconds(took[way]):.1f}", f"{warm[way]:.1f}"] for way in ways]
         once = {"torch, local": stock(local, 32), "torch": stock(far, 32)}
         once |= peers(far, 32, helpers=16) if options.peers else {}
         for way, rival in start(stack, once, scratch).items():
@@ -237,7 +240,7 @@ def mount_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
     header = ["loader", "preparing, s", "first epoch, s", "second epoch, s"]
     print(table(header, lines), "\n", flush=True)
     far_took, local_took = took["`cache=True`"], took["`cache=True`, local"]
-    yield [f"{title}, to the local rate", "0.8×", *ratios(far_took, local_took)]
+    yield [f"{title}, to the local rate", "0.8×", *ratios(far_took, local_took), ""]
 
 
 def fill_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
@@ -251,7 +254,19 @@ def fill_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
         took = in_turns(start(stack, ways, scratch), options.rounds + 2, afresh=True)
     for way in list(ways)[1:]:
         title = f"The first epoch on a local disk, filling {way}"
-        yield [title, "0.95×", *ratios(took[way], took["torch"])]
+        yield [title, "0.95×", *ratios(took[way], took["torch"]), ""]
+
+
+def floats_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
+    dataset = works.Floats(int(3200 * options.scale))
+    ways = {
+        "torch": stock(dataset, 64),
+        "ours": lambda folder: partial(DataLoader, dataset, 64, shuffle=True),
+    }
+    with ExitStack() as stack:
+        took = in_turns(start(stack, ways, scratch), options.rounds + 4, afresh=True)
+    title = f"No cache: {len(dataset):,} computed 3×224×224 floats, in batches of 64"
+    yield [title, "5×", *ratios(took["ours"], took["torch"]), ""]
 
 
 def main() -> None:
@@ -267,11 +282,13 @@ def main() -> None:
     logging.getLogger("robustload").addHandler(logging.NullHandler())
     summary = []
     for name in options.only:
+        row = {"mount": mount_row, "fill": fill_row, "floats": floats_row}.get(name, warm_row)
+        began = time.perf_counter()
         with tempfile.TemporaryDirectory() as scratch:
-            row = {"mount": mount_row, "fill": fill_row}.get(name, warm_row)
             summary += row(name, options, Path(scratch))
+        print(f"{name}: {time.perf_counter() - began:.0f} s", file=sys.stderr)
     print("### Goals\n")
-    print(table(["work", "goal", "measured", "by CPU time"], summary))
+    print(table(["work", "goal", "measured", "by CPU time", "to the fastest other cache"], summary))
 
 
 if __name__ == "__main__":
