@@ -110,18 +110,18 @@ def write_jpegs(data: Path, folder: Path, count: int) -> Path:
 
 
 def jpegs(data: Path, folder: Path, scale: float) -> Work:
-    dataset = photo_dataset(write_jpegs(data, folder, int(1600 * scale)))
+    dataset = photo_dataset(write_jpegs(data, folder, int(1024 * scale)))
     return Work("Pillow, JPEGs, `RandomResizedCrop`", 32, dataset, {"": dataset})
 
 
 def pngs(data: Path, folder: Path, scale: float) -> Work:
-    originals = [_png(in_pillow(io.BytesIO(photo))) for photo in _photos(data)[::2]]
-    dataset = photo_dataset(_write(folder, originals, ".png", int(1024 * scale)))
+    originals = [_png(in_pillow(io.BytesIO(photo))) for photo in _photos(data)[::3]]
+    dataset = photo_dataset(_write(folder, originals, ".png", int(640 * scale)))
     return Work("The same on PNGs", 32, dataset, {"": dataset})
 
 
 def sized(data: Path, folder: Path, scale: float) -> Work:
-    write_jpegs(data, folder, int(2560 * scale))
+    write_jpegs(data, folder, int(2048 * scale))
     augment = transforms.Compose([transforms.RandomCrop(224), transforms.RandomHorizontalFlip()])
     on_pillow = transforms.Compose([augment, transforms.PILToTensor()])
     tensors = partial(robustload.read_image, mode="RGB")
@@ -138,12 +138,15 @@ def small(data: Path, folder: Path, scale: float) -> Work:
         _png(Image.fromarray((chance.normal(3e4, 300, (h, w)) + 90 * np.arange(w)).astype("u2")))
         for h, w in [(50, 80), (66, 96)] * 50
     ]
-    _write(folder, originals, ".png", int(10240 * scale))
+    _write(folder, originals, ".png", int(5120 * scale))
     dataset, nothing = Files(folder, _at_28, transforms.Compose([])), transforms.Compose([])
     ours = {
         "": dataset,
         "`from torchvision.io import read_image`": Files(
             folder, partial(_at_28, read=read_image), nothing
+        ),
+        "`robustload.read_image(size=)`": Files(
+            folder, partial(robustload.read_image, dtype=torch.float32, size=(28, 28)), nothing
         ),
     }
     return Work("Small 16-bit PNGs, `torchvision.io.read_image`", 64, dataset, ours, True)
