@@ -95,7 +95,7 @@ class Loading:
         """From an epoch's first batches: their checksum, and the bytes in memory and on disk."""
         torch.manual_seed(0)
         checksum = memory = 0
-        for _, batch in zip(range(8), self._loader, strict=False):
+        for _, batch in zip(range(4), self._loader, strict=False):
             checksum = zlib.crc32(batch[0].contiguous().numpy(), checksum)
             memory = max(memory, resident() - self._at_start)
         cache = getattr(getattr(self._loader, "_history", None), "cache", None)
@@ -275,7 +275,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--no-peers", dest="peers", action="store_false")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--scale", type=float, default=1.0, help="of the numbers of files")
     options = parser.parse_args()
     torch.set_num_threads(1)

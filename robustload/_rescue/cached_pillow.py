@@ -50,6 +50,8 @@ def load(original: Callable[..., Any], image: Any, /, *args: Any, **kwargs: Any)
     reads = current.reads
     if reads is None or reads.decoding or args or kwargs or not _can_be_kept(image):
         return original(image, *args, **kwargs)
+    if not getattr(original, "__globals__", {}).get("__name__", "").startswith("PIL."):
+        return original(image)  # the program's own function, which may do anything
 
     def decode() -> forms.Pixels:
         if reads.decoding and (black := forms.black_pixels(image.mode, image.size)):

@@ -236,6 +236,19 @@ def test_a_function_in_a_readers_place_runs_each_time(holder, name, read, tmp_pa
     assert len(calls) == 2
 
 
+def test_a_function_in_the_place_of_pillows_load_acts_once_on_each_image(tmp_path, monkeypatch):
+    real = ImageFile.ImageFile.load
+
+    def inverting(image):
+        is_first, pixels = bool(image.tile), real(image)
+        if is_first:
+            image.paste(image.point(lambda value: 255 - value))
+        return pixels
+
+    monkeypatch.setattr(ImageFile.ImageFile, "load", inverting)
+    assert_hits_are_the_readers_own(Named(write_images(tmp_path, 1)), True)
+
+
 def test_our_datasets_keep_the_image_at_its_size(tmp_path):
     images = write_images(tmp_path / "all" / "one", 6, ".jpg", (200, 300, 3))
     (masks := tmp_path / "masks").mkdir()
