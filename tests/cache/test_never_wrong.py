@@ -159,7 +159,7 @@ def test_a_damaged_cache_gives_the_right_pixels_and_mends(damage, names, tmp_pat
         missed += loader.stats.cache_misses
         assert epoch(loader) == uncached(dataset)
         assert (counts(loader), loader.faults) == ((16, 0), [])
-    assert missed
+    assert missed or names == "*index"  # one of an image's two keys may be left
 
 
 @pytest.mark.needs("posix")
