@@ -229,7 +229,7 @@ def mount_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
             return
         ways = {"`cache=True`, local": ours(local, 32), "`cache=True`": ours(far, 32)}
         rivals = start(stack, ways, scratch)
-        took = in_turns(rivals, options.rounds, afresh=True)
+        took = in_turns(rivals, options.rounds + 1, afresh=True)
         warm = {way: rival("epoch").seconds for way, rival in rivals.items()}
         lines = [[way, "0.0", f"{seconds(took[way]):.1f}", f"{warm[way]:.1f}"] for way in ways]
         once = {"torch, local": stock(local, 32), "torch": stock(far, 32)}
