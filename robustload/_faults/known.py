@@ -74,6 +74,10 @@ class KnownFaults:
             return
         self.files_version += 1
 
+    def forget_indices(self) -> None:
+        self.lost, self.missing, self.crashed_on = {}, set(), {}
+        self.check_files |= bool(self.files)
+
     def may_have_lost(self, indices: list[Any]) -> bool:
         """False only if none of these samples is among the lost."""
         if not self.lost:

@@ -86,7 +86,11 @@ class Failure(NamedTuple):
     can_go_on: bool = True
     """A stream's iterator survives the exception."""
     can_restart: bool = True
-    """A stream can be started again without spoiling the iterator in use."""
+    """A stream can be started again at a bearable cost, without spoiling the iterator in use."""
+    is_last: bool = False
+    """The stream's length shows that no sample follows."""
+    lost_before: bool = False
+    """An earlier pass over this part of the stream has lost the sample already."""
     forked: bool = False
     """The process that ended had been forked."""
     spawned: Spawned | None = None
@@ -204,32 +208,37 @@ def _after_error(errors: list[Failure], rules: Rules) -> Decision:
 
 def _after_passing_error(errors: list[Failure], rules: Rules) -> Decision:
     last = errors[-1]
-    if not rules.retries or (last.cause == "missing" and last.missing_before):
+    retries_left = rules.retries - len(errors) + 1
+    failed_after_others_loaded = len(errors) > 1 and errors[-2].others == "load"
+    known_missing = last.cause == "missing" and last.missing_before
+    if not rules.retries or known_missing or failed_after_others_loaded:
         return Drop()
-    if len(errors) < rules.retries:
+    if retries_left <= 1 and last.others is None:
+        return TryOthers()  # before the last retry, whose failure then shows the sample's own fault
+    if retries_left > 0:
         return Retry(_backoff(len(errors) - 1))
-    if len(errors) > 1 and errors[-2].others == "load":
-        return Drop()
-    if last.others is None:
-        return TryOthers()
-    if last.others == "load" or len(errors) == rules.retries:
-        return Retry(_backoff(len(errors) - 1) if len(errors) == rules.retries else 0)
+    if last.others == "load":  # the storage is back
+        return Retry()
     if last.others == "nearby fail":
         return Retry(0.25) if last.waited < FOLDER_WAIT else Drop()
     return Retry(0.25) if last.waited < outage_wait(last.cause, rules) else Stop("outage")
 
 
 def _after_stream_error(failures: Sequence[Failure], rules: Rules) -> Decision:
+    """A further try of a stream's sample is a restart. A dead generator needs one in any case."""
     last = failures[-1]
-    if last.cause in PASSING:
-        if len(failures) <= rules.retries:
-            return Retry(_backoff(len(failures) - 1))
-    elif not last.can_go_on:
-        if len(failures) == 1 and (rules.retries or rules.rescue):
+    if last.lost_before:
+        return Drop()
+    if last.can_restart or not last.can_go_on:
+        if last.cause in PASSING:
+            if len(failures) <= rules.retries:
+                return Retry(_backoff(len(failures) - 1))
+        elif last.can_go_on:
+            if rules.rescue and not last.watched:
+                return Rescue()
+        elif len(failures) == 1 and (rules.retries or rules.rescue):
             return Rescue()
-    elif rules.rescue and last.can_restart and not last.watched:
-        return Rescue()
-    return Drop() if last.can_go_on else Stop("dead generator")
+    return Drop() if last.can_go_on or last.is_last else Stop("dead generator")
 
 
 def _after_forked_hang(exits: Sequence[Failure], rules: Rules) -> Decision | None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from robustload import _rescue
 from robustload._faults.known import KnownFaults
-from robustload._fetch import own_state, progress, rng
+from robustload._fetch import generators, own_state, progress, rng
 from robustload._fetch.assemble import Assembler
 from robustload._fetch.collate import Collator
 from robustload._fetch.config import ERROR, BatchResult, FetchConfig, WorkerState
@@ -36,7 +36,9 @@ class Fetcher:
         worker: int | None,
     ) -> None:
         self.workspace = workspace = Workspace(config, known, steps, worker)
-        self._stateful = config.tracks_state and own_state.gives_state(config.dataset)
+        self._stateful = config.tracks_state and own_state.can_be_tracked(
+            config.dataset, sent=worker is not None
+        )
         assembler = Assembler(workspace, collator)
         self.batches = (
             StreamBatches(workspace, assembler, self._stateful)
@@ -53,6 +55,9 @@ class Fetcher:
             from robustload._fetch import caching
 
             self.cache = caching.BatchCache(workspace, config.cache, self._in_worker)
+        self._first_batch = True
+        self._unmade: dict[str, Any] = {}
+        """The saved states of generators that the dataset has yet to make."""
         self._reported: rng.Snapshot = {}
         """The random state that the main process has been told of."""
         self._random: rng.Snapshot | None = None
@@ -62,7 +67,10 @@ class Fetcher:
         """Start an epoch, or go on from `state`."""
         if "dataset" in state:
             own_state.load(self.workspace.config.dataset, state["dataset"])
-        self.set_random({**state, **state.get("held", {})})
+        held, random = state.get("held", {}), self.workspace.random
+        random.restore({**state, **held})
+        self._random = None
+        self._unmade = {name: held[name] for name in held.keys() - random.by_name.keys()}
         if self.cache is not None:
             self.cache.begin_epoch()
         if isinstance(self.batches, StreamBatches):
@@ -71,14 +79,22 @@ class Fetcher:
             self.batches.begin(state)
 
     def set_random(self, states: Mapping[str, Any]) -> None:
+        """Take on the main process's random state."""
         self.workspace.random.restore(states)
-        self._random = None
+        self._reported = self._random = self.workspace.random.snapshot()
 
-    def fetch(self, indices: Any, loaded: Mapping[Hashable, Any] | None = None) -> BatchResult:
+    def fetch(
+        self,
+        indices: Any,
+        loaded: Mapping[Hashable, Any] | None = None,
+        random: rng.Snapshot | None = None,
+    ) -> BatchResult:
         """With `loaded`, which has samples that were loaded elsewhere by their keys, the rest of
-        the batch is loaded one sample at a time."""
+        the batch is loaded one sample at a time. `random` is the random state now, if at hand."""
         workspace = self.workspace
-        before = self._random or workspace.random.snapshot()
+        if self._unmade:
+            random = self._restore_unmade_generators(indices)
+        before = random or self._random or workspace.random.snapshot()
         workspace.progress.beat()
         try:
             with self._watching:
@@ -96,6 +112,9 @@ class Fetcher:
         except FAILURES as error:
             workspace.raise_if_interruption(error)
             result = BatchResult(ERROR, error=workspace.capture(error))
+        if self._first_batch:  # a dataset may make its generator when it first needs one
+            self._first_batch = False
+            workspace.random.hold(generators.held(workspace.config.dataset))
         if news := workspace.take_news():
             result = result._replace(events=[*news, *result.events])
         if self._in_worker:
@@ -106,6 +125,15 @@ class Fetcher:
             return result
         finally:
             del result  # a sample's exception may outlive this call, and it holds this frame
+
+    def _restore_unmade_generators(self, indices: Any) -> rng.Snapshot:
+        """Load a sample for nothing, so that the dataset makes the generators that a state has."""
+        workspace, states, self._unmade = self.workspace, self._unmade, {}
+        if isinstance(self.batches, MapBatches):
+            next(self.batches.tries.each(workspace.config.members(indices)), None)
+            workspace.random.hold(generators.held(workspace.config.dataset))
+            workspace.random.restore(states)
+        return workspace.random.snapshot()
 
     def _with_random(self, changes: WorkerState | None, now: rng.Snapshot) -> WorkerState:
         moved, self._reported = rng.moved(self._reported, now), now

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pickle
 from typing import Any
 
 
@@ -28,6 +29,19 @@ def gives_state(thing: Any) -> bool:
         return is_stateful(thing) and thing.state_dict() is not None
     except Exception:
         return False
+
+
+def can_be_tracked(thing: Any, *, sent: bool) -> bool:
+    """It gives a state that can be copied and, if that is to be `sent`, pickled."""
+    if not gives_state(thing):
+        return False
+    try:
+        state = state_of(thing)
+        if sent:
+            pickle.dumps(state)
+    except Exception:
+        return False
+    return True
 
 
 def state_of(thing: Any) -> Any:

@@ -88,6 +88,7 @@ class ReadContext:
     failed_on: str | None = None
     """The last file on which one of the user's readers failed."""
     read_failed = False
+    _failed_at: int | None = None
     bytes_seen = 0
     """How much may have been read from the files that were heard of."""
 
@@ -120,6 +121,8 @@ class ReadContext:
     def ended_try(self) -> "ReadContext":
         """Of a batch's context: a copy that tells of the sample which has just failed."""
         ended = copy.copy(self)
+        if self._failed_at != self._workspace.progress.slots[progress.POSITION]:
+            ended.failed_on, ended.read_failed = None, False  # an earlier sample got over that
         self.decoding, self.failed_on, self.read_failed = None, None, False
         return ended
 
@@ -168,6 +171,7 @@ class ReadContext:
 
     def failed(self, path: str | None) -> None:
         self.failed_on, self.read_failed = path, True
+        self._failed_at = self._workspace.progress.slots[progress.POSITION]
 
     def banned(self, path: str | None) -> frozenset[str]:
         known = self._workspace.known

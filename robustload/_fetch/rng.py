@@ -35,13 +35,19 @@ class RandomStates:
     """
 
     def __init__(self, held: Mapping[str, Any] | None = None) -> None:
-        self._by_name = GLOBALS | dict(held or {})
-        self.held = generators.distinct(held or {})
-        self._compared = [("torch", GLOBALS["torch"]), *self.held.items()]
+        self._others: dict[str, Any] = {}
+        self.hold(held or {})
         self._python_memory = _memory_of(GLOBALS["python"], random.Random.__mro__[1])
         self._numpy_memory = _memory_of(GLOBALS["numpy"], type(GLOBALS["numpy"]))
         self._bits: tuple[Any, Any] = None, None
         self._last: tuple[object, object, Snapshot] = None, None, {}
+
+    def hold(self, more: Mapping[str, Any]) -> None:
+        """Follow these generators too."""
+        self._others = self._others | dict(more)
+        self.by_name = GLOBALS | self._others
+        self.held = generators.distinct(self._others)
+        self._compared = [("torch", GLOBALS["torch"]), *self.held.items()]
 
     def snapshot(self) -> Snapshot:
         """The same object as at the last call, if no generator has moved since."""
@@ -65,10 +71,11 @@ class RandomStates:
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         """Set each generator that `saved` has a state for."""
-        now = self.snapshot()
-        for name in self._by_name.keys() & saved.keys() if saved is not now else ():
+        if not saved or (now := self.snapshot()) is saved:
+            return
+        for name in self.by_name.keys() & saved.keys():
             if saved[name] is not now.get(name):
-                generators.set_state(self._by_name[name], saved[name])
+                generators.set_state(self.by_name[name], saved[name])
 
 
 def moved(before: Snapshot, after: Snapshot) -> Snapshot:

@@ -10,14 +10,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
+from types import CodeType
 from typing import Any, NamedTuple
 
 from robustload._faults import policy
 from robustload._faults.event import FaultEvent
-from robustload._faults.policy import Drop, Failure, Rescue, Retry, Stop
+from robustload._faults.policy import Failure, Rescue, Retry, Stop
 from robustload._fetch import checks, pipelines, progress, rng
 from robustload._fetch.assemble import Assembler
-from robustload._fetch.config import BATCH, EMPTY, END, BatchResult, WorkerState
+from robustload._fetch.config import BATCH, EMPTY, END, ERROR, BatchResult, WorkerState
 from robustload._fetch.dataset_info import length_of
 from robustload._fetch.none_samples import NoneRefused
 from robustload._fetch.pipelines.guard import Guard, place, stream_loss
@@ -40,6 +41,13 @@ class _OldIterator(NamedTuple):
     iterator: Iterator[Any] | None
     rows: Rows
     random_state: rng.Snapshot
+
+
+class _Doubt(NamedTuple):
+    """A loss whose exception ended these generators, one of which may have been the stream."""
+
+    loss: FaultEvent
+    generators: set[CodeType]
 
 
 class _StartOver(Exception):
@@ -66,8 +74,8 @@ class StreamBatches:
         self._cursor = cursor = Cursor(self._workspace, state, self._stateful)
         self._spare: tuple[int, Any] | None = None
         """A good sample of the last batch, with its position."""
-        self._doubtful: FaultEvent | None = None
-        """The last loss, where it may have killed a generator behind the iterator."""
+        self._doubt: _Doubt | None = None
+        self._harmless: set[CodeType] = set()
         self._stopped: BatchStopped | None = None
         self._record_time = 0.0
         self._start_guarding()
@@ -87,7 +95,7 @@ class StreamBatches:
         if self._stopped is not None:
             raise BatchStopped(self._stopped.events[-1:])
         self._size = len(asked) if self._config.batched else 1
-        self._failures, self._slowest = {}, None
+        self._failures, self._slowest, self._assembling = {}, None, False
         try:
             with self._guard.active():
                 rows, status, batch = self._load(before)
@@ -95,6 +103,13 @@ class StreamBatches:
             if self._config.mode != "raise":  # as torch does, raise mode lets the user go on
                 self._stopped = BatchStopped(stopped.events[-1:])
             raise
+        except Exception as error:
+            self._workspace.raise_if_interruption(error)
+            if not self._assembling:
+                raise
+            # The batch is used up, as under torch, so a user who goes on gets the next one.
+            caught = self._workspace.capture(error)
+            return BatchResult(ERROR, changes=self._cursor.advance(), error=caught)
         changes = self._cursor.advance()
         return BatchResult(status, batch, rows.events, changes, None, rows.indices, self._slowest)
 
@@ -106,7 +121,7 @@ class StreamBatches:
             watch = cursor.careful or workspace.known.check_readers
             mode = Mode.WATCHED if watch else Mode.PLAIN
             patches = workspace.routing if self._config.rescue else workspace.guarding
-            self._context = ReadContext(workspace, mode, lambda: cursor.count)
+            self._context = ReadContext(workspace, mode, lambda: self._cursor.count)
             try:
                 with patches if watch and self._needs_patches() else NO_PATCHES, self._context:
                     if cursor.iterator is None and not cursor.state.get("ended"):
@@ -159,7 +174,7 @@ class StreamBatches:
         self._assembling = True
         status, batch = self._assemble(rows)
         rows.events += self._context.take_notes()
-        if config.keep_batches and rows.samples:
+        if rows.samples and (config.keep_batches or self._assembler.nones.offered):
             self._spare = rows.indices[-1], rows.samples[-1]
         short = len(rows.samples) < self._size and not rows.has_none
         if (status == EMPTY and not rows.has_none) or (config.drop_last and short):
@@ -241,13 +256,23 @@ class StreamBatches:
         cursor, position = self._cursor, self._cursor.count
         if any(p >= position for p in self._failures) or position < cursor.state.get("died_at", 0):
             raise Diverged.at(position, "its end")
-        # An iterator that has never gone on after a fault may be a wrapper round a dead generator.
-        unproven = cursor.failed and cursor.failed[0] + len(cursor.failed) == position
-        if (loss := self._doubtful) and unproven and length_of(self._config.dataset) != position:
+        if (doubt := self._doubt) is not None and length_of(self._config.dataset) != position:
             why = "The stream ended straight after this fault, so the rest of it may be missing."
-            kept = [e for e in rows.events if getattr(e, "index", None) != loss.index]
-            raise BatchStopped([*kept, loss.stopping(why)])
+            if all(later in cursor.failed for later in range(doubt.loss.index, position)):
+                kept = [e for e in rows.events if getattr(e, "index", None) != doubt.loss.index]
+                raise BatchStopped([*kept, doubt.loss.stopping(why)])
         cursor.ended = True
+
+    def _note_generators(self, loss: FaultEvent, error: BaseException) -> None:
+        """An exception ends each generator that it passes through. That is harmless for one that
+        serves a single sample, as is known once the stream has gone on after such a fault."""
+        if self._doubt is not None and self._doubt.loss.index + 1 < loss.index:
+            self._harmless |= self._doubt.generators
+            self._doubt = None
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        ended = {frame.f_code for frame in frames if frame.f_code.co_flags & inspect.CO_GENERATOR}
+        if ended - self._harmless:
+            self._doubt = _Doubt(loss, ended)
 
     def _decide(self, position: int, failure: Failure, loss: FaultEvent) -> policy.Decision:
         tries = self._failures.setdefault(position, [])
@@ -262,19 +287,17 @@ class StreamBatches:
         if (stop := self._guard.take_stop(error)) is not None:
             raise rows.stopped_by(stop)
         loss = stream_loss(self._workspace, position, error, self._context.ended_try())
-        # Restarting a dataset that is its own iterator may spoil the only iterator there is.
-        apart, alive = iterator is not config.dataset, not inspect.isgenerator(iterator)
-        last = length_of(config.dataset) == position + 1
+        alive = not inspect.isgenerator(iterator)
         failure = Failure(
             loss.cause,
             "stream",
             watched=cursor.careful,
             can_go_on=alive,
-            can_restart=apart or self._stateful,
+            can_restart=alive and self._may_want_restart(loss),
+            is_last=length_of(config.dataset) == position + 1,
+            lost_before=position in cursor.failed,
         )
         decision = self._decide(position, failure, loss)
-        if position in cursor.failed or (last and decision == Stop("dead generator")):
-            decision = Drop()
         first = self._failures[position][0][1]
         if isinstance(decision, Retry | Rescue):
             self._workspace.pause(decision.delay if isinstance(decision, Retry) else 0)
@@ -282,25 +305,29 @@ class StreamBatches:
             old = None
             if not self._assembling:
                 self._note_digests(rows, 0)
-                if apart and alive and config.mode != "raise":
+                if iterator is not config.dataset and alive and config.mode != "raise":
                     old = _OldIterator(iterator, rows, self._workspace.random.snapshot())
             raise _StartOver(first, old)
         if decision == Stop("bug"):
             raise rows.stopped_by(loss.stopping())
         loss = replace(loss, error=first.error)
         if config.mode == "raise":
-            cursor.failed.append(position)
+            cursor.failed[position] = None
             cursor.count += 1
             raise rows.stopped_by(loss.stopping())
         if isinstance(decision, Stop):
             raise rows.stopped_by(loss.stopping(_DEAD_GENERATOR))
-        self._doubtful = loss if _passed_a_generator(error) else self._doubtful
+        self._note_generators(loss, error)
         self._pass_over(rows, loss)
+
+    def _may_want_restart(self, loss: FaultEvent) -> bool:
+        """Finding out takes a look through the dataset, which most faults are spared."""
+        passing = loss.cause in policy.PASSING
+        return (passing or not self._cursor.careful) and self._cursor.can_restart(passing)
 
     def _pass_over(self, rows: Rows, loss: FaultEvent) -> None:
         cursor = self._cursor
-        if cursor.count not in cursor.failed:
-            cursor.failed.append(cursor.count)
+        cursor.failed[cursor.count] = None
         rows.events.append(loss)
         if self._config.keep_batches:
             self._add_hole(rows, loss)
@@ -360,10 +387,4 @@ class StreamBatches:
         return None
 
     def other_samples(self, rows: Rows, count: int) -> Iterator[Any]:
-        return iter(())
-
-
-def _passed_a_generator(error: BaseException) -> bool:
-    """An exception ends each generator that it passes through."""
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(frame.f_code.co_flags & inspect.CO_GENERATOR for frame in frames)
+        return (sample for _, sample in self._spares())

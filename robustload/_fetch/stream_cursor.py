@@ -9,12 +9,14 @@ from typing import Any
 
 from robustload._faults import classify, policy
 from robustload._faults.types import LoadError
-from robustload._fetch import fingerprint, own_state, progress, rng
+from robustload._fetch import attributes, fingerprint, own_state, progress, rng
 from robustload._fetch.config import WorkerState
 from robustload._fetch.read_context import FAILURES
 from robustload._fetch.workspace import Workspace
 
 _KEPT_DIGESTS = 8
+_REPLAYS, _FREE_REPLAY = 3, 1000
+"""Restarts by choice may read a stream so many times over, and so many samples more."""
 
 
 class Diverged(LoadError):
@@ -41,7 +43,8 @@ class Cursor:
         self.state = state.copy()
         self.iterator: Iterator[Any] | None = None
         self.count = state.get("count", 0)
-        self.failed = list(state.get("failed", ()))
+        self.failed = dict.fromkeys(state.get("failed", ()))
+        """The positions at which the stream raised, in order."""
         self.ended = state.get("ended", False)
         self.careful = state.get("careful", False)
         self.owed = state.get("owed", 0)
@@ -52,6 +55,8 @@ class Cursor:
         self._workspace, self._dataset = workspace, workspace.config.dataset
         self._stateful = stateful
         self._iterator_stateful = False
+        self._containers: dict[str, object] | None = None
+        self._replayed = 0
         self._from_state = False
         self._second_chance = "dataset" in state
 
@@ -59,8 +64,26 @@ class Cursor:
         self.state.setdefault("start", self._workspace.random.snapshot())
         if self._stateful and not self.count:
             self.state.setdefault("dataset", own_state.state_of(self._dataset))
+        self._containers = self._containers or _containers(self._dataset)
         iterator = self.iterator = iter(self._dataset)
         self._iterator_stateful = iterator is not self._dataset and own_state.gives_state(iterator)
+
+    def can_restart(self, passing: bool) -> bool:
+        """Whether to start again for the sake of one sample, though the iterator could go on.
+
+        A restart may fail to replay the same, and the old iterator must then still be good: a
+        dataset that shuffles a list in place, or reads from a source of its own, would spoil it.
+        A dataset that is its own iterator has no old one, so only a passing fault is worth that.
+        """
+        if self._stateful:
+            return True
+        if self._replayed > _REPLAYS * self.count + _FREE_REPLAY:
+            return False
+        if self.iterator is self._dataset:
+            return passing
+        parts = (part for _, part in attributes.walk(self._dataset, ""))
+        has_source = any(hasattr(type(part), "__next__") for part in parts)
+        return not has_source and _containers(self._dataset) == self._containers
 
     def rewind(self, random_now: rng.Snapshot) -> None:
         """Bring a fresh iterator to `state`."""
@@ -96,7 +119,8 @@ class Cursor:
 
     def _replay(self) -> None:
         assert self.iterator is not None
-        failed, slots = set(self.failed), self._workspace.progress.slots
+        failed, slots = self.failed, self._workspace.progress.slots
+        self._replayed += self.count
         for position in range(self.count):
             slots[progress.POSITION] = position
             try:
@@ -157,3 +181,9 @@ class Cursor:
             changes.update({"careful": self.careful, "ended": ended, "owed": self.owed})
         self.state.update(changes)
         return changes
+
+
+def _containers(dataset: Any) -> dict[str, object]:
+    """The signature of a dataset's lists, dicts and arrays, without its plain counters."""
+    found = attributes.signature(dataset, "")
+    return {path: one for path, one in found.items() if "[" in path or isinstance(one, tuple)}

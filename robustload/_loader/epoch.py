@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from robustload._faults import classify
 from robustload._faults.types import LoadError
-from robustload._fetch import rng
+from robustload._fetch import generators, rng
 from robustload._fetch.config import BATCH, END, FetchConfig, WorkerState
 from robustload._fetch.dataset_info import length_of
 from robustload._loader.checkpoint import EpochPlace
@@ -75,6 +75,7 @@ class Epoch:
         work is unfinished: it is going on, or it was interrupted."""
         self._before_fetch: tuple[Position | None, rng.Snapshot] = None, {}
         """Where samples draw from this process's generators: their state before such work."""
+        self._generators_final = False
         self._length: int | None = None
         foresees = config.cache is not None and not config.stream and pace.in_order
         self._forecast = Forecast(len(place.states)) if foresees else None
@@ -118,12 +119,16 @@ class Epoch:
                     self._pins.wait(0)  # with every batch ready, nothing else would supervise
                 self._wind_up_if_last(task, position)
                 batch = self.delivery.hand_over(task, self.number, position.delivered, since)
-                return batch, Position(*position[:4], position.delivered + 1)
+                states, pending, handed_out, next_worker, delivered, _ = position
+                return batch, Position(states, pending, handed_out, next_worker, delivered + 1)
             self.position = position
 
     def place(self) -> tuple[SamplerPlace, EpochPlace, rng.Snapshot]:
         """Where the samplers and the epoch stand, and the state of every generator there."""
         position, (fetching_from, before_fetch) = self.position, self._before_fetch
+        if position.delivered and not self._pace.depth and not self._generators_final:
+            self.random.hold(generators.held(self._config.dataset))  # made on first use
+            self._generators_final = True
         sampler, before_draw = self._picker.source.place()
         batches = {task.number: task.indices for task in position.pending} | dict(sampler.batches)
         place = replace(
@@ -167,7 +172,10 @@ class Epoch:
 
     def _begin(self, random: rng.Snapshot) -> None:
         position = self.position
-        self.runner.begin(self._log, self._picker.pick, position.states, self._plan.place.pipe_seed)
+        states = position.states
+        if not self._pace.depth and (unmade := random.keys() - self.random.by_name.keys()):
+            states = (states[0] | {"held": {name: random[name] for name in unmade}},)
+        self.runner.begin(self._log, self._picker.pick, states, self._plan.place.pipe_seed)
         self.random.restore(random)
         for task in position.pending:
             task.forget_answer()
@@ -205,12 +213,15 @@ class Epoch:
         if self._forecast is not None:
             task.extras = Extras(foreseen=self._forecast.after(number, self._picker.source))
         if not self._pace.depth:
-            self._before_fetch = self.position, self.random.snapshot()
+            task.random = self.random.snapshot()
+            self._before_fetch = self.position, task.random
         elif "replaced" in self._log.log.counts and not self._config.stream:
             task.spares = self._picker.spares(task)
         self.runner.submit(task)
         states, next_worker = position.states, (worker + 1) % len(position.states)
-        return Position(states, (*position.pending, task), number + 1, next_worker, position[4])
+        return Position(
+            states, (*position.pending, task), number + 1, next_worker, position.delivered
+        )
 
     def _free_worker(self, position: Position) -> int | None:
         """The next in turn whose stream goes on or, out of order, the one with the least to do."""
@@ -248,7 +259,9 @@ class Epoch:
                 state["ended"] = True
             states = (*states[: task.worker], state, *states[task.worker + 1 :])
         rest = pending[1:] if task is pending[0] else tuple(t for t in pending if t is not task)
-        position = Position(states, rest, *position[2:])
+        position = Position(
+            states, rest, position.handed_out, position.next_worker, position.delivered
+        )
         self._picker.source.batches.pop(task.number - WINDOW - 1, None)
         return (self._pace.depth and self._hand_out(position)) or position
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from robustload._faults.log import FaultLog
-from robustload._fetch import own_state
+from robustload._fetch import attributes, own_state
 from robustload._fetch.dtypes import DtypeTracker
 from robustload._loader import loader_info
 from robustload._loader.checkpoint import Checkpoint, settings_of
@@ -38,6 +38,8 @@ class History:
     before_start: dict[str, Any] | None = None
     """While an epoch is being started, the state from before that."""
     cache: "Cache | None" = None
+    dataset_signature: dict[str, object] | None = None
+    """Of the dataset at the start of the latest epoch."""
 
     def open_cache(self, options: LoadOptions) -> "Cache | None":
         """The cache for a new iterator."""
@@ -48,6 +50,13 @@ class History:
 
         self.cache = caching.open_cache(options.cache, options.cache_bytes, self.cache)
         return self.cache
+
+    def forget_indices_if_changed(self, dataset: Any) -> None:
+        """Before an epoch. In a dataset that has changed, as by shuffling its own list, an index
+        that was lost may now be a sound sample. Bad files are then known by their paths alone."""
+        before, self.dataset_signature = self.dataset_signature, attributes.signature(dataset, "")
+        if before and attributes.first_change(before, self.dataset_signature) is not None:
+            self.log.known.forget_indices()
 
     def report_to(self, other: "History") -> None:
         """Show this loader's faults and batches on the loader that a framework rebuilt it from."""
@@ -64,9 +73,7 @@ class History:
             sampler, place, random = epoch.place()
             place = replace(place, finished=place.finished or finished)
         dataset = []
-        if (
-            in_main and epoch and place and epoch.is_working
-        ):  # it is part of the way through a batch
+        if in_main and epoch and place and epoch.is_working:  # part of the way through a batch
             dataset = [state["dataset"] for state in place.states if "dataset" in state]
         elif in_main and own_state.gives_state(loader.dataset):
             dataset = [loader.dataset.state_dict()]
@@ -91,4 +98,4 @@ class History:
         return epoch.delivery.clock.stats(epoch.number, dataset, loader.num_workers, memory)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "epoch": None, "cache": None}
+        return {**vars(self), "epoch": None, "cache": None, "dataset_signature": None}

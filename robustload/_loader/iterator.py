@@ -1,7 +1,9 @@
 """The iterator that a loader gives. It owns the workers, and makes an `Epoch` for each pass."""
 
 import multiprocessing.util
+import os
 import warnings
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -29,20 +31,17 @@ from robustload._workers.protocol import WorkerConfig
 from robustload._workers.task import Runner
 
 
-class _Resources:
-    """What has to be shut down, in an object that does not keep the iterator alive."""
-
-    epoch: Epoch | None = None
-
-    def close(self) -> None:
-        if self.epoch is not None:
-            self.epoch.close()
+def _close_at_exit(reference: "weakref.ref[EpochIterator]") -> None:
+    if (iterator := reference()) is not None:
+        iterator._close()
 
 
 class EpochIterator(_torch.BaseIterator):
     """`loader` is any torch `DataLoader`. `options` gives its further settings as they are now."""
 
     _epoch: Epoch
+    _owner: int | None = None
+    """The process in which an epoch was started."""
 
     def __init__(
         self, loader: Any, history: History, options: Callable[[Any], LoadOptions]
@@ -58,9 +57,9 @@ class EpochIterator(_torch.BaseIterator):
         self._in_main = not workers and not settings.isolate
         depth = workers * (loader.prefetch_factor or 0)
         self._pace = Pace(depth, loader.in_order, loader.timeout, loader.persistent_workers)
-        self._resources = _Resources()
-        # This runs at exit too, before multiprocessing waits for children that ignore SIGTERM.
-        multiprocessing.util.Finalize(self, self._resources.close, exitpriority=10)
+        # This runs before multiprocessing waits for children that ignore SIGTERM. It must hold
+        # nothing: a `collate_fn` may lead back to the loader, and so to this iterator.
+        multiprocessing.util.Finalize(self, _close_at_exit, (weakref.ref(self),), exitpriority=10)
 
         clock = self._before_epoch(loader)
         if history.to_resume is None:
@@ -92,8 +91,17 @@ class EpochIterator(_torch.BaseIterator):
 
     def _shutdown_workers(self) -> None:
         """Private in torch, but widely called to free persistent workers."""
-        self._resources.close()
+        self._close()
         self._history.starter.close()
+
+    def _close(self) -> None:
+        if self._owner == os.getpid():
+            self._epoch.close()
+
+    def __del__(self) -> None:
+        self._close()
+        if self._owner is not None and isinstance(runner := self._epoch.runner, InlineRunner):
+            runner.discard()
 
     def _before_epoch(self, loader: Any) -> EpochClock:
         clock, history = EpochClock(), self._history
@@ -102,6 +110,7 @@ class EpochIterator(_torch.BaseIterator):
                 history.before_start = history.checkpoint(loader, self._in_main).to_dict()
         if history.epoch is not None:
             mistakes.check_set_epoch(loader, history.epoch.position.delivered, history.log)
+        history.forget_indices_if_changed(loader.dataset)
         history.log.records.refresh()
         history.log.known.proven |= bool(history.epoch and history.epoch.position.delivered)
         return clock
@@ -132,7 +141,11 @@ class EpochIterator(_torch.BaseIterator):
 
     def _start(self, loader: Any, start: plan.EpochPlan, runner: Runner, clock: EpochClock) -> None:
         config, history = self._config, self._history
-        if self._in_main and not config.stream and own_state.gives_state(config.dataset):
+        if (
+            self._in_main
+            and not config.stream
+            and own_state.can_be_tracked(config.dataset, sent=False)
+        ):
             states = [{"dataset": own_state.state_of(config.dataset)}]
             start = replace(start, place=replace(start.place, states=states))  # type: ignore[arg-type]
         log = self._log_for(loader, start)
@@ -142,7 +155,7 @@ class EpochIterator(_torch.BaseIterator):
         if config.stream:
             delivery.repeats = mistakes.RepeatedStream(loader, history.log)
         epoch = Epoch(start, config, self._pace, runner, delivery, random)
-        self._epoch = self._resources.epoch = epoch
+        self._epoch, self._owner = epoch, os.getpid()
         self._reported_length = _torch.state_of(self).reported_length if config.stream else None
         try:
             epoch.start()
@@ -196,7 +209,7 @@ class EpochIterator(_torch.BaseIterator):
         if (expected or isinstance(error, TimedOut)) and not self._epoch.is_working:
             self._epoch.runner.forward_output()
         else:
-            self._resources.close()
+            self._close()
 
     def _warn_of_length(self, count: int) -> None:
         warnings.warn(

@@ -104,7 +104,9 @@ def resumed_plan(loader: Any, iterator: Any, saved: Checkpoint, stream: bool) ->
         states = [WorkerState() for _ in range(loader.num_workers or 1)]
         if saved.dataset and stream and not loader.num_workers:
             states = [WorkerState(dataset=saved.dataset[0])]
-        return next_plan(loader, start, saved.epoch, None, states)
+        plan = next_plan(loader, start, saved.epoch, None, states)
+        unmade = {name: saved.random[name] for name in saved.random.keys() - random.by_name.keys()}
+        return replace(plan, random=unmade)
 
     samplers.prepare(saved.sampler)
     source = IndexSource(samplers, start.start_sampler().indices, saved.sampler)

@@ -15,6 +15,7 @@ from robustload._loader.callers import LIGHTNING, callers, package_of
 from robustload._loader.epoch import Epoch
 
 _KEPT = 1000
+_LARGE = 1024
 _Withheld = Callable[[], int | None]
 """Gives how many of the delivered batches a framework holds now, or `None` if nobody can tell."""
 
@@ -32,22 +33,25 @@ _TIMMS_ENDLESS = "timm", "MultiEpochsDataLoader.__iter__"
 class RecentBatches:
     def __init__(self) -> None:
         self._delivered: deque[BatchInfo] = deque(maxlen=_KEPT + 1)
-        self.add = self._delivered.append
         self._withheld: list[_Withheld] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecentBatches, ()
 
+    def add(self, batch: BatchInfo) -> None:
+        self._delivered.append(batch._packed() if len(batch.indices) > _LARGE else batch)
+
     @property
     def last_batch(self) -> BatchInfo | None:
         counts = [count() for count in self._withheld]
         back = 1 + sum(filter(None, counts))
-        return None if None in counts or back > len(self._delivered) else self._delivered[-back]
+        known = None not in counts and back <= len(self._delivered)
+        return self._delivered[-back]._unpacked() if known else None
 
     @property
     def recent_batches(self) -> list[BatchInfo]:
         end = len(self._delivered) - sum(count() or 0 for count in self._withheld)
-        return list(self._delivered)[: max(end, 0)][-_KEPT:]
+        return [batch._unpacked() for batch in list(self._delivered)[: max(end, 0)][-_KEPT:]]
 
     def start_epoch(self, loader: Any, epoch: Epoch) -> None:
         """Call this from within the `iter(loader)` that starts the epoch."""

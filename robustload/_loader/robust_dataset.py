@@ -75,8 +75,9 @@ class _Shared:
 
     def forgive(self, indices: list[Any]) -> None:
         """Samples that load again no longer count as lost."""
-        if len(self._lost) and all(isinstance(index, int) for index in indices):
-            self._lost.numpy()[[index % len(self._lost) for index in indices]] = False
+        if size := len(self._lost):
+            keys = map(key_of, indices)
+            self._lost.numpy()[[key % size for key in keys if isinstance(key, int)]] = False
 
 
 class _Session:

@@ -9,6 +9,7 @@ from robustload._fetch.collate import Collator
 from robustload._fetch.config import FetchConfig, WorkerState
 from robustload._fetch.fetcher import Fetcher
 from robustload._fetch.progress import Progress
+from robustload._fetch.stream_batches import StreamBatches
 from robustload._platform import Channel
 from robustload._workers.task import Substitutes, Task
 
@@ -17,6 +18,7 @@ class InlineRunner:
     """A task runs as it is submitted."""
 
     closed = False
+    _unused = True
     _substitutes: Substitutes
     _task: Task
 
@@ -30,14 +32,17 @@ class InlineRunner:
         states: Sequence[WorkerState],
         pipe_seed: int | None = None,
     ) -> None:
-        self._substitutes = substitutes
-        self._fetcher.begin(states[0], open_stream=True)
+        self._substitutes, state = substitutes, states[0].copy()
+        if self._unused and not self._fetcher.workspace.config.stream:
+            state.pop("dataset", None)  # the dataset is in that state, and is to be left alone
+        self._unused = False
+        self._fetcher.begin(state, open_stream=True)
 
     def submit(self, task: Task) -> None:
         self._task = task
         if task.extras is not None and self._fetcher.cache is not None:
             self._fetcher.cache.expect(task.extras.foreseen)
-        task.result = self._fetcher.fetch(task.indices)
+        task.result = self._fetcher.fetch(task.indices, None, task.random)
 
     def wait(self, seconds: float) -> None:
         pass
@@ -62,6 +67,11 @@ class InlineRunner:
 
     def close(self) -> None:
         pass
+
+    def discard(self) -> None:
+        """Let go of a stream's iterator, so that its `finally` runs. No task may follow."""
+        if isinstance(self._fetcher.batches, StreamBatches):
+            self._fetcher.batches.begin(WorkerState())
 
     def _ask(self, taken: list[Any], bad: set[Hashable]) -> list[Any]:
         return self._substitutes(self._task, taken, bad)

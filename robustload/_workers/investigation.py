@@ -311,8 +311,9 @@ class Investigation:
         """Have the task's samples loaded one at a time, apart from those that are given."""
         if (task := self._task) is not None:
             extras = task.extras or Extras()
-            task.extras = replace(extras, loaded={**(extras.loaded or {}), **loaded})
-            self._worker.exits.clear()
+            if extras.loaded is None or loaded.keys() - extras.loaded.keys():  # that is progress
+                task.extras = replace(extras, loaded={**(extras.loaded or {}), **loaded})
+                self._worker.exits.clear()
 
     def _most_telling(self) -> WorkerExit:
         return next((death for death in self._deaths if death.decoder), self._deaths[0])

@@ -88,7 +88,8 @@ class WorkerPool:
 
     def submit(self, task: Task) -> None:
         if self._random is not None:
-            task.extras = replace(task.extras or Extras(), random=self._random.snapshot())
+            random = task.random or self._random.snapshot()
+            task.extras = replace(task.extras or Extras(), random=random)
         worker = self._workers[task.worker]
         worker.tasks.append(task)
         worker.send_work()

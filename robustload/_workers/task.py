@@ -7,6 +7,7 @@ import torch
 
 from robustload._faults.event import key_of
 from robustload._faults.log import EpochLog
+from robustload._fetch import rng
 from robustload._fetch.config import BatchResult, WorkerState
 from robustload._platform import Channel
 from robustload._workers import serialize
@@ -23,6 +24,8 @@ class Task:
     lease: tuple[Leases, dict[int, Any]] | None = None
     """Where the result's batch is still packed: the slabs that it lies in."""
     extras: Extras | None = None
+    random: rng.Snapshot | None = None
+    """Where its samples draw from the main process's generators: their state as it is submitted."""
     spares: Sequence[Any] = ()
     """The first substitutes, which save a worker from waiting for the main process's answer."""
     prepared: Any = None

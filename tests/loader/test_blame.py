@@ -289,3 +289,29 @@ def test_a_later_epoch_reads_only_the_entries_that_are_new(tmp_path, monkeypatch
     monkeypatch.setattr(json, "loads", lambda data: read.append(data) or real(data))
     assert torch.cat([batch[1] for batch in loader]).tolist() == [0, 1, 4, 5, 6, 7]
     assert len(read) == 1
+
+
+@pytest.mark.parametrize("fault", ["undecodable", "segv"])
+def test_a_loss_does_not_stick_to_its_index_when_the_dataset_shuffles_itself(fault, tmp_path):
+    class Shuffling(Pictures):
+        def __getitem__(self, index):
+            path = self.paths[index]
+            if path.endswith("3.jpg"):
+                support.FAULTS["segv"]() if fault == "segv" else self.read(path)
+            return 0, int(path[-5])
+
+    dataset = Shuffling(tmp_path)
+    (tmp_path / "3.jpg").write_text("no image")
+    loader = DataLoader(dataset, 4, num_workers=1)
+    for _ in range(2):
+        assert sorted(ids(loader)) == [0, 1, 2, 4, 5, 6, 7]
+        dataset.paths.reverse()
+
+
+def test_a_finished_batch_that_crashes_only_when_whole_stops_the_run():
+    class Table(support.Clean):
+        def __getitems__(self, indices):
+            return support.FAULTS["segv"]() if len(indices) > 1 else torch.tensor(indices)
+
+    with pytest.raises(robustload.LoadError, match="__getitems__"):
+        list(DataLoader(Table(8), 4, num_workers=1, collate_fn=torch.as_tensor))

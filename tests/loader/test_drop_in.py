@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import gc
 import pickle
 import time
 from multiprocessing.reduction import ForkingPickler
@@ -185,3 +186,57 @@ def test_stats_clear_a_loader_that_keeps_up():
     for _ in loader:
         time.sleep(0.25)
     assert "not the bottleneck" in str(loader.stats)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("state", [{"plain": 1}, {"cannot be sent": lambda: 1}])
+def test_a_clean_run_never_loads_a_datasets_state(state, workers):
+    class Stub(Clean):
+        def state_dict(self):
+            return state
+
+        def load_state_dict(self, _):
+            raise NotImplementedError
+
+    loader = DataLoader(Stub(8), 4, num_workers=workers)
+    assert ids(loader) == ids(loader) == list(range(8))
+
+
+def test_a_stream_in_batches_of_one_may_filter_none():
+    def collate(samples):
+        return without_none(samples) if any(samples) else None
+
+    loader = DataLoader(FaultyStream(60, "none", UNWANTED), collate_fn=collate, max_bad=0)
+    assert sum(batch is None for batch in loader) == loader.fault_counts["skipped"] == 12
+
+
+def test_under_isolate_a_loop_that_seeds_before_each_batch_gets_torchs_numbers():
+    def steps(loader):
+        batches = iter(loader)
+        return [(seed_all(0), next(batches), support.noise()) for _ in range(3)]
+
+    assert_same(steps(DataLoader(Clean(6), 2, isolate=True)), steps(data.DataLoader(Clean(6), 2)))
+
+
+def test_persistent_workers_end_with_an_owner_whose_method_is_the_collate_fn():
+    class Module:
+        def __init__(self):
+            self.loader = DataLoader(
+                Clean(4), 2, num_workers=1, persistent_workers=True, collate_fn=self.collate
+            )
+
+        def collate(self, samples):
+            return len(samples)
+
+    gc.collect()
+    before = support.workers_alive()
+    assert list(Module().loader) == [2, 2]
+    gc.collect()
+    assert support.workers_alive() == before
+
+
+def test_a_large_batch_knows_its_indices_too():
+    loader = DataLoader(range(5000), 2500)
+    list(loader)
+    assert loader.last_batch == loader.recent_batches[1]
+    assert loader.last_batch.indices == tuple(range(2500, 5000))

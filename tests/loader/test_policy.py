@@ -89,6 +89,13 @@ TABLE = {
     ),
     "another iterator loses the sample": (at("stream", ERROR, watched=True), USUAL, Drop()),
     "and is not spoilt for a rescue": (at("stream", ERROR, can_restart=False), USUAL, Drop()),
+    "nor for a storage error": (at("stream", EIO, can_restart=False), USUAL, Drop()),
+    "a loss is not tried anew in a replay": (at("stream", EIO, lost_before=True), USUAL, Drop()),
+    "a generator may end at its last sample": (
+        at("stream", ERROR, ERROR, can_go_on=False, is_last=True),
+        USUAL,
+        Drop(),
+    ),
     "a replay outlasts a storage error": (at("replay", EIO, can_go_on=False), USUAL, Retry(0.05)),
     "a crash puts its sample on trial": ([CRASH], USUAL, TryAlone()),
     "so does a hang": ([HANG], BARE, TryAlone()),

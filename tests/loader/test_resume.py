@@ -424,3 +424,19 @@ def test_generators_of_a_class_and_of_a_hundred_joined_datasets_come_back():
     list(itertools.islice(batches, 61))
     resumed.load_state_dict(loader.state_dict())
     assert_same(list(resumed), list(batches))
+
+
+@pytest.mark.parametrize(("workers", "stop"), [(0, 2), (1, 2), (0, None)])
+def test_a_generator_that_is_made_on_first_use_comes_back(workers, stop):
+    class Late(Clean):
+        rng = None
+
+        def __getitem__(self, index):
+            self.rng = self.rng or random.Random(0)
+            return self.rng.random()
+
+    loader, resumed = (DataLoader(Late(16), 4, num_workers=workers) for _ in range(2))
+    batches = iter(loader)
+    list(itertools.islice(batches, stop))
+    resumed.load_state_dict(loader.state_dict())
+    assert_same(list(resumed), list(batches if stop else loader))

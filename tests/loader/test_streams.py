@@ -1,5 +1,6 @@
 import itertools
 import os
+import random
 
 import pytest
 import torch
@@ -218,3 +219,66 @@ def test_a_bad_last_sample_is_lost_like_any_other(kind, monkeypatch):
     loader = DataLoader(kind(12, "exception", (11,)), 4)
     assert len(ids(loader)) == 12
     assert [(fault.index, fault.action) for fault in loader.faults] == [(11, "replaced")]
+
+
+@pytest.mark.parametrize("fault", ["exception", "eio"])
+@pytest.mark.parametrize("source", ["a list that is shuffled in place", "an iterator"])
+def test_a_restart_never_spoils_the_iterator_that_is_in_use(source, fault):
+    class Fragile(FaultyStream):
+        def __iter__(self):
+            if isinstance(self.items, list):
+                random.shuffle(self.items)
+            return map(self.trouble.sample, self.items)
+
+    dataset = Fragile(200, fault, (77,))
+    dataset.items = iter(range(200)) if source == "an iterator" else list(range(200))
+    assert sorted(ids(DataLoader(dataset, 4))) == [index for index in range(200) if index != 77]
+
+
+def test_a_dead_generator_is_noticed_though_the_stream_got_over_an_earlier_fault():
+    class Layered(FaultyStream):
+        def __iter__(self):
+            return map(self.trouble.sample, (1 // (index != 20) * index for index in range(40)))
+
+    with pytest.raises(ZeroDivisionError, match="rest of it may be missing"):
+        list(DataLoader(Layered(40, "exception", (3,)), 4))
+
+
+def test_many_missing_files_do_not_have_a_stream_read_over_and_over():
+    class Counted(Mapped):
+        loads = 0
+
+        def __iter__(self):
+            return map(self.load, range(self.length))
+
+        def load(self, index):
+            self.loads += 1
+            return self.trouble.sample(index)
+
+    dataset = Counted(2000, "enoent", tuple(range(50, 2000, 100)))
+    assert len(ids(DataLoader(dataset, 50, retries=1, max_bad=None))) == 1980
+    assert dataset.loads < 6 * 2000
+
+
+def test_after_an_error_in_collate_fn_a_stream_goes_on_with_the_next_batch():
+    def collate(samples):
+        return [1 // (index != 5) * index for _, index in samples]
+
+    batches = iter(DataLoader(support.CleanStream(12), 4, num_workers=1, collate_fn=collate))
+    next(batches)
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert list(batches) == [[8, 9, 10, 11]]
+
+
+def test_leaving_the_loop_closes_a_stream_as_under_torch():
+    class Closing(IterableDataset):
+        def __iter__(self):
+            try:
+                yield from range(9)
+            finally:
+                closed.append(True)
+
+    closed, loader = [], DataLoader(Closing())
+    next(iter(loader))
+    assert closed == [True]
