@@ -70,6 +70,8 @@ def paths_read(dataset: Any, index: Any) -> tuple[str, ...]:
 
 def _is_folder(dataset: Any) -> bool:
     """torchvision's layout: `samples` holds (path, class), the paths usable as they stand."""
+    if not hasattr(dataset, "samples"):
+        return False
     kinds = {kind.__name__ for kind in type(dataset).__mro__}
     return "DatasetFolder" in kinds or os.path.isabs(dataset.samples[0][0])
 

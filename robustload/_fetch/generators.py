@@ -1,5 +1,6 @@
 """The random generators that a dataset or a sampler holds itself, rather than the global ones."""
 
+import ctypes
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -41,7 +42,8 @@ def held_states(holder: Any) -> dict[str, Any]:
 def state_of(generator: Any) -> Any:
     """As plain values, which `torch.load(weights_only=True)` takes."""
     if isinstance(generator, torch.Generator):
-        return generator.get_state().numpy().tobytes()
+        state = generator.get_state()  # this runs for every batch, and `numpy()` is slow
+        return ctypes.string_at(state.data_ptr(), state.nbytes)
     if isinstance(generator, random.Random):
         return generator.getstate()
     if isinstance(generator, np.random.Generator):

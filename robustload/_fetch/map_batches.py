@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -26,6 +25,8 @@ FindSubstitute = Callable[[list[Any], set[Hashable]], list[Any]]
 that is empty when there is none."""
 
 _SUBSTITUTE_TRIES = 1000
+_BRIEF = 0.0005
+"""Seconds. A batch that loads in less is not searched for a slower sample than those before."""
 
 
 class _StartOver(NamedTuple):
@@ -106,9 +107,10 @@ class MapBatches:
             self._undo(context, before)
             discarded, rows = rows.discarded, self._one_by_one(screening, rows.given)
             rows.events[:0] = _retries_not_among(rows.events, discarded.events)
-        with suppress(NoneRefused):
+        try:
             return rows, *self._assemble(rows)
-        self._undo(context, before)
+        except NoneRefused:
+            self._undo(context, before)
         rows = self._one_by_one(screening, {}, offer_none=False)
         return rows, *self._assemble(rows)
 
@@ -126,11 +128,11 @@ class MapBatches:
         dataset, slots, special = self._config.dataset, self._slots, screening.special
         indices, samples, times = self._indices, list[Any](), [perf_counter()]
         rows, position_slot, clock = Rows(indices, samples), progress.POSITION, perf_counter
+        error: BaseException | None = None
         slots[position_slot] = 0
         slots[progress.PHASE] = progress.SAMPLE
         for position, index in enumerate(indices):
             slots[position_slot] = position
-            error: BaseException | None = None
             if position not in special:
                 try:
                     if (sample := dataset[index]) is not None:
@@ -142,9 +144,9 @@ class MapBatches:
                     error = failure
             if (again := self._handle(rows, screening, context, before, error)) is not None:
                 return again
-            slots[progress.PHASE] = progress.SAMPLE
+            slots[progress.PHASE], error = progress.SAMPLE, None
             times.append(clock())
-        if times[-1] - times[0] > self._record_time:
+        if times[-1] - times[0] > (self._record_time and max(self._record_time, _BRIEF)):
             seconds = list(map(operator.sub, times[1:], times))
             self._note_time(longest := max(seconds), indices[seconds.index(longest)])
         rows.events += context.take_notes()

@@ -116,7 +116,7 @@ class ReadContext:
     def take_notes(self, failed_at: int | None = None) -> list[FaultEvent]:
         """The rescues and repairs so far, without those of a position whose sample failed."""
         notes, self._notes = self._notes, []
-        return [note for position, note in notes if position != failed_at]
+        return [note for position, note in notes if position != failed_at] if notes else []
 
     def ended_try(self) -> "ReadContext":
         """Of a batch's context: a copy that tells of the sample which has just failed."""

@@ -204,8 +204,9 @@ class SampleLoader:
         keep_out = damaged and not self.files.neighbours_name(index, event.path)
         # Random draws may have picked the file, as mixup picks a partner.
         own = event.path in dataset_info.paths_of(self._workspace.config.dataset, index)
-        event = replace(event, record=True, keep_out=keep_out, file_state=state)
-        return Failed(replace(event, remember=keep_out and (own or not drew)), drew)
+        remember = keep_out and (own or not drew)
+        event = replace(event, record=True, keep_out=keep_out, remember=remember, file_state=state)
+        return Failed(event, drew)
 
     def _why(self, stop: Stop, cause: Cause) -> str:
         rules = self._workspace.rules

@@ -1,7 +1,6 @@
 """Which samples a delivered batch was made of."""
 
-from array import array
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -22,14 +21,6 @@ class BatchInfo:
     indices: tuple[Any, ...]
     faults: tuple[Fault, ...]
     _dataset: Any = field(default=None, repr=False, compare=False)
-
-    def _packed(self) -> "BatchInfo":
-        """A form to keep: a thousand large batches' indices, as Python's ints, take gigabytes."""
-        plain = set(map(type, self.indices)) == {int} and max(map(abs, self.indices)) < 2**63
-        return replace(self, indices=array("q", self.indices)) if plain else self  # type: ignore[arg-type]
-
-    def _unpacked(self) -> "BatchInfo":
-        return self if type(self.indices) is tuple else replace(self, indices=tuple(self.indices))
 
     @cached_property
     def paths(self) -> tuple[str | None, ...]:

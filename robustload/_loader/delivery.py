@@ -11,11 +11,13 @@ from robustload._faults.types import Fault, LoadError
 from robustload._fetch.config import BATCH, ERROR, BatchResult, FetchConfig
 from robustload._fetch.dataset_info import length_of
 from robustload._fetch.dtypes import DtypeTracker
-from robustload._loader.batch_info import BatchInfo
 from robustload._loader.device import Stager, staged_batch
 from robustload._loader.mistakes import RepeatedStream
 from robustload._loader.stats import EpochClock
 from robustload._workers.task import Runner, Task
+
+NoteBatch = Callable[[int, int, Sequence[Any], tuple[Fault, ...], Any], None]
+"""Is given the fields of a `BatchInfo` for each batch that is delivered."""
 
 _SKIP_WARNING = (
     "a bad sample is skipped, so its batch is shorter and outputs no longer line up with the "
@@ -32,7 +34,7 @@ class Delivery:
         log: EpochLog,
         dtypes: DtypeTracker,
         stager: Stager | None,
-        note_batch: Callable[[BatchInfo], None],
+        note_batch: NoteBatch,
         clock: EpochClock,
     ) -> None:
         self._config, self._runner, self.log = config, runner, log
@@ -102,9 +104,9 @@ class Delivery:
 
     def hand_over(self, task: Task, epoch: int, number: int, since: float) -> Any:
         """The finished batch. `since` is when the user began to wait for it."""
-        batch, indices = task.prepared[0], tuple(self.indices_of(task))
+        batch, indices = task.prepared[0], self.indices_of(task)
         dataset = None if self._config.stream else self._config.dataset
-        self._note_batch(BatchInfo(epoch, number, indices, tuple(self._faults), dataset))
+        self._note_batch(epoch, number, indices, tuple(self._faults), dataset)
         self._faults.clear()
         self.clock.delivered(len(indices), since)
         task.forget_answer()

@@ -34,6 +34,7 @@ from robustload._workers.task import Runner
 def _close_at_exit(reference: "weakref.ref[EpochIterator]") -> None:
     if (iterator := reference()) is not None:
         iterator._close()
+        iterator._owner = None  # `__del__` may come when this module's globals are gone
 
 
 class EpochIterator(_torch.BaseIterator):
@@ -99,9 +100,10 @@ class EpochIterator(_torch.BaseIterator):
             self._epoch.close()
 
     def __del__(self) -> None:
-        self._close()
-        if self._owner is not None and isinstance(runner := self._epoch.runner, InlineRunner):
-            runner.discard()
+        if self._owner is not None:
+            self._close()
+            if isinstance(runner := self._epoch.runner, InlineRunner):
+                runner.discard()
 
     def _before_epoch(self, loader: Any) -> EpochClock:
         clock, history = EpochClock(), self._history

@@ -1,31 +1,29 @@
 """Lightning keeps our class, but rebuilds the loader and has its own idea of an epoch's end."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 from robustload._fetch.dataset_info import length_of
 from robustload._fetch.own_state import is_stateful
 from robustload._loader import loader_info
-from robustload._loader.batch_info import BatchInfo
 from robustload._loader.callers import LIGHTNING, callers, package_of
 from robustload._loader.checkpoint import Checkpoint
+from robustload._loader.delivery import NoteBatch
 from robustload._loader.sampling import CannotResume
 
 
-def with_true_indices(
-    loader: Any, note: Callable[[BatchInfo], None]
-) -> Callable[[BatchInfo], None]:
+def with_true_indices(loader: Any, note: NoteBatch) -> NoteBatch:
     """`note` is called with each delivered batch. In `predict`, Lightning wraps the batch sampler
     to list its indices for a `BasePredictionWriter`; there the result also corrects that list."""
     wrapper = loader.batch_sampler
     if type(wrapper).__name__ != "_IndexBatchSamplerWrapper":
         return note
 
-    def correcting(batch: BatchInfo) -> None:
-        wrapper.seen_batch_indices[batch.number : batch.number + 1] = [list(batch.indices)]
-        note(batch)
+    def correcting(epoch: int, number: int, indices: Sequence[Any], *rest: Any) -> None:
+        wrapper.seen_batch_indices[number : number + 1] = [list(indices)]
+        note(epoch, number, indices, *rest)
 
     return correcting
 

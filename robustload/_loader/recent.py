@@ -5,11 +5,13 @@ is delivered but withheld: `last_batch` and `recent_batches` leave it out until 
 """
 
 import weakref
+from array import array
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
+from robustload._faults.types import Fault
 from robustload._loader.batch_info import BatchInfo
 from robustload._loader.callers import LIGHTNING, callers, package_of
 from robustload._loader.epoch import Epoch
@@ -32,26 +34,35 @@ _TIMMS_ENDLESS = "timm", "MultiEpochsDataLoader.__iter__"
 
 class RecentBatches:
     def __init__(self) -> None:
-        self._delivered: deque[BatchInfo] = deque(maxlen=_KEPT + 1)
+        self._delivered: deque[tuple[Any, ...]] = deque(maxlen=_KEPT + 1)
+        """The fields of each `BatchInfo`, which is made only for a batch that is asked about."""
         self._withheld: list[_Withheld] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecentBatches, ()
 
-    def add(self, batch: BatchInfo) -> None:
-        self._delivered.append(batch._packed() if len(batch.indices) > _LARGE else batch)
+    def add(
+        self,
+        epoch: int,
+        number: int,
+        indices: Sequence[Any],
+        faults: tuple[Fault, ...],
+        dataset: Any,
+    ) -> None:
+        kept = _compact(indices) if len(indices) > _LARGE else tuple(indices)
+        self._delivered.append((epoch, number, kept, faults, dataset))
 
     @property
     def last_batch(self) -> BatchInfo | None:
         counts = [count() for count in self._withheld]
         back = 1 + sum(filter(None, counts))
         known = None not in counts and back <= len(self._delivered)
-        return self._delivered[-back]._unpacked() if known else None
+        return _info(*self._delivered[-back]) if known else None
 
     @property
     def recent_batches(self) -> list[BatchInfo]:
         end = len(self._delivered) - sum(count() or 0 for count in self._withheld)
-        return [batch._unpacked() for batch in list(self._delivered)[: max(end, 0)][-_KEPT:]]
+        return [_info(*batch) for batch in list(self._delivered)[: max(end, 0)][-_KEPT:]]
 
     def start_epoch(self, loader: Any, epoch: Epoch) -> None:
         """Call this from within the `iter(loader)` that starts the epoch."""
@@ -67,6 +78,18 @@ class RecentBatches:
             elif function[0] in LIGHTNING and function[1].startswith("_PrefetchDataFetcher."):
                 self._withheld.append(_in_lightnings_fetcher(frame, id(loader)))
                 break
+
+
+def _compact(indices: Sequence[Any]) -> Sequence[Any]:
+    """A thousand large batches' indices, as Python's ints, would take gigabytes."""
+    plain = set(map(type, indices)) == {int} and max(map(abs, indices)) < 2**63
+    return array("q", indices) if plain else tuple(indices)
+
+
+def _info(
+    epoch: int, number: int, indices: Sequence[Any], faults: tuple[Fault, ...], dataset: Any
+) -> BatchInfo:
+    return BatchInfo(epoch, number, tuple(indices), faults, dataset)
 
 
 def _one_ahead(epoch: Epoch, length: int | None) -> _Withheld:

@@ -100,10 +100,13 @@ class WorkerPool:
         if len(running) < len(self._workers):
             self._start_missing()
             running = self._running()
-        for channel in [channel for channel in running if channel.messages]:
-            self._read(*running[channel])  # what `receive_answers` has left
-            seconds = 0
-        writers = [channel for channel in running if channel.unsent]
+        writers = []
+        for channel in running:
+            if channel.messages:  # what `receive_answers` has left
+                self._read(*running[channel])
+                seconds = 0
+            if channel.unsent:
+                writers.append(channel)
         readable = self._waiter.wait(list(running), writers, min(seconds, TICK))
         for channel in writers:
             channel.flush()
