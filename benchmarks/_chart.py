@@ -8,9 +8,9 @@ matplotlib.use("Agg")
 from matplotlib import pyplot
 
 _COLOURS = {
-    "robustload": "#1f6fd0",
-    "robustload, tuned": "#6aa5ea",
-    "robustload, its datasets": "#0b3d80",
+    "robustload, import swapped": "#6aa5ea",
+    "with cache=True": "#1f6fd0",
+    "and our dataset": "#0b3d80",
     "torch": "#d9822b",
 }
 
@@ -20,7 +20,7 @@ def draw(workloads: dict[str, dict[str, float]], file: Path) -> None:
     columns = min(3, len(workloads))
     rows = -(-len(workloads) // columns)
     figure, grid = pyplot.subplots(
-        rows, columns, figsize=(4.4 * columns, 2.6 * rows), squeeze=False
+        rows, columns, figsize=(4.9 * columns, 2.1 * rows), squeeze=False
     )
     for axes in grid.flat:
         axes.set_visible(False)
@@ -32,10 +32,10 @@ def draw(workloads: dict[str, dict[str, float]], file: Path) -> None:
         )
         axes.bar_label(bars, fmt="%.1f×", padding=3, fontsize=9)
         axes.set(visible=True, xticks=[], xlim=(0, 1.2 * max(ratios.values())))
-        axes.set_title(workload, loc="left", fontweight="bold", fontsize=11)
+        axes.set_title(workload, loc="right", fontweight="bold", fontsize=10)
         axes.invert_yaxis()
         axes.tick_params(length=0, labelsize=9)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle("Samples a second, as a multiple of torch's DataLoader with 2 workers")
+    figure.suptitle("Whole epochs with 2 workers, as a multiple of torch's DataLoader's speed")
     figure.tight_layout()
     figure.savefig(file, dpi=100)

@@ -76,8 +76,7 @@ def _epoch(make: _peers.Make, dataset: Failing) -> str:
 def fault_table() -> tuple[list[str], list[list[str]]]:
     loaders: dict[str, _peers.Make] = {"robustload": partial(_peers.ours, sample_timeout=2)}
     for name, settings in _peers.installed().items():
-        if "tuned" not in name:
-            loaders[name] = next(iter(settings.values()))
+        loaders[name.removesuffix(", tuned")] = next(iter(settings.values()))
     rows = []
     for title, fault in FAULTS.items():
         times = 1 if "once" in title else 2 if "twice" in title else 1000

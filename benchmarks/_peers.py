@@ -8,16 +8,14 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, RandomSampler, default_collate
 
-import robustload
+from robustload import DataLoader
 
 WORKERS = 2
 Make = Callable[[Any, int], Iterable[Any]]
 
 
 def ours(dataset: Any, size: int, workers: int = WORKERS, **arguments: Any) -> Iterable[Any]:
-    return robustload.DataLoader(
-        dataset, size, True, num_workers=workers, max_bad=0.05, **arguments
-    )
+    return DataLoader(dataset, size, True, num_workers=workers, max_bad=0.05, **arguments)
 
 
 def stock(dataset: Any, size: int, workers: int = WORKERS, **arguments: Any) -> Iterable[Any]:
@@ -104,8 +102,6 @@ def _settings(make: Any) -> dict[str, Make]:
 
 
 _PEERS: dict[str, tuple[str, dict[str, Make]]] = {
-    "robustload, tuned": ("robustload", _settings(ours)),
-    "torch": ("torch", {"2 workers": stock}),
     "torch, tuned": ("torch", _settings(stock)),
     "StatefulDataLoader": ("torchdata", _settings(stateful)),
     "torchdata.nodes": (
@@ -136,5 +132,5 @@ _PEERS: dict[str, tuple[str, dict[str, Make]]] = {
 
 
 def installed() -> dict[str, dict[str, Make]]:
-    """Each loader that is installed, with its settings. The first setting uses processes."""
+    """Each peer that is installed, with its settings. The first setting uses processes."""
     return {name: settings for name, (package, settings) in _PEERS.items() if find_spec(package)}

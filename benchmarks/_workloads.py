@@ -1,6 +1,6 @@
 """The datasets that the loaders are compared on, each clean and with 1% of bad samples."""
 
-import os
+import io as streams
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from torch.utils.data import Dataset
 from torchvision import datasets, io, transforms
 from torchvision.transforms import functional
@@ -41,6 +41,13 @@ class Tensors(InMemory):
         if self.bad and is_bad(index):
             raise ValueError("a damaged sample")
         return self.images[index % self.stored], index % 10
+
+
+class Computed(InMemory):
+    def __getitem__(self, index: int) -> Any:
+        if self.bad and is_bad(index):
+            raise ValueError("a damaged sample")
+        return torch.full((3, 224, 224), float(index)), index % 10
 
 
 class Records(InMemory):
@@ -90,24 +97,9 @@ class Pairs(Dataset[Any]):
         return functional.to_tensor(image), torch.from_numpy(np.array(mask, np.int64))
 
 
-class Tolerant(Dataset[Any]):
-    """What users of other loaders write to get past a bad file: take the next sample."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def __getitem__(self, index: int) -> Any:
-        try:
-            return self.dataset[index]
-        except Exception:
-            return self[(index + 1) % len(self)]
-
-
 @dataclass(frozen=True)
 class Workload:
+    title: str
     batch_size: int
     stock: Any
     """The user's own dataset."""
@@ -115,26 +107,29 @@ class Workload:
     """The same samples from one of robustload's datasets, with `size=`."""
 
 
+def numbered(original: bytes, number: int) -> bytes:
+    """A JPEG or a PNG with a number in a comment, which makes it another image to a cache."""
+    text = b"%08d" % number
+    if original.startswith(b"\xff\xd8"):
+        return original[:2] + b"\xff\xfe\0\x0a" + text + original[2:]
+    chunk = streams.BytesIO()
+    PngImagePlugin.putchunk(chunk, b"tEXt", b"Comment\0" + text)
+    return original[:33] + chunk.getvalue() + original[33:]
+
+
 def _spread(originals: list[bytes], folder: Path, suffix: str, count: int, bad: bool) -> list[Path]:
-    """`count` files, as links to a few. A bad one is cut off halfway."""
+    """`count` files, as copies of a few. A bad one is cut off halfway."""
     folder.mkdir(parents=True)
     files = [folder / f"{number:06}{suffix}" for number in range(count)]
-    written: dict[int, Path] = {}
     for number, file in enumerate(files):
-        which = number % len(originals)
-        if bad and is_bad(number):
-            file.write_bytes(originals[which][: len(originals[which]) // 2])
-        elif which in written:
-            os.link(written[which], file)
-        else:
-            written[which] = file
-            file.write_bytes(originals[which])
+        data = numbered(originals[number % len(originals)], number)
+        file.write_bytes(data[: len(data) // 2] if bad and is_bad(number) else data)
     return files
 
 
-def _png(pixels: Any, folder: Path) -> bytes:
-    Image.fromarray(pixels).save(folder / "draft.png")
-    return (folder / "draft.png").read_bytes()
+def _png(pixels: Any) -> bytes:
+    Image.fromarray(pixels).save(buffer := streams.BytesIO(), "PNG")
+    return buffer.getvalue()
 
 
 def _jpegs(data: Path) -> list[bytes]:
@@ -144,13 +139,14 @@ def _jpegs(data: Path) -> list[bytes]:
     return [file.read_bytes() for file in files]
 
 
-def photos(data: Path, folder: Path, bad: bool) -> Workload:
-    _spread(_jpegs(data), folder / "class", ".jpg", 8000, bad)
+def photos(data: Path, folder: Path, bad: bool, count: int = 1280) -> Workload:
+    _spread(_jpegs(data), folder / "class", ".jpg", count, bad)
     augment = [transforms.RandomCrop(224), transforms.RandomHorizontalFlip()]
     stock = transforms.Compose([transforms.Resize(256), *augment, transforms.ToTensor()])
     ours = transforms.Compose([*augment, transforms.ConvertImageDtype(torch.float32)])
     reader = partial(robustload.read_image, mode="RGB")
     return Workload(
+        f"{count:,} JPEG photos, resized and cropped",
         32,
         datasets.ImageFolder(folder, stock),
         robustload.ImageFolder(folder, ours, loader=reader, size=256),
@@ -164,7 +160,7 @@ def small_pngs(data: Path, folder: Path, bad: bool) -> Workload:
         (chance.normal(30000, 300, shape) + 90 * np.arange(shape[1])).astype(np.uint16)
         for shape in shapes
     ]
-    files = _spread([_png(one, folder) for one in pixels], folder / "images", ".png", 60000, bad)
+    files = _spread([_png(one) for one in pixels], folder / "images", ".png", 12800, bad)
     table = folder / "labels.csv"
     table.write_text(
         "img_name,class\n" + "".join(f"{f.name},{n % 10}\n" for n, f in enumerate(files))
@@ -173,29 +169,41 @@ def small_pngs(data: Path, folder: Path, bad: bool) -> Workload:
     ours = robustload.CsvDataset(
         table, folder / "images", mode="GRAY", size=(28, 28), reader=reader
     )
-    return Workload(64, Plankton(files), ours)
+    return Workload("12,800 small 16-bit PNGs", 64, Plankton(files), ours)
 
 
 def segmentation(data: Path, folder: Path, bad: bool) -> Workload:
     originals = _jpegs(data)
-    images = _spread(originals, folder / "images", ".jpg", 6000, bad)
+    images = _spread(originals, folder / "images", ".jpg", 800, bad)
     masks = []
     for file in images[: len(originals)]:
         width, height = Image.open(file).size
         rows, columns = np.indices((height, width))
-        masks.append(_png(((rows // 90 + columns // 120) % 5).astype(np.uint8), folder))
+        masks.append(_png(((rows // 90 + columns // 120) % 5).astype(np.uint8)))
     stock = Pairs(images, _spread(masks, folder / "masks", ".png", len(images), False))
     ours = robustload.SegmentationFolder(
         folder / "images", folder / "masks", labels=robustload.Mask(5), size=(256, 256)
     )
-    return Workload(16, stock, ours)
+    return Workload("800 photos with their masks", 16, stock, ours)
+
+
+def large(data: Path, folder: Path, bad: bool) -> Workload:
+    return Workload("3,200 computed 3×224×224 floats", 64, Computed(3200, bad))
+
+
+def tiny(data: Path, folder: Path, bad: bool) -> Workload:
+    return Workload("60,000 tensors of 1×28×28", 32, Tensors((1, 28, 28), 1000, 60_000, bad))
+
+
+def records(data: Path, folder: Path, bad: bool) -> Workload:
+    return Workload("25,000 records of nine fields", 32, Records(25_000, bad))
 
 
 WORKLOADS: dict[str, Callable[[Path, Path, bool], Workload]] = {
-    "tiny": lambda data, folder, bad: Workload(32, Tensors((1, 28, 28), 1000, 1_500_000, bad)),
-    "large": lambda data, folder, bad: Workload(64, Tensors((3, 224, 224), 128, 100_000, bad)),
-    "records": lambda data, folder, bad: Workload(32, Records(1_000_000, bad)),
     "photos": photos,
-    "small PNGs": small_pngs,
     "segmentation": segmentation,
+    "small PNGs": small_pngs,
+    "large": large,
+    "tiny": tiny,
+    "records": records,
 }

@@ -1,10 +1,9 @@
-"""Run robustload beside every peer that is installed, in turns, on speed and on faults.
+"""Run robustload beside every peer that is installed: whole epochs in turns, and faults.
 
 With --write, the tables in docs/benchmarks.md and the chart beside it are replaced.
 """
 
 import argparse
-import os
 import re
 import statistics
 import tempfile
@@ -18,144 +17,143 @@ import numpy as np
 import torch
 from _faults import fault_table
 from _measure import apart, peak_memory
-from _race import Run, race
+from _race import race
 from _timing import speedup, table
-from _workloads import WORKLOADS, Tolerant, Workload, is_bad
-from torch.utils.data import BatchSampler, RandomSampler
+from _workloads import WORKLOADS, Workload, is_bad
 
-import robustload
+from robustload import DataLoader
 
 ROOT = Path(__file__).resolve().parents[1]
-OURS, OUR_DATASETS = "robustload", "robustload, its datasets"
-FLOOR = "the floor"
-FILES = ("photos", "small PNGs", "segmentation")
+OURS, CACHED = "robustload", "robustload, warm cache"
+DATASETS, DATASETS_CACHED = "its datasets", "its datasets, warm cache"
+BAD, BAD_AGAIN, FLOOR = "first run", "next run", "the floor"
+Loaders = dict[str, Callable[[], Iterable[Any]]]
 
 
-class Rival(NamedTuple):
-    setting: str
-    make: _peers.Make
-    clean: Any
-    bad: Any
+class Result(NamedTuple):
+    title: str
+    rates: dict[str, list[float]]
+    """By rival, the samples a second of each round."""
+    settings: dict[str, str]
+    """By peer, its fastest."""
+    memory: dict[str, int]
+
+    def ratio(self, name: str, other: str = "torch") -> float:
+        pairs = zip(self.rates[name], self.rates[other], strict=True)
+        return statistics.median(own / theirs for own, theirs in pairs)
+
+    def spread(self, name: str, other: str = "torch") -> str:
+        return speedup(self.rates[other], self.rates[name]) if name in self.rates else ""
+
+    def best_peer(self) -> str:
+        return max(self.settings, key=self.ratio)
 
 
-def _own_work(dataset: Any, size: int) -> Iterator[list[Any]]:
-    """No loader at all: the samples are loaded and dropped."""
-    for indices in BatchSampler(RandomSampler(dataset), size, drop_last=False):
-        for index in indices:
-            dataset[index]
-        yield [np.empty(len(indices))]
+def _own_work(work: Workload) -> Iterator[list[Any]]:
+    """No loader at all: one worker's share of the samples is loaded and dropped."""
+    for index in range(0, len(work.stock), _peers.WORKERS):
+        work.stock[index]
+    yield [np.empty(len(work.stock))]
 
 
-def rivals_for(clean: Workload, bad: Workload, seconds: float) -> dict[str, Rival]:
-    """Each loader in the fastest of its settings."""
-    rivals = {OURS: Rival("2 workers", _peers.ours, clean.stock, bad.stock)}
-    if clean.ours is not None:
-        rivals[OUR_DATASETS] = Rival("2 workers", _peers.ours, clean.ours, bad.ours)
+def _warm(dataset: Any, size: int) -> Iterable[Any]:
+    loader = _peers.ours(dataset, size, cache=True)
+    for _ in loader:
+        pass
+    return loader
+
+
+def _quarantining(bad: Workload, scratch: Path, *, met_before: bool) -> Iterable[Any]:
+    """With `met_before`, the directory has what a whole epoch would have left."""
+    folder = tempfile.mkdtemp(dir=scratch)
+    if met_before:
+        pairs = [i + step for i in filter(is_bad, range(len(bad.stock))) for step in (-1, 0)]
+        options = {"sampler": pairs, "quarantine_dir": folder, "max_bad": None}
+        apart(lambda: len(list(DataLoader(bad.stock, 2, **options))))
+    return _peers.ours(bad.stock, bad.batch_size, quarantine_dir=folder)
+
+
+def fastest_settings(work: Workload) -> dict[str, str]:
+    found = {}
     for name, settings in _peers.installed().items():
-        best = next(iter(settings))
-        if len(settings) > 1:
-            trials = {
-                title: partial(make, clean.stock, clean.batch_size)
-                for title, make in settings.items()
-            }
-            runs = race(trials, seconds / 2, batches=10)
-            best = max(runs, key=lambda title: runs[title].rate)
-        dataset = bad.stock if name.startswith(OURS) else Tolerant(bad.stock)
-        rivals[name] = Rival(best, settings[best], clean.stock, dataset)
-    return rivals
+        trials = {key: partial(make, work.stock, work.batch_size) for key, make in settings.items()}
+        rates = race(trials, winner_only=True)
+        found[name] = max(rates, key=rates.get)
+    return found
 
 
-def rounds_of(
-    loaders: dict[Any, Callable[[], Any]], rounds: int, seconds: float
-) -> dict[Any, list[Run]]:
-    results = []
+def measure(clean: Workload, bad: Workload, scratch: Path, rounds: int) -> Result:
+    size, settings, peers = clean.batch_size, fastest_settings(clean), _peers.installed()
+    loaders: Loaders = {
+        "torch": partial(_peers.stock, clean.stock, size),
+        OURS: partial(_peers.ours, clean.stock, size),
+    }
+    memory = {name: apart(partial(peak_memory, make)) for name, make in loaders.items()}
+    loaders |= {
+        name: partial(peers[name][one], clean.stock, size) for name, one in settings.items()
+    }
+    loaders[BAD] = partial(_quarantining, bad, scratch, met_before=False)
+    if clean.ours is not None:
+        loaders[BAD_AGAIN] = partial(_quarantining, bad, scratch, met_before=True)
+        loaders[CACHED] = partial(_warm, clean.stock, size)
+        loaders[DATASETS] = partial(_peers.ours, clean.ours, size)
+        loaders[DATASETS_CACHED] = partial(_warm, clean.ours, size)
+        loaders[FLOOR] = partial(_own_work, clean)
+    runs = []
     for number in range(rounds):
         torch.manual_seed(number)  # torch's samplers give all rivals the same order
-        results.append(race(loaders, seconds))
-    return {name: [result[name] for result in results] for name in loaders}
+        runs.append(race(loaders))
+    rates = {name: [run[name] for run in runs] for name in loaders}
+    return Result(clean.title, rates, settings, memory)
 
 
-def median(runs: list[Run], figure: str) -> float:
-    return statistics.median(getattr(run, figure) for run in runs)
+def tables(results: dict[str, Result]) -> dict[str, str]:
+    def times(result: Result, name: str) -> str:
+        return f"{result.ratio(name):.1f}×" if name in result.rates else ""
 
-
-def spread(rates: list[float]) -> str:
-    middle = statistics.median(rates)
-    return f"{middle:,.0f} ±{(max(rates) - min(rates)) / 2 / middle:.0%}"
-
-
-def ratio(runs: list[Run], others: list[Run]) -> str:
-    return speedup([1 / run.rate for run in runs], [1 / run.rate for run in others])
-
-
-def speed_table(
-    clean: Workload, bad: Workload, rounds: int, seconds: float
-) -> tuple[str, dict[str, float]]:
-    """The table, and each loader's median ratio to torch."""
-    rivals, size = rivals_for(clean, bad, seconds), clean.batch_size
-    loaders: dict[Any, Any] = {FLOOR: partial(_own_work, clean.stock, size)}
-    for name, rival in rivals.items():
-        loaders[name] = partial(rival.make, rival.clean, size)
-        loaders[name, "bad"] = partial(rival.make, rival.bad, size)
-    runs = rounds_of(loaders, rounds, seconds)
-    rows = [
+    glance = [
         [
-            f"{name} ({rival.setting})",
-            spread([run.rate for run in runs[name]]),
-            ratio(runs[name], runs["torch"]),
-            spread([run.rate for run in runs[name, "bad"]]),
-            f"{median(runs[name], 'first_batch') * 1e3:,.0f}",
-            f"{median(runs[name], 'main_cpu') * 1e6:,.0f}",
-            f"{apart(partial(peak_memory, loaders[name])) / 2**20:,.0f}",
+            one.title,
+            *(times(one, name) for name in (OURS, CACHED, DATASETS_CACHED)),
+            f"{times(one, one.best_peer())} {one.best_peer()}",
         ]
-        for name, rival in rivals.items()
+        for one in results.values()
     ]
-    cores = min(_peers.WORKERS, os.cpu_count() or 1)
-    floor = [run._replace(rate=cores * run.rate) for run in runs[FLOOR]]
-    rows.append(
-        [FLOOR, spread([run.rate for run in floor]), ratio(floor, runs["torch"]), *[""] * 4]
-    )
-    header = ["loader", "samples/s", "against torch", "with 1% bad", "first batch, ms"]
-    ratios = {
-        name: statistics.median(
-            run.rate / theirs.rate for run, theirs in zip(runs[name], runs["torch"], strict=True)
-        )
-        for name in rivals
+    ways = ["import swapped", "with `cache=True`", "and our dataset", "best other loader"]
+
+    def cell(one: Result, name: str) -> str:
+        return ", ".join(filter(None, [one.spread(name), one.settings.get(name)]))
+
+    names = [OURS, CACHED, DATASETS, DATASETS_CACHED, *_peers.installed(), FLOOR]
+    rows = [[name, *(cell(one, name) for one in results.values())] for name in names]
+    rates = (statistics.median(one.rates["torch"]) for one in results.values())
+    rows.append(["torch, samples/s", *(f"{rate:,.0f}" for rate in rates)])
+    for name in ("torch", OURS):
+        rows.append([f"{name}, MB", *(f"{one.memory[name] >> 20:,}" for one in results.values())])
+    bad = [
+        [key, one.spread(BAD, OURS), one.spread(BAD_AGAIN, OURS)] for key, one in results.items()
+    ]
+    return {
+        "glance": table(["one epoch of", *ways], glance),
+        "loaders": table(["", *results], rows),
+        "bad samples": table(["work", BAD, BAD_AGAIN], bad),
     }
-    return table([*header, "main CPU, µs a batch", "PSS, MB"], rows), ratios
 
 
-def bad_file_rows(
-    name: str, clean: Workload, bad: Workload, rounds: int, seconds: float
-) -> list[Any]:
-    """What 1% of corrupt files costs: when they are first met, and in the next run."""
-    rows = []
-    for title, kind in (("the import swapped", "stock"), ("its datasets", "ours")):
-        results: dict[str, list[Run]] = {"clean": [], "first": [], "next": []}
-        for number in range(rounds):
-            with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as filled:
-                make = partial(_peers.ours, getattr(bad, kind), bad.batch_size)
-                _quarantine_all(getattr(bad, kind), filled)
-                loaders = {
-                    "clean": partial(_peers.ours, getattr(clean, kind), clean.batch_size),
-                    "first": partial(make, quarantine_dir=empty),
-                    "next": partial(make, quarantine_dir=filled),
-                }
-                torch.manual_seed(number)
-                for key, run in race(loaders, seconds).items():
-                    results[key].append(run)
-        rows.append(
-            [name, title, *(ratio(results[key], results["clean"]) for key in ("first", "next"))]
-        )
-    return rows
+def chart(results: dict[str, Result]) -> None:
+    from _chart import draw
 
-
-def _quarantine_all(dataset: Any, folder: str) -> None:
-    """Leave what a whole epoch would, by loading only the bad samples and their neighbours."""
-    indices = [index + step for index in filter(is_bad, range(len(dataset))) for step in (-1, 0)]
-    loader = robustload.DataLoader(dataset, 2, sampler=indices, quarantine_dir=folder, max_bad=None)
-    if apart(lambda: sum(1 for _ in loader)) != len(loader):
-        raise RuntimeError("the bad files could not be quarantined")
+    bars = {
+        one.title: {
+            "robustload, import swapped": one.ratio(OURS),
+            **({"with cache=True": one.ratio(CACHED)} if CACHED in one.rates else {}),
+            **({"and our dataset": one.ratio(DATASETS_CACHED)} if CACHED in one.rates else {}),
+            f"best other: {one.best_peer()}": one.ratio(one.best_peer()),
+            "torch": 1.0,
+        }
+        for one in results.values()
+    }
+    draw(bars, ROOT / "docs" / "speed.png")
 
 
 def write_section(name: str, text: str) -> None:
@@ -169,45 +167,38 @@ def write_section(name: str, text: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = [*WORKLOADS, "bad files", "faults"]
+    parts = [*WORKLOADS, "faults"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument(
         "--data", type=Path, default=ROOT.parent / "shared" / "data", help="holds photos/"
     )
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2.0, help="of each run")
-    parser.add_argument("--write", action="store_true")
+    parser.add_argument("--write", action="store_true", help="speed needs all the workloads")
     arguments = parser.parse_args()
-    rounds, seconds = arguments.rounds, arguments.seconds
     torch.set_num_threads(1)
 
-    def publish(name: str, text: str) -> None:
+    def publish(name: str, text: str, complete: bool) -> None:
         print(f"\n{name}\n\n{text}\n", flush=True)
-        if arguments.write:
+        if arguments.write and complete:
             write_section(name, text)
 
-    def workloads(names: Iterable[str]) -> Iterator[tuple[str, Workload, Workload]]:
-        for name in names:
-            if name in ("photos", "segmentation") and not (arguments.data / "photos").is_dir():
-                print(f"{name}: left out, since {arguments.data / 'photos'} is absent")
-                continue
-            with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-                make = partial(WORKLOADS[name], arguments.data)
-                yield name, make(Path(one), False), make(Path(other), True)
-
-    ratios = {}
-    for name, clean, bad in workloads(name for name in arguments.only if name in WORKLOADS):
-        text, ratios[name] = speed_table(clean, bad, rounds, seconds)
-        publish(name, text)
-    if "bad files" in arguments.only:
-        rows = [row for one in workloads(FILES) for row in bad_file_rows(*one, rounds, 3 * seconds)]
-        publish("bad files", table(["workload", "robustload with", "first run", "next run"], rows))
+    results = {}
+    for name in (name for name in arguments.only if name in WORKLOADS):
+        if name in ("photos", "segmentation") and not (arguments.data / "photos").is_dir():
+            print(f"{name}: left out, since {arguments.data / 'photos'} is absent")
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            make = partial(WORKLOADS[name], arguments.data)
+            clean, bad = make(Path(scratch, "clean"), False), make(Path(scratch, "bad"), True)
+            results[name] = one = measure(clean, bad, Path(scratch), arguments.rounds)
+        print(f"{name}: {one.spread(OURS)}", flush=True)
+    complete = results.keys() == WORKLOADS.keys()
+    for name, text in tables(results).items() if results else ():
+        publish(name, text, complete)
+    if arguments.write and complete:
+        chart(results)
     if "faults" in arguments.only:
-        publish("faults", table(*fault_table()))
-    if arguments.write and ratios.keys() == WORKLOADS.keys():
-        from _chart import draw
-
-        draw(ratios, ROOT / "docs" / "speed.png")
+        publish("faults", table(*fault_table()), complete=True)
 
 
 if __name__ == "__main__":

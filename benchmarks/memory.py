@@ -42,7 +42,7 @@ class Growing(torch.utils.data.Dataset):
         return self.length
 
     def __getitem__(self, index):
-        image, label = self.images[index]
+        image, label = self.images[index % len(self.images)]
         if self.case == "leak":
             self.kept.append(image)
         elif self.case == "long list":

@@ -9,6 +9,7 @@ import os
 import secrets
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
@@ -22,7 +23,9 @@ _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 _libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _MAP_FAILED = ctypes.c_void_p(-1).value
-_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
+_MAP_FIXED, _MADV_COLLAPSE = 0x10, 25
+_HUGE_PAGE = 2**21
 _CLOEXEC = 1
 _PUNCH_HOLE_KEEP_SIZE = 0x02 | 0x01
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -69,6 +72,8 @@ def unnamed_memory(size: int) -> int:
             descriptor = unnamed_file()
     try:
         if hasattr(os, "posix_fallocate"):
+            if _wants_huge_pages(size):
+                _fill_with_huge_pages(descriptor, size)
             os.posix_fallocate(descriptor, 0, size)  # no memory is an error now, not SIGBUS later
         else:
             os.ftruncate(descriptor, size)
@@ -76,6 +81,45 @@ def unnamed_memory(size: int) -> int:
         os.close(descriptor)
         raise
     return descriptor
+
+
+def _wants_huge_pages(size: int) -> bool:
+    return size >= _HUGE_PAGE and sys.platform == "linux"
+
+
+def _fill_with_huge_pages(descriptor: int, size: int) -> None:
+    """Huge pages are made, mapped and freed in a tenth of the time. Linux 6.1 and later put one in
+    the place of each stretch that has a small page, if they have one; other kernels do nothing."""
+    whole = size - size % _HUGE_PAGE
+    os.ftruncate(descriptor, size)
+    for offset in range(0, whole, _HUGE_PAGE):
+        os.posix_fallocate(descriptor, offset, 1)
+    address, unmap = _map(descriptor, whole, 0)
+    _libc.madvise(address, whole, _MADV_COLLAPSE)
+    unmap()
+
+
+def _map(descriptor: int, size: int, flags: int) -> tuple[int, Callable[[], object]]:
+    """The address of a new shared mapping, and the function that ends the mapping."""
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, flags | mmap.MAP_SHARED
+    if not _wants_huge_pages(size):
+        address = _mmap(None, size, access, flags, descriptor)
+        return address, partial(_libc.munmap, address, size)
+    # A huge page can be mapped only at a multiple of its size.
+    room = _mmap(None, size + _HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+    unmap = partial(_libc.munmap, room, size + _HUGE_PAGE)
+    try:
+        return _mmap(room + -room % _HUGE_PAGE, size, access, flags | _MAP_FIXED, descriptor), unmap
+    except BaseException:
+        unmap()
+        raise
+
+
+def _mmap(at: int | None, size: int, access: int, flags: int, descriptor: int) -> int:
+    if (address := _libc.mmap(at, size, access, flags, descriptor, 0)) == _MAP_FAILED:
+        number = ctypes.get_errno()
+        raise OSError(number, f"cannot map {size} bytes: {os.strerror(number)}")
+    return int(address)
 
 
 def discard(descriptor: int, length: int) -> None:
@@ -104,11 +148,8 @@ class SharedBuffer(Mapping):
     """A mapping of a descriptor's memory. The descriptor may then be closed."""
 
     def __init__(self, descriptor: int, size: int) -> None:
-        address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, _FLAGS, descriptor, 0)
-        if address == _MAP_FAILED:
-            number = ctypes.get_errno()
-            raise OSError(number, f"cannot map {size} bytes: {os.strerror(number)}")
-        super().__init__(address, size, partial(_libc.munmap, address, size))
+        address, unmap = _map(descriptor, size, _POPULATE)
+        super().__init__(address, size, unmap)
 
     @classmethod
     def create(cls, size: int, channel: Channel) -> tuple[Self, object]:
