@@ -16,7 +16,7 @@ from robustload._profile.target import Settings, Target, limit_threads
 from robustload._scan.options import UsageError
 from robustload._scan.stored import user_line
 
-_SHARES = 10
+_SHARES = 15
 """A measurement aims at this part of the whole time."""
 _MOST_SAMPLES, _MOST_BATCHES = 200_000, 10_000
 """In one measurement."""
@@ -118,7 +118,7 @@ class Bench:
             "isolate": True,
             "on_error": "skip",
             "max_bad": None,
-            "sample_timeout": min(options.sample_timeout or self.seconds, self.seconds / 4),
+            "sample_timeout": min(options.sample_timeout or self.seconds, self.seconds / 8),
             "quarantine_dir": self._quarantine,
             "on_fault": self._note_fault,
         }
@@ -179,4 +179,7 @@ def start_worker(own: Callable[[int], None] | None, one_thread: bool, worker: in
 
 
 def samples_in_last(loader: DataLoader[Any]) -> int:
-    return len(loader.last_batch.indices) if loader.last_batch else 0
+    """A sampler may give a list of indices to a dataset that makes the batch itself."""
+    indices = loader.last_batch.indices if loader.last_batch else ()
+    is_nested = loader.batch_sampler is None and indices and isinstance(indices[0], list)
+    return len(indices[0] if is_nested else indices)

@@ -113,7 +113,7 @@ def _part_table(profile: Profile) -> Iterator[str]:
     parts = _parts(profile)
     total = sum(seconds for _, seconds in parts)
     rows = [
-        [" ".join(filter(None, part)), duration(seconds), f"{seconds / total:.0%}"]
+        [": ".join(filter(None, part)), duration(seconds), f"{seconds / total:.0%}"]
         for part, seconds in parts
     ]
     yield f"A sample takes {duration(total)} (the mean of {profile.split.samples:,}, in one worker)"

@@ -35,11 +35,15 @@ def run_profile(
 ) -> Profile:
     """`seconds` bounds the measuring, which starts once the factory has returned."""
     _platform.crash_quietly()
-    with _without_bytecode(), tempfile.TemporaryDirectory(prefix="robustload-") as quarantine:
+    with (
+        _without_bytecode(),
+        warnings.catch_warnings(),
+        tempfile.TemporaryDirectory(prefix="robustload-") as quarantine,
+    ):
+        warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
         target = Target.open(name, batch_size)
         busy_share = psutil.cpu_percent(0.1) / 100
-        with captured_log(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "This DataLoader will create")  # more than cores
+        with captured_log():
             return _measure(Bench(target, seconds, quarantine), step, busy_share, announce)
 
 
@@ -57,7 +61,7 @@ def _measure(
     except OutOfTime:
         raise UsageError(
             f"{target.factory.target} gave no batch in the {bench.seconds:g} s allowed. Raise "
-            "--seconds, or profile a smaller batch size."
+            "--seconds, or profile a smaller batch size. `robustload scan` finds samples that hang."
         ) from None
     training = Training(target.batches or split.batches, step)
     # A stream that does not split itself gives every sample once for each worker.

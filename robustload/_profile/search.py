@@ -38,11 +38,12 @@ class Search:
             self._try(persistent_workers=True)
         # Workers also load during the step, which shows in the figures only if the step is known.
         unseen_gain = not self.given.settings.num_workers and self._training.step is None
-        self._try(1 / _GAIN if unseen_gain else _GAIN, num_workers=usual)
+        gain = 1 / _GAIN if unseen_gain else _GAIN
+        is_kept = self._try(gain, num_workers=usual)
         if (latest := [*self.trials.values()][-1]) is not self.given and self._starts_slowly(
             latest
         ):
-            self._try(num_workers=usual, persistent_workers=True)
+            self._try(_GAIN if is_kept else gain, num_workers=usual, persistent_workers=True)
         if runs_threads(split):
             self._try(num_workers=max(usual, self.best.settings.num_workers), one_thread=True)
         if reads_files(split):

@@ -16,7 +16,7 @@ from pyinstrument import Profiler
 
 from robustload import _platform
 from robustload._profile import stacks
-from robustload._profile.bench import Bench, no_batch, samples_in_last
+from robustload._profile.bench import Bench, OutOfTime, no_batch, samples_in_last
 from robustload._profile.stacks import Part
 from robustload._profile.target import Settings
 
@@ -54,22 +54,26 @@ def split_time(bench: Bench) -> Split:
     given, measured = bench.target.loader, list[Split]()
     batches = bench.draw()
     del batches[max(bench.target.batches or len(batches), _LEAST_BATCHES) :]
-    with bench.loader(
-        Settings(num_workers=1),
-        batches,
-        collate_fn=partial(_measure, given.collate_fn, _functions_of(given.dataset)),
-        worker_init_fn=partial(_start, given.worker_init_fn),
-        device=None,
-        pin_memory=False,
-    ) as loader:
-        began, has_ended = time.perf_counter(), False
-        for batch in loader:
-            batch.samples = samples_in_last(loader)
-            measured.append(batch)
-            if time.perf_counter() - began > bench.share * (2 if len(measured) > 1 else 3):
-                break
-        else:
-            has_ended = True
+    changes = {
+        "collate_fn": partial(_measure, given.collate_fn, _functions_of(given.dataset)),
+        "worker_init_fn": partial(_start, given.worker_init_fn),
+        "device": None,
+        "pin_memory": False,
+    }
+    began, has_ended = time.perf_counter(), False
+    try:
+        with bench.loader(Settings(num_workers=1), batches, **changes) as loader:
+            for batch in loader:
+                batch.samples = samples_in_last(loader)
+                measured.append(batch)
+                began = began if len(measured) > 1 else time.perf_counter()
+                if bench.is_over or time.perf_counter() - began > 1.5 * bench.share:
+                    break
+            else:
+                has_ended = True
+    except OutOfTime:
+        if not measured:
+            raise
     if not measured:
         raise no_batch(bench.target)
     whole = Split(batches=len(measured) if has_ended and bench.target.is_stream else None)

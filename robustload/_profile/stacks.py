@@ -26,7 +26,8 @@ _BUILT_IN = "<built-in>"
 _CALLS_DATASET = re.compile(r"robustload/_fetch/(map_batches|tries|stream_\w+|pipelines/\w+)\.py")
 _MACHINERY = re.compile(r"robustload/(?!_datasets/|_images/)|.*/contextlib\.py|<frozen ")
 _PLUMBING = re.compile(
-    r"robustload/|.*/(contextlib|torch/nn/modules/module|monai/transforms/transform)\.py"
+    r"robustload/|.*/(contextlib|torch/nn/modules/module|monai/transforms/(transform|compose)"
+    r"|datasets/formatting/formatting)\.py"
 )
 _GIVES_SAMPLES = ("__getitem__", "__getitems__", "__iter__", "__next__")
 _CONTAINER = re.compile(
@@ -109,7 +110,7 @@ def _input_part(call: _Call, owner: Part) -> Part | None:
     if "/PIL/Image.py" in call.file:
         is_loading = function == "open" or (function == "convert" and owner.kind != "transform")
         return DECODING if is_loading else None
-    if call.file == _BUILT_IN and function == "imread":
+    if (call.file, function) in ((_BUILT_IN, "imread"), ("robustload/_rescue/opencv.py", "handle")):
         return READING_AND_DECODING
     is_decoder = bool(_DECODER_FILES.match(call.file))
     if _READS.fullmatch(function) and (not is_decoder or function == "read_file"):

@@ -43,8 +43,8 @@ def notes(profile: Profile) -> Iterator[str]:
     if (slow := profile.slow_sample) is not None and not any(_slow_sample(profile)):
         yield f"The slowest was {sample_name(slow.index, slow.path)}, at {duration(slow.seconds)}."
     if type(target.loader) not in (DataLoader, torch.utils.data.DataLoader):
-        name = type(target.loader).__name__
-        yield f"What {name} adds to a DataLoader is neither measured nor in the code below."
+        name = f"{type(target.loader).__module__}.{type(target.loader).__name__}"
+        yield f"What {name} adds to torch's loader is neither measured nor in the code below."
     if profile.training.step is None:
         yield "Give --step, the seconds of a training step, to see whether the loader keeps up."
     if profile.keeps_up or best is None:
@@ -111,8 +111,8 @@ def _parts(profile: Profile) -> Iterator[Cause]:
             + _on_the_cache(profile, "Store the data smaller, or in a format that decodes faster."),
             "transform": f"The transforms take {takes}{most}. Shrink the data before the slow "
             "ones, or run them on the batch, on the GPU.",
-            "dataset": f"The dataset's own code takes {takes}{most}. Do once, in __init__, what "
-            "does not change between epochs.",
+            "dataset": f"The dataset's own code takes {takes}{most}. Make that cheaper, or do it "
+            "once, in __init__, if it is the same in every epoch.",
             "collation": f"Collation takes {takes}. Have collate_fn work on whole tensors, or give "
             "it less to copy.",
         }

@@ -7,12 +7,18 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
+import torchvision
+from PIL import Image
 from support import planted
 from support.cli import pixels, run, snapshot, write
 
-from robustload._profile import bench
+import robustload
+from robustload._profile import bench, stacks
+from robustload._profile.split import split_time
+from robustload._profile.target import Target
 
 pytestmark = [
     pytest.mark.needs("fork"),  # each spawned worker would take seconds to import torch
@@ -60,6 +66,22 @@ def test_slow_storage_is_named_and_the_cache_is_recommended():
     assert "cache spares" in causes(result)["reading"]
     assert not {"decoding", "transform", "collation"} & causes(result).keys()
     assert best(result)["cache"] and pasted(result["code"]).cache is True
+
+
+READERS = {
+    "pillow": lambda path: np.array(Image.open(path)),
+    "opencv": lambda path: cv2.imread(path),
+    "torchvision": torchvision.io.decode_image,
+    "robustload": robustload.read_image,
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_decoding_is_known_under_each_reader(reader, monkeypatch):
+    write(Path("near"), {"0.png": pixels(0, (800, 800, 3), top=15)})
+    monkeypatch.setattr(planted.Decoded, "read", READERS[reader])
+    split = split_time(bench.Bench(Target.open("support.planted:Decoded", 1), 60, "records"))
+    assert split.seconds[stacks.DECODING] > 0.002 * split.samples
 
 
 def test_one_huge_file_is_named():

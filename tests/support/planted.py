@@ -53,6 +53,17 @@ class Photos:
         return np.array(image)
 
 
+class Decoded(Photos):
+    read = None
+    """Set by the test."""
+
+    def __init__(self):
+        super().__init__("near")
+
+    def __getitem__(self, index):
+        return len(type(self).read(self.paths[index]))
+
+
 def slow_storage():
     def mount(_worker):
         sys.addaudithook(_wait_for_far_files)
