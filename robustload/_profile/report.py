@@ -172,4 +172,6 @@ def _gain(profile: Profile) -> str:
     gain = training.epoch(given) / training.epoch(best)
     changes = ", ".join(best.settings.changes_from(given.settings))
     enough = ", and the loader keeps up" if profile.keeps_up else ""
-    return f"With {changes}, an epoch is {gain:.1f} times as fast{enough}:"
+    is_warm = best.settings.cache or best.settings.persistent_workers
+    epoch = "a later epoch" if is_warm else "an epoch"
+    return f"With {changes}, {epoch} is {gain:.1f} times as fast{enough}:"

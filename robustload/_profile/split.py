@@ -4,6 +4,8 @@ The worker starts the profiler in `worker_init_fn`. Its `collate_fn` times the r
 returns the batch's times in place of the batch.
 """
 
+import atexit
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -130,6 +132,7 @@ def _start(own: Callable[[int], None] | None, worker: int) -> None:
     global _watch
     if own is not None:
         own(worker)
+    atexit.register(sys.setprofile, None)  # pyinstrument fails while a spawned worker's modules go
     _watch = _Watch()
 
 

@@ -106,9 +106,9 @@ def _parts(profile: Profile) -> Iterator[Cause]:
         most = f", {top.name} alone {split.seconds[top] / split.total:.0%}" if top.name else ""
         message = {
             "reading": f"Reading takes {takes}. "
-            + _on_the_cache(profile, "Move the files to a faster disk, or into a few large ones."),
+            + _on_the_cache(profile, "A faster disk would help, or a few large files."),
             "decoding": f"Decoding takes {takes}. "
-            + _on_the_cache(profile, "Store the data smaller, or in a format that decodes faster."),
+            + _on_the_cache(profile, "Smaller images would help, or a format that decodes faster."),
             "transform": f"The transforms take {takes}{most}. Shrink the data before the slow "
             "ones, or run them on the batch, on the GPU.",
             "dataset": f"The dataset's own code takes {takes}{most}. Make that cheaper, or do it "
@@ -125,7 +125,8 @@ def _on_the_cache(profile: Profile, otherwise: str) -> str:
         return "The trials have your cache, which spares that from the second epoch on."
     if best is None or not best.settings.cache:
         was_tried = any(trial.settings.cache for trial in profile.trials)
-        return f"The cache gained too little. {otherwise}" if was_tried else otherwise
+        cache = "The cache gained too little." if was_tried else "cache=True may spare that."
+        return f"{cache} {otherwise}"
     if (size := best.cache_size) is None:
         return "The cache spares that from the second epoch on."
     words = f"The cache spares that from the second epoch on, with about {_bytes(size.needed)}"
