@@ -8,7 +8,6 @@ import base64
 import hashlib
 import os
 import stat
-import zlib
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -18,6 +17,7 @@ import numpy as np
 from robustload._faults import classify, trace
 from robustload._faults.types import DecodeError, Fault, LabelError
 from robustload._images import chain, color, decoders, resize, sniff, source
+from robustload._images.formats import png
 from robustload._images.masks import are_lossy, read_mask
 from robustload._images.types import Decoded, Header
 from robustload._labels.summary import Summary
@@ -216,17 +216,14 @@ def _is_ramp(header: Header) -> bool:
 
 def _chunks(content: bytes) -> frozenset[bytes] | None:
     """The names of a PNG's chunks, if all have the right checksum and the last is the end."""
-    view, at, names = memoryview(content), 8, set()
-    while at + 12 <= len(content):
-        length, name = int.from_bytes(view[at : at + 4]), content[at + 4 : at + 8]
-        end = at + 8 + length
-        if zlib.crc32(view[at + 4 : end]).to_bytes(4) != content[end : end + 4]:
-            break
-        names.add(name + b"%d" % (length // _LARGE_CHUNK) if name in _DEFLATED else name)
-        if name == b"IEND":
-            return frozenset(names)
-        at = end + 4
-    return None
+    if int.from_bytes(content[8:12]) != 13 or not png.intact(content, 16, 29):  # IHDR
+        return None
+    names = set()
+    for name, start, end in png.chunks(content):
+        if not png.intact(content, start, end):
+            return None
+        names.add(name + b"%d" % ((end - start) // _LARGE_CHUNK) if name in _DEFLATED else name)
+    return frozenset(names) if b"IEND" in names else None
 
 
 def _ask_stock(info: FileInfo, format: str | None, right: Decoded | None) -> Notes:

@@ -79,7 +79,7 @@ def parse(data: Data) -> Header:
 def _read_colors(header: Header, name: bytes, data: Data, start: int, end: int) -> None:
     if header.alpha or (name == b"PLTE" and header.color != "palette"):
         return
-    if not _intact(data, start, end):
+    if not intact(data, start, end):
         raise Damaged(f"damaged: the checksum of its {name.decode()} colours is wrong")
     body = data[start:end]
     if name == b"PLTE":
@@ -92,7 +92,8 @@ def _read_colors(header: Header, name: bytes, data: Data, start: int, end: int) 
         header.key = tuple(v & header.peak for v in struct.unpack_from(f">{header.samples}H", body))
 
 
-def _intact(data: Data, start: int, end: int) -> bool:
+def intact(data: Data, start: int, end: int) -> bool:
+    """Whether the chunk whose content lies from `start` to `end` has the right checksum."""
     return zlib.crc32(data[start - 4 : end]).to_bytes(4) == data[end : end + 4]
 
 
@@ -155,10 +156,10 @@ def _inflate_and_verify(
         filtered = inflater.decompress(stream, min(size + _SURPLUS, len(stream) * _BEST_RATIO + 1))
     except zlib.error as error:
         raise Damaged(f"damaged: its pixel data is corrupt ({error})") from None
-    if len(filtered) != size and not _intact(data, 16, 29):
+    if len(filtered) != size and not intact(data, 16, 29):
         raise Damaged("damaged: the checksum of its header is wrong, and the size does not fit")
     whole_chunks = (span for span in header.spans if span[1] + 4 <= len(data))
-    if not inflater.eof and not all(_intact(data, *span) for span in whole_chunks):
+    if not inflater.eof and not all(intact(data, *span) for span in whole_chunks):
         raise Damaged("damaged: its pixel data is corrupt or truncated (a checksum is wrong)")
     if len(filtered) < size and not partial:
         raise Truncated(len(filtered) / size)
