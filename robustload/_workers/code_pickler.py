@@ -11,7 +11,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -51,6 +51,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is _CACHED_FUNCTION and not self._can_import(value):
             self.by_value.append(value)
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if kind is CodeType:  # cloudpickle leaves out the file's name, which a stack must show
+            return _from_file, (value.co_filename, *self.dispatch_table[CodeType](value))
         if kind is ModuleType:
             if _is_loose(value.__name__):
                 return _by_value(value, self.dispatch_table[ModuleType], value)
@@ -109,6 +111,10 @@ def _main_globals() -> dict[str, Any]:
     copy = vars(sys.modules["__main__"])
     spaces = (one.__globals__ for one in copy.values() if type(one) is FunctionType)
     return next((space for space in spaces if space.get("__name__") == "__mp_main__"), copy)
+
+
+def _from_file(name: str, make: Callable[..., CodeType], arguments: tuple[Any, ...]) -> CodeType:
+    return make(*arguments).replace(co_filename=name)
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:

@@ -37,6 +37,11 @@ class Calls:
         return self.function(self, index)
 
 
+def test_the_stack_of_code_that_was_sent_by_value_names_its_file():
+    with pytest.raises(ZeroDivisionError, match=r'test_sending.py", line \d+, in <lambda>'):
+        list(loader_of(Calls(lambda dataset, index: 1 // index), on_error="raise"))
+
+
 def test_lambdas_and_local_classes_give_torchs_batches():
     class Scaled(Clean):
         @functools.cached_property
