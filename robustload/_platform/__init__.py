@@ -8,7 +8,7 @@ Each system's subpackage gives the same names:
 | `wait` | Block until channels can be read or written. |
 | `SharedBuffer` | Memory that is created in one process, and attached in another by a token. |
 | `SharedFile`, `STATS_SHOW_EDITS`, `times_asleep` | For the cache: a file that processes read and write at once, whether `os.stat` shows every edit, and whether a thread has waited. |
-| `stop`, `classify_exit`, `crash_quietly` | End a process, say how one ended, and let one crash without a core file or a dialog. |
+| `stop`, `has_vanished`, `classify_exit`, `crash_quietly` | End a process, say whether and how one ended, and let one crash without a core file or a dialog. |
 | `limits`, `machine`, `peak_memory`, `read_count`, `cores`, `fork_count` | What a process may use, and has used. |
 | `memory_room`, `memory_use`, `faulted_memory` | How much memory can still be had, and how much a worker has taken. Without fork, `faulted_memory` may be 0. |
 | `handing_over`, `taking_over` | Pickle locks, queues and shared tensors for a process that is already running. |
@@ -60,6 +60,7 @@ if sys.platform == "win32":
         classify_exit,
         crash_quietly,
         fork_count,
+        has_vanished,
         yield_core,
     )
     from robustload._platform.windows.shared_file import STATS_SHOW_EDITS, SharedFile, times_asleep
@@ -94,6 +95,7 @@ else:
         classify_exit,
         crash_quietly,
         fork_count,
+        has_vanished,
         stop,
         yield_core,
     )
@@ -123,6 +125,7 @@ __all__ = [
     "faulted_memory",
     "fork_count",
     "handing_over",
+    "has_vanished",
     "is_broken_pipe",
     "is_system_file",
     "keep_freed_memory",

@@ -113,9 +113,8 @@ class WorkerProcess:
         """A grandchild can hold the socket open, so the end of the socket does not tell."""
         if self._process.exitcode is not None:
             return True
-        # Where SIGCHLD is ignored, a child vanishes without leaving an exit code. A fork server's
-        # child vanishes too, but its code is on the way.
-        return self.start_method != "forkserver" and not psutil.pid_exists(self.pid)
+        # A fork server's child vanishes too, but its code is on the way.
+        return self.start_method != "forkserver" and _platform.has_vanished(self.pid)
 
     def observe(self, seconds: float) -> None:
         """Add `seconds` to the time without progress, unless there has been some."""

@@ -4,6 +4,9 @@ import json
 
 import pytest
 from support import cli, system
+from support.photos import Photos
+
+import robustload
 
 pytestmark = pytest.mark.skipif(system.LINUX, reason="tests/cli does all this and more on Linux")
 
@@ -27,6 +30,36 @@ def test_a_damaged_file_is_scanned_reported_replayed_and_released(tmp_path):
     replay = command("replay", *(quarantine / "entries").iterdir())
     assert replay.status == 1 and "refuses" in replay.out
     assert "Released 1 file." in command("release", quarantine, data).out
+
+
+UNGUARDED = """
+import sys, torch
+from support.photos import Photos
+
+print("began")
+dataset = Photos(f"{sys.argv[1]}/{number}.png" for number in range(4))
+indices = lambda samples: [index for _, index in samples]
+loader = torch.utils.data.DataLoader(dataset, 4, num_workers=1, collate_fn=indices)
+print(list(loader), list(loader))
+sys.exit(7)
+"""
+
+
+def test_a_script_without_a_guard_is_run_once_protected_and_cached(tmp_path):
+    data = cli.write(tmp_path / "Données", {f"{n}.png": cli.pixels(n) for n in range(4)})
+    cli.write(tmp_path, {"train.py": UNGUARDED, "Données/2.png": b"no image"})
+    ran = command("run", "--cache", tmp_path / "Ж", tmp_path / "train.py", data)
+    assert (ran.status, ran.out) == (7, "began\n[[0, 1, 3]] [[0, 1, 3]]\n"), ran.err
+    assert "robustload run: 2 skipped." in ran.err
+    loader = robustload.DataLoader(Photos([data / "0.png", data / "3.png"]), cache=tmp_path / "Ж")
+    assert [image[0].tolist() for image, _ in loader] == [cli.pixels(n).tolist() for n in (0, 3)]
+    assert loader.stats.cache_hits == 2
+
+
+def test_a_scan_from_python_finds_the_bad_sample(tmp_path):
+    cli.write(tmp_path, {"Ж.png": cli.pixels(0), "é.png": cli.cut(cli.encoded(cli.pixels(1)))})
+    result = robustload.scan(Photos([tmp_path / "Ж.png", tmp_path / "é.png"]), workers=1)
+    assert list(result.bad_indices) == [1]
 
 
 def test_doctor_finds_the_decoders_and_the_limits():

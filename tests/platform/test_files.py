@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -29,6 +31,13 @@ def test_every_spelling_of_a_file_has_one_entry(spellings, tmp_path):
     (entry,) = {Quarantine(tmp_path).file_for(path) for path in spellings}
     assert entry != Quarantine(tmp_path).file_for(spellings[0] + "2")
     assert _platform.path_key(r"C:\a.png") != _platform.path_key(r"D:\a.png")
+
+
+@windows
+def test_a_quoted_folder_reaches_a_command_whole():
+    folder = "C:\\my data\\"
+    line = f'"{sys.executable}" -c "import sys; print(sys.argv[1:])" {_platform.quote(folder)} next'
+    assert subprocess.check_output(line, input="", text=True) == f"{[folder, 'next']}\n"
 
 
 @pytest.mark.needs("posix")

@@ -86,6 +86,14 @@ def test_a_robust_dataset_rescues_one_image_and_replaces_another_in_its_child(tm
     ]
 
 
+def test_a_worker_fills_the_cache_in_memory_and_reads_it(tmp_path):
+    cli.write(tmp_path, {f"фото {number}.png": cli.pixels(number) for number in range(4)})
+    dataset = Photos(sorted(tmp_path.iterdir()))
+    loader = DataLoader(dataset, 2, num_workers=1, persistent_workers=True, cache=True)
+    assert_same([list(loader), list(loader)], [list(torch.utils.data.DataLoader(dataset, 2))] * 2)
+    assert (loader.stats.cache_hits, loader.stats.cache_misses) == (4, 0)
+
+
 def test_ctrl_c_ends_a_waiting_loop_with_one_traceback(tmp_path):
     script = """
         import threading

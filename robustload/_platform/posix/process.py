@@ -31,6 +31,17 @@ def stop(pid: int, *, dump_stack: bool) -> None:
             os.kill(pid, number)
 
 
+def has_vanished(pid: int) -> bool:
+    """Where SIGCHLD is ignored, a child ends without leaving an exit code."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:  # it has changed its user
+        pass
+    return False
+
+
 def crash_quietly() -> None:
     """Keep a crash from leaving a core file in the working directory, which may be the data's."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))

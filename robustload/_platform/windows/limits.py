@@ -46,9 +46,10 @@ def read_count(since: ReadCount | None = None) -> ReadCount | None:
 
 
 def memory_use(pid: int) -> MemoryUse:
-    """What the Task Manager calls the commit size: it counts against the paging file."""
+    """What the Task Manager calls the commit size: it counts against the paging file.
+    psutil's `private` is the same on Windows, but Wine leaves that field unset."""
     try:
-        return MemoryUse(psutil.Process(pid).memory_info().private, 0)
+        return MemoryUse(psutil.Process(pid).memory_info().vms, 0)
     except psutil.Error:
         return MemoryUse(0, 0)
 

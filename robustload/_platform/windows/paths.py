@@ -46,4 +46,5 @@ def when_free(operation: Callable[[], _Result]) -> _Result:
 def quote(word: str) -> str:
     """A word of a command that the user is to type. Both cmd and PowerShell take these quotes."""
     plain = word and all(letter.isalnum() or letter in "\\/:._-~" for letter in word)
-    return word if plain else f'"{word}"'
+    doubled = "\\" * (len(word) - len(word.rstrip("\\")))  # or the last would escape the quote
+    return word if plain else f'"{word}{doubled}"'

@@ -87,6 +87,11 @@ def terminate(pid: int) -> None:
             api.CloseHandle(process)
 
 
+def has_vanished(pid: int) -> bool:
+    """A child always leaves an exit code here. It can be off the list of processes before that."""
+    return False
+
+
 def crash_quietly() -> None:
     """Have a crash end this process at once. The error dialog would make it look like a hang."""
     api.SetErrorMode(api.GetErrorMode() | _NO_ERROR_BOXES)
