@@ -97,6 +97,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _options(args: argparse.Namespace) -> dict[str, Any]:
     options = {name: getattr(args, name) for name in _FLAGS if hasattr(args, name)}
+    cache = options.get("cache")
+    if isinstance(cache, str) and not os.path.exists(cache) and _on_path(cache):
+        raise UsageError(
+            f"--cache takes the command {cache} for its directory. For a cache in memory, write "
+            f"--cache=true {cache}. For such a directory, write --cache ./{cache}."
+        )
     for name in _FOLDERS:  # the program may change its working directory
         if options.get(name) and isinstance(options[name], str):
             options[name] = os.path.abspath(os.path.expanduser(options[name]))

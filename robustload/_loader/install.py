@@ -22,7 +22,7 @@ _KEPT_FAULTS = 10_000
 _DEFAULTS = LoadOptions()
 
 active: list["Installation"] = []
-"""Oldest first."""
+"""The installations in force, oldest first."""
 
 
 class Installation:
@@ -47,7 +47,7 @@ class Installation:
 
     @property
     def faults(self) -> list[Fault]:
-        """The latest 10,000 faults of this process's loaders, oldest first."""
+        """The latest 10,000 faults of this process's loaders and `RobustDataset`s, oldest first."""
         return FaultList(self._faults)
 
     @property
@@ -98,14 +98,20 @@ def options_for(own: LoadOptions | None) -> LoadOptions:
     own = own or LoadOptions(caller=installations[-1]._caller)
     given = {name: value for one in installations for name, value in one._options.items()}
     options = replace(own, **{name: given[name] for name in given if _is_default(own, name)})
+    return replace(options, on_fault=counting_faults(options.on_fault))
 
-    def on_fault(fault: Fault) -> None:
+
+def counting_faults(on_fault: Callable[[Fault], object] | None) -> Callable[[Fault], None]:
+    """A callback that gives a fault to each installation that is active now, and to `on_fault`."""
+    installations = tuple(active)
+
+    def callback(fault: Fault) -> None:
         for installation in installations:
             installation._note_fault(fault)
-        if options.on_fault is not None:
-            options.on_fault(fault)
+        if on_fault is not None:
+            on_fault(fault)
 
-    return replace(options, on_fault=on_fault)
+    return callback
 
 
 def _is_default(options: LoadOptions, name: str) -> bool:
@@ -114,6 +120,7 @@ def _is_default(options: LoadOptions, name: str) -> bool:
 
 
 _iterated: WeakValueDictionary[int, Any] = WeakValueDictionary()
+"""The loaders whose persistent workers were started under the active installations."""
 
 
 def note_iteration(loader: Any) -> None:

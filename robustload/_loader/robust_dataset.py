@@ -19,7 +19,7 @@ from robustload._faults.types import Fault, FaultList
 from robustload._fetch import dataset_info
 from robustload._fetch.config import BATCH, BatchResult, FetchConfig, WorkerState
 from robustload._labels.checker import LabelChecker
-from robustload._loader import loader_info, old_pickles
+from robustload._loader import install, loader_info, old_pickles
 from robustload._loader.options import DEFAULT_TIMEOUT, LoadOptions
 from robustload._workers.inline import InlineRunner
 from robustload._workers.leases import HeldBuffers
@@ -101,7 +101,7 @@ class _Session:
             rank=loader_info.ranks()[1],
             dataset_name=type(config.dataset).__qualname__,
             label_of=dataset_info.Labels(None if config.stream else config.dataset),
-            on_fault=options.on_fault,
+            on_fault=install.counting_faults(options.on_fault),
         )
         self._state = WorkerState()
         self.runner: Runner

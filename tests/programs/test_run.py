@@ -90,6 +90,22 @@ def test_spawned_workers_and_child_processes_are_protected_and_summed_up(script,
     assert records(tmp_path / "q", "entries")
 
 
+def test_the_summary_has_the_faults_that_a_robust_dataset_meets_in_a_worker(script):
+    script("""
+        import robustload, torch
+
+        class Data(list):
+            def __getitem__(self, index):
+                return 1 / index
+
+        if __name__ == "__main__":
+            data = robustload.RobustDataset(Data(range(9)), max_bad=1)
+            list(torch.utils.data.DataLoader(data, 3, num_workers=1))
+    """)
+    ours = run("train.py")
+    assert "robustload run: 1 replaced.\n  sample 0 replaced: ZeroDivisionError" in ours.stderr
+
+
 def test_advice_names_the_flag(script):
     script("""
         import torch
@@ -154,6 +170,7 @@ def test_the_program_does_not_outlive_a_launcher_that_is_killed(waiting):
         ([], "name a script"),
         (["absent.py"], "absent.py is neither a file nor a command"),
         (["--max-bad", "2.5", "train.py"], "--max-bad: max_bad must be"),
+        (["--cache", "robustload", "train.py"], "write --cache=true robustload"),
         (["--on-error", "ignore", "train.py"], "--on-error: "),
     ],
 )
