@@ -23,7 +23,7 @@ _ATTRIBUTE = "_robustload"
 class _Kept:
     history: History
     own_options: LoadOptions | None = None
-    """Those of the `robustload.DataLoader` that a framework has made this loader from."""
+    """The options of the `robustload.DataLoader` that a framework has made this loader from."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a deep copy of the loader holds `None` here, and nothing of robustload."""
@@ -38,7 +38,7 @@ def _kept(loader: Any) -> _Kept:
 
 
 def history_of(loader: Any) -> History:
-    """Of one of our loaders or one of torch's. Ray's wrapper copies either's attributes."""
+    """The history of a loader of ours or of torch's, or of Ray's copy of either."""
     history = vars(loader).get("_history")
     return history if isinstance(history, History) else _kept(loader).history
 

@@ -17,7 +17,7 @@ from robustload._loader import loader_info
 _DISTINCT_SAMPLES = 4
 """Streams count as the same once they agree in this many different samples, and differ in none."""
 _MOST_BATCHES = 32
-"""Of each worker, after which streams that show too few different samples are let be."""
+"""Batches for each worker after which the comparison of streams is given up."""
 
 _SET_EPOCH = (
     "set_epoch has never been called on this loader's DistributedSampler, so every epoch has the "
@@ -98,7 +98,7 @@ class RepeatedStream:
             self._ended.add(worker)
         if not self._workers_compared:
             self._compare_workers()
-        if not self._ranks_compared and _tell_apart(self._digests[0], 0 in self._ended):
+        if not self._ranks_compared and _varied_enough(self._digests[0], 0 in self._ended):
             self._ranks_compared = True
             self._compare_ranks()
         done = self._workers_compared and self._ranks_compared
@@ -109,7 +109,7 @@ class RepeatedStream:
         shared = {at: one for at, one in first.items() if all(at in other for other in others)}
         if any(other[at] != one for at, one in shared.items() for other in others):
             self._workers_compared = True
-        elif _tell_apart(shared, len(self._ended) == len(self._digests)):
+        elif _varied_enough(shared, len(self._ended) == len(self._digests)):
             self._workers_compared = True
             message = _EVERY_WORKER.format(count=len(self._digests), name=self._name)
             self._log.warn("workers repeat", message)
@@ -127,6 +127,6 @@ class RepeatedStream:
                 self._log.warn("ranks repeat", _EVERY_RANK.format(count=ranks, name=self._name))
 
 
-def _tell_apart(digests: Mapping[int, int], ended: bool) -> bool:
-    """Whether other samples would hardly have the same digests. Less will do for a whole stream."""
+def _varied_enough(digests: Mapping[int, int], ended: bool) -> bool:
+    """Whether the digests vary enough to identify a stream. Two suffice for one that has ended."""
     return len(set(digests.values())) >= (2 if ended else _DISTINCT_SAMPLES)

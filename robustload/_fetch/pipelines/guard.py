@@ -34,7 +34,7 @@ class Origin(NamedTuple):
 
     @property
     def shard_name(self) -> str | None:
-        """Without the tokens that a URL, or WebDataset's `pipe:` command, may hold."""
+        """The shard, without the tokens that a URL or WebDataset's `pipe:` command may hold."""
         if (name := self.shard) is not None and name.startswith("pipe:"):
             name = found[0] if (found := _ARCHIVE.search(name)) else None
         return _SECRETS.sub("", name) if name and "://" in name else name

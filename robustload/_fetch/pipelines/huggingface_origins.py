@@ -116,7 +116,7 @@ def _shard_in(arguments: Mapping[str, Any]) -> str | None:
 
 
 def find(key: Any, example: Any) -> Origin:
-    """`example` may be a table of one row."""
+    """The origin of an example, which may be a table of one row."""
     if isinstance(key, RowOf) and (table := key.table()) is not None:
         example = table.slice(key.row, 1)
     if hasattr(example, "to_pylist"):

@@ -31,7 +31,7 @@ class Stage:
         raise NotImplementedError
 
     def copy(self, item: Any) -> Any:
-        """For a stage that may change its item in place."""
+        """A copy of an item for another try, where the stage may change items in place."""
         return item
 
     def split(self, item: Any) -> list[Any]:
@@ -40,7 +40,7 @@ class Stage:
 
 
 class _Feed:
-    """It has no `close`, so a stage that ends cannot close the stages before it."""
+    """A stage's input. Without a `close`, a stage that ends cannot close the stages before it."""
 
     def __init__(self, source: Iterable[Any], stage: Stage) -> None:
         self._source, self._copy, self._group = iter(source), stage.copy, stage.group

@@ -26,7 +26,7 @@ def adapt(module: ModuleType) -> None:
         return step.f.__name__ if ours else None
 
     def gets_batches(pipeline: Any, step: Any) -> bool:
-        """A whole batch is too much to lose as one sample."""
+        """Whether a step comes after `batched`. A whole batch is too much to lose as one sample."""
         names = [name_of(one) for one in pipeline.pipeline[: pipeline.pipeline.index(step)]]
         return names.count("_batched") > names.count("_unbatched") + names.count("_unlisted")
 
@@ -60,7 +60,7 @@ class _Filter(Stage):
     def __init__(self, step: Any) -> None:
         self._step = step
         self.latest = Origin()
-        """Of the sample that the stage works on, or has just given."""
+        """The origin of the sample that the stage works on, or has just given."""
 
     def run(self, items: Iterable[Any], first: int) -> Iterator[Any]:
         options = dict(self._step.kw)
@@ -95,7 +95,7 @@ def _with_origins(source: Iterable[Any]) -> Iterator[tuple[Origin, Any]]:
 
 
 def origin_in(sample: Any) -> Origin:
-    """By the two fields that WebDataset's format gives each sample."""
+    """A sample's origin, from the two fields that WebDataset's format gives each sample."""
     if type(sample) is not dict or (key := sample.get("__key__")) is None:
         return Origin()
     shard = sample.get("__url__")
