@@ -17,6 +17,7 @@ _NEITHER = re.compile(
     r"|unnamed\d+|id|index|idx|row|split|set|subset|usage|k?fold|isvalid|width|height|date|time"
     r"|timestamp|source|url|license|author|notes?|comments?|remarks?"
 )
+_SPLIT = re.compile(r"(data)?(split|set)|subset|usage|partition|phase")
 
 
 def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> list[int]:
@@ -51,6 +52,16 @@ def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> l
         f"{table.name}: the label column could be {some(titles, 50)}. "
         f"Say which, as in label_column={titles[0]!r}{several_hint}."
     )
+
+
+def split_cells(layout: Layout) -> list[str]:
+    """Each row's split, if a column has a title such as `split`, or fastai's `is_valid`."""
+    for column, title in enumerate(map(word, layout.header or ())):
+        if title == "isvalid":
+            return ["valid" if flag(cell) else "train" for cell in layout.column(column)]
+        if _SPLIT.fullmatch(title):
+            return layout.column(column)
+    return []
 
 
 def _is_flag(cells: list[str]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from robustload._datasets import csv_label_lists, csv_labels, pictures
-from robustload._datasets.csv_columns import label_columns
+from robustload._datasets.csv_columns import label_columns, split_cells
 from robustload._datasets.csv_layout import Column, Layout, find_layout
 from robustload._datasets.files import PathArray, absolute
 from robustload._datasets.notices import notice, some
@@ -75,7 +75,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         self._read = pictures.sized_reader(reader, mode, sides)
         self._announces_reads = pictures.is_ours(reader)
         self.transform = transform
-        image_column, label_column, classes = map(_builtin, (image_column, label_column, classes))
+        image_column, label_column, classes = map(as_builtin, (image_column, label_column, classes))
         decode = TextDecoder(encoding)
         if isinstance(csv, str | os.PathLike):
             path = absolute(csv)
@@ -88,6 +88,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         self._finder = layout.finder
         self._names = PathArray(layout.column(layout.image))
         self._lines = layout.lines()
+        self._splits = PathArray(split_cells(layout))  # for a scan, which looks for leaks
 
         found = _read_labels(layout, label_column, classes, missing, label_separator)
         self.labels, self.classes, self.targets = found.spec, found.classes, found.targets
@@ -129,7 +130,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         return f"{self._where(index)}: {self._problems[index]}."
 
 
-def _builtin(argument: Any) -> Any:
+def as_builtin(argument: Any) -> Any:
     """numpy's and pandas' numbers and arrays, such as `frame.columns[1:]`, as plain Python."""
     return argument.tolist() if hasattr(argument, "tolist") else argument
 

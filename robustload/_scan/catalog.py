@@ -19,11 +19,14 @@ class Sample(NamedTuple):
     split: str
     row: int
     """The position in the dataset of the split."""
+    stated_split: str = ""
+    """The split that a column of the sample's table gives."""
 
     @property
     def role(self) -> str:
         """Samples of two roles, such as `train` and `val`, must not show the same picture."""
-        return names.role_of(self.split) or self.split
+        split = self.stated_split or self.split
+        return names.role_of(split) or split
 
     def claim(self, finding: Finding) -> Finding:
         """The finding, as one about this sample."""
@@ -49,6 +52,8 @@ class Samples:
     """How often each class occurs among the samples that load."""
     first_row: int = 0
     """Several parts can make up one split."""
+    stated_splits: Sequence[str] = ()
+    """Each sample's split, where a column of the table gives it."""
 
     def __len__(self) -> int:
         return len(self.images)
@@ -56,9 +61,9 @@ class Samples:
     def __getitem__(self, position: int) -> Sample:
         label = self.labels[position] if self.labels else None
         target = self.targets[position] if self.targets else label
-        return Sample(
-            self.images[position], label, target, self.part.split, self.first_row + position
-        )
+        stated = self.stated_splits[position] if self.stated_splits else ""
+        row = self.first_row + position
+        return Sample(self.images[position], label, target, self.part.split, row, stated)
 
 
 class Catalog:

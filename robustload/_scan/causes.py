@@ -94,6 +94,9 @@ CAUSES = {row[0]: Cause(*row) for row in _FIXED}
 TWO_LABELS = Cause(
     "duplicate", "warning", "One image under two labels", "Decide on its label, and keep one."
 )
+UNCHECKED_MASKS = Cause(
+    "unchecked", "warning", "Masks that are not checked", "Scan them with the command given."
+)
 
 
 def without_loss(cause: Cause, why: str) -> Cause:

@@ -2,11 +2,13 @@
 
 import base64
 from collections import defaultdict
+from itertools import combinations
 
 from robustload._scan.catalog import Catalog, Sample
 from robustload._scan.causes import CAUSES, TWO_LABELS, Cause
 from robustload._scan.file_info import FileInfo
 from robustload._scan.findings import Finding
+from robustload._scan.layouts.names import rank_of
 from robustload._scan.lookalikes import Lookalikes
 
 
@@ -16,12 +18,15 @@ class Copies:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._roles = defaultdict[str, list[int]](list)
-        """The numbers of the samples of each role, the training split first."""
+        """The numbers of the samples of each role."""
         self._labelled: list[int] = []
         for samples, numbers in catalog.spans():
-            if samples:
+            if samples.stated_splits:
+                for position, number in enumerate(numbers):
+                    self._roles[samples[position].role].append(number)
+            elif samples:
                 self._roles[samples[0].role] += numbers
-                self._labelled += numbers if samples.labels or samples.targets else ()
+            self._labelled += numbers if samples.labels or samples.targets else ()
         self._firsts: dict[int, str] = {}
         self._same_bytes: dict[int, list[str]] = {}
         self._lookalikes = Lookalikes()
@@ -44,18 +49,24 @@ class Copies:
         """Each finding is about the later of two samples, so a leak's is not a training sample."""
         groups: dict[int, int] = {}
         for paths in self._same_bytes.values():
-            first, *others = sorted(n for p in set(paths) for n in self._catalog.numbers_with(p))
+            same = (number for path in set(paths) for number in self._catalog.numbers_with(path))
+            first, *others = sorted(same, key=self._order)
             groups.update(dict.fromkeys([first, *others], first))
             for number in others:
                 self._judge(number, first, exact=True)
-        for numbers in self._roles.values():
-            for later in [later for later in self._roles.values() if later[0] > numbers[0]]:
-                for number, twin in self._lookalikes.pairs(later, numbers, as_stored_too=True):
-                    self._judge(number, twin, exact=groups.get(number, -1) == groups.get(twin))
+        roles = sorted(self._roles.values(), key=lambda numbers: self._order(numbers[0]))
+        for earlier, later in combinations(roles, 2):
+            for number, twin in self._lookalikes.pairs(later, earlier, as_stored_too=True):
+                self._judge(number, twin, exact=groups.get(number, -1) == groups.get(twin))
         for pair in self._lookalikes.pairs(self._labelled, self._labelled, as_stored_too=False):
             if groups.get(pair[0], -1) != groups.get(pair[1]):
-                self._judge(max(pair), min(pair), exact=False)
+                twin, number = sorted(pair, key=self._order)
+                self._judge(number, twin, exact=False)
         return list(self._found.values())
+
+    def _order(self, number: int) -> tuple[int, int]:
+        """Sorts samples by their split, the training split first."""
+        return rank_of(self._catalog[number].role), number
 
     def _judge(self, number: int, twin_number: int, exact: bool) -> None:
         sample, twin = self._catalog[number], self._catalog[twin_number]
@@ -75,7 +86,8 @@ class Copies:
 
 
 def _likeness(sample: Sample, twin: Sample, exact: bool) -> str:
-    where = "" if twin.split == sample.split else f" (in {twin.split})"
+    own, other = (one.stated_split or one.split for one in (sample, twin))
+    where = "" if other in (own, "") else f" (in {other})"
     if sample.image == twin.image:
         return f"it is also row {twin.row}{where}"
     if exact:

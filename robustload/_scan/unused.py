@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 
 from robustload._platform import quote
 from robustload._scan.catalog import Catalog
+from robustload._scan.causes import UNCHECKED_MASKS
 from robustload._scan.engine import Scanner
-from robustload._scan.findings import count_of
+from robustload._scan.findings import Finding, count_of, finding
 from robustload._scan.layouts import evidence, names
 from robustload._scan.layouts.model import ImageList, Part
 from robustload._scan.paths import USE_FACTORY, foreign_kind, is_within, suffix
@@ -19,7 +20,7 @@ def report_unused(scanner: Scanner, catalog: Catalog, roots: list[str]) -> list[
     _report_lists(scanner, parts)
     partners = {file for samples in catalog.parts for file in samples.partners}
     places = {p for part in parts for p in (part.source, part.partner) if isinstance(p, str)}
-    named = partners.union(finding.path or "" for finding in findings.items)
+    named = partners.union(item.path or "" for item in findings.items)
     unused: list[str] = []
     for root in roots:
         images = [i for i in tree.images(root) if i not in catalog.first_with and i not in partners]
@@ -27,7 +28,7 @@ def report_unused(scanner: Scanner, catalog: Catalog, roots: list[str]) -> list[
         # Each source names what it leaves out of its own folders.
         strays = (image for image in images if not any(is_within(image, p) for p in places))
         for home, count in Counter(_home(image, root, places) for image in strays).items():
-            findings.add("left-out", home, _why(scanner, catalog, home, count))
+            findings.items.append(_left_out(scanner, parts, home, count))
         others = [other for other in tree.others(root) if other not in named]
         _report_others(scanner, catalog, root, others)
     return [image for image in unused if image not in findings.masks]
@@ -62,14 +63,21 @@ def _home(image: str, root: str, places: set[str]) -> str:
     return home
 
 
-def _why(scanner: Scanner, catalog: Catalog, home: str, count: int) -> str:
+def _left_out(scanner: Scanner, parts: list[Part], home: str, count: int) -> Finding:
+    """The finding for a stray image or folder. Masks beside boxes get the command for them."""
     if not os.path.isdir(home):
-        return "the layout has no place for it"
+        return finding("left-out", home, "the layout has no place for it")
     why = f"the layout has no place for its {count_of(count, 'image')}"
-    if names.holds_labels(home) and evidence.labels_in(scanner.tree, home) == "masks":
-        images = quote(catalog.parts[0].part.source)
-        why += f". To check them as masks: robustload scan {images} --masks {quote(home)}"
-    return why
+    around = os.path.dirname(home)
+    beside = [p.source for p in parts if isinstance(p.source, str) and is_within(p.source, around)]
+    if beside and names.holds_labels(home) and evidence.labels_in(scanner.tree, home) == "masks":
+        # `masks/train` and `masks/val` go with `images`, and `val_masks` with `val`.
+        role = names.role_of(home)
+        images = [folder for folder in beside if role and names.role_of(folder) == role] or beside
+        if (folder := os.path.commonpath(images)) != around:
+            command = f"robustload scan {quote(folder)} --masks {quote(home)}"
+            return Finding(UNCHECKED_MASKS, home, f"{why}. To check them as masks: {command}")
+    return finding("left-out", home, why)
 
 
 def _report_others(scanner: Scanner, catalog: Catalog, root: str, others: list[str]) -> None:

@@ -24,6 +24,7 @@ from support.projects import (
 )
 
 import robustload
+from robustload._platform import quote
 
 SAID = {
     "class folders": "a folder for each class, in the splits train, validation",
@@ -235,6 +236,26 @@ def test_images_that_the_layout_has_no_place_for_are_named(tmp_path):
     assert "1 image not in" in found["JPEGImages"].message and "absent" in found["test.txt"].message
     assert (found["unlisted.jpg"].cause, found["unlisted.jpg"].severity) == ("truncated", "warning")
     keeps_its_promise(result, lost=1)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "commands"),
+    [
+        ("{split}/{kind}", [("train/images", "train/masks"), ("val/images", "val/masks")]),
+        ("{kind}/{split}", [("images", "masks")]),
+    ],
+)
+def test_masks_beside_boxes_get_a_warning_with_their_own_images(tmp_path, pattern, commands):
+    for seed, split in enumerate(("train", "val")):
+        files = {"images/a.png": pixels(seed), "masks/a.png": mask(), "labels/a.txt": "0 .5 .5 1 1"}
+        for name, content in files.items():
+            kind, file = name.split("/")
+            write(tmp_path / "pets" / pattern.format(split=split, kind=kind), {file: content})
+    warnings = [f for f in robustload.scan(tmp_path / "pets").findings if f.severity == "warning"]
+    assert [warning.message.partition("robustload scan ")[2] for warning in warnings] == [
+        f"{quote(str(tmp_path / 'pets' / images))} --masks {quote(str(tmp_path / 'pets' / masks))}"
+        for images, masks in commands
+    ]
 
 
 def test_real_projects_need_no_flags(shared_data):

@@ -55,6 +55,15 @@ def test_frames_and_tables_are_splits_with_the_same_class_ids(frame, tmp_path):
         assert [loader.dataset.classes for loader in loaders] == [["a", "b", "c"]] * 2
 
 
+def test_a_column_of_splits_shows_leaks_on_the_rows_outside_training(tmp_path):
+    write(tmp_path, {f"{n}.png": pixels(n) for n in range(3)} | {"copy.png": pixels(0)})
+    files, splits = ["copy.png", "0.png", "1.png", "2.png", "1.png"], ["val", "train", "train"]
+    frame = pd.DataFrame({"file": files, "label": "a", "Split": [*splits, "val", "test"]})
+    leaks = [finding for finding in robustload.scan(frame).findings if finding.cause == "leak"]
+    assert sorted((leak.row, leak.twin_row) for leak in leaks) == [(0, 1), (4, 2)]
+    assert all(leak.message.endswith("(in train)") for leak in leaks)
+
+
 def test_a_table_s_options_reach_the_code(tmp_path):
     text = "file,tags\n0.png,łoś|żubr\n1.png,łoś\ncut.png,żubr\n2.png,żubr"
     write(tmp_path, {f"{n}.png": pixels(n) for n in range(3)} | {"cut.png": BROKEN})

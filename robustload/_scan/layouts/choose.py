@@ -57,8 +57,7 @@ def choose_layout(sources: list[tuple[str, Any]], options: ScanOptions, tree: Tr
     if not any(part.kind == "table" for part in whole.parts):
         for name in (name for name in _FOR_TABLES if getattr(options, name) is not None):
             raise UsageError(f"--{name.replace('_', '-')} goes with a table as PATH.")
-    ranks = {"train": 0, None: 1, "val": 2, "test": 3}
-    whole.parts.sort(key=lambda part: ranks[names.role_of(part.split)])
+    whole.parts.sort(key=lambda part: names.rank_of(part.split))
     return whole
 
 

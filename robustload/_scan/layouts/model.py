@@ -43,7 +43,7 @@ class Part:
     split: str = ""
     """The name of the split, as the project spells it."""
     format: str | None = None
-    """That of the annotations, where the layout or the user states it."""
+    """The annotations' format, where the layout or the user states it."""
     classes: tuple[str, ...] = ()
     """The names in an Ultralytics project's YAML file."""
     listed: ImageList | None = None

@@ -3,7 +3,6 @@
 import os
 import re
 
-ROLES = ("train", "val", "test")
 _ROLE_OF_WORD = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval", "evaluation"), "val"),
@@ -14,18 +13,8 @@ _IMAGE_WORDS = {
     *("pictures", "frames", "rgb", "input", "inputs", "data"),
 }
 _LABEL_WORDS = {
-    *(
-        "label",
-        "labels",
-        "annotation",
-        "annotations",
-        "annot",
-        "anno",
-        "ann",
-        "anns",
-        "xml",
-        "xmls",
-    ),
+    *("label", "labels", "annotation", "annotations", "annot", "anno", "ann", "anns"),
+    *("xml", "xmls", "json", "jsons", "labelme"),
     *("mask", "masks", "gt", "groundtruth", "truth", "seg", "segmentation", "segmentations"),
     *("target", "targets", "trimaps"),
 }
@@ -42,6 +31,11 @@ def _words(path: str) -> list[str]:
 def role_of(path: str) -> str | None:
     """`"train"`, `"val"` or `"test"`, if a word in the name stands for that split."""
     return next((_ROLE_OF_WORD[word] for word in _words(path) if word in _ROLE_OF_WORD), None)
+
+
+def rank_of(split: str) -> int:
+    """Sorts splits: training, those of no known role, validation, test."""
+    return ("train", None, "val", "test").index(role_of(split))
 
 
 def other_words(path: str) -> tuple[str, ...]:

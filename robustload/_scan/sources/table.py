@@ -4,15 +4,15 @@ import os
 from collections import Counter
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from robustload._datasets.csv_dataset import CsvDataset
+from robustload._datasets.csv_dataset import CsvDataset, as_builtin
 from robustload._faults.types import LabelError
 from robustload._scan.catalog import Samples
 from robustload._scan.findings import Finding, count_of, finding
 from robustload._scan.layouts.model import Part
+from robustload._scan.layouts.names import role_of
 from robustload._scan.listening import captured_log, captured_repairs
 from robustload._scan.options import UsageError
 from robustload._scan.paths import absolute, foreign_kind
@@ -26,7 +26,9 @@ class Tables(Source):
     def open(self) -> list[Samples]:
         given = {name: getattr(self.options, name) for name in _OPTIONS}
         given["root"] = given["root"] and absolute(given["root"])
-        self._given = {name: _builtin(value) for name, value in given.items() if value is not None}
+        self._given = {
+            name: as_builtin(value) for name, value in given.items() if value is not None
+        }
         with captured_log():
             lists = [self._make(part).classes for part in self.parts] if self.parts[1:] else []
         self._shared = shared_classes(lists)
@@ -56,6 +58,8 @@ class Tables(Source):
         if not isinstance(part.source, str):
             table = f"frames[{part.split!r}]" if part.split else "frame"
             code.define(f"# `{table}` is the DataFrame that was scanned.")
+        if samples.stated_splits:
+            code.define("# The table has rows of several splits, and this loads them all.")
         options = {name: repr(value) for name, value in self._given.items()}
         if self._shared:
             code.define(f"classes = {options['classes']}")
@@ -87,12 +91,8 @@ class Tables(Source):
             table = part.source if isinstance(part.source, str) else None
             self.findings.add("unchecked", table, f"it names {count_of(count, f'{kind} file')}")
             images = [""] * len(images)
-        return Samples(part, images, *_labels(dataset)), dataset, problems
-
-
-def _builtin(value: Any) -> Any:
-    """Columns as pandas gives them, such as `frame.columns[1:]`, as values whose `repr` is code."""
-    return value.tolist() if hasattr(value, "tolist") else value
+        samples = Samples(part, images, *_labels(dataset), stated_splits=_stated_splits(dataset))
+        return samples, dataset, problems
 
 
 def _check_row(dataset: CsvDataset, row: int) -> tuple[str, Finding | None]:
@@ -106,6 +106,12 @@ def _check_row(dataset: CsvDataset, row: int) -> tuple[str, Finding | None]:
         cause = "missing" if isinstance(error, FileNotFoundError) else "inaccessible"
         message = getattr(error, "strerror", None) or str(error)
         return "", finding(cause, os.path.abspath(dataset.sample_path(row)), message)
+
+
+def _stated_splits(dataset: CsvDataset) -> list[str]:
+    """Each row's split, if the table has a column that names several."""
+    cells = [dataset._splits[row] for row in range(len(dataset._splits))]
+    return cells if len(set(map(role_of, set(cells))) - {None}) > 1 else []
 
 
 def _labels(dataset: CsvDataset) -> tuple[list[str | None], list[Hashable]]:
