@@ -1,7 +1,9 @@
 """Find the images that occur twice: as duplicates, under two labels, or in two splits."""
 
 import base64
+from array import array
 from collections import defaultdict
+from functools import partial
 from itertools import combinations
 
 from robustload._scan.catalog import Catalog, Sample
@@ -17,16 +19,16 @@ class Copies:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._roles = defaultdict[str, list[int]](list)
+        self._roles = defaultdict[str, "array[int]"](partial(array, "q"))
         """The numbers of the samples of each role."""
-        self._labelled: list[int] = []
+        self._labelled = array("q")
         for samples, numbers in catalog.spans():
             if samples.stated_splits:
                 for position, number in enumerate(numbers):
                     self._roles[samples[position].role].append(number)
             elif samples:
-                self._roles[samples[0].role] += numbers
-            self._labelled += numbers if samples.labels or samples.targets else ()
+                self._roles[samples[0].role].extend(numbers)
+            self._labelled.extend(numbers if samples.labels or samples.targets else ())
         self._firsts: dict[int, str] = {}
         self._same_bytes: dict[int, list[str]] = {}
         self._lookalikes = Lookalikes()

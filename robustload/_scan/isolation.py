@@ -57,6 +57,13 @@ class _Calls(torch.utils.data.Dataset[Any]):
         return index, self._function(self._items[index]) if index < len(self._items) else None
 
 
+class _Batch:
+    """Not a container, which the loader would search for tensors, field by field."""
+
+    def __init__(self, answers: list[tuple[int, Any]]) -> None:
+        self.answers = answers
+
+
 def each(
     function: Callable[[_Item], _Value], items: Sequence[_Item], workers: int, timeout: float
 ) -> Iterator[Answer[_Item, _Value]]:
@@ -75,7 +82,7 @@ def each(
             batch_size=min(len(items) // (16 * workers) + 1, _LARGEST_BATCH),
             sampler=range(len(items) + 1),
             num_workers=workers,
-            collate_fn=list,
+            collate_fn=_Batch,
             worker_init_fn=_keep_quiet,
             generator=torch.Generator(),
             prefetch_factor=4,
@@ -86,14 +93,14 @@ def each(
             sample_timeout=timeout,
             on_fault=faults.append,
         )
-        for batch in chain[Any](loader, [[]]):  # batches that are lost whole may come last
+        for batch in chain(loader, [_Batch([])]):  # batches that are lost whole may come last
             for file in store.record_files(Path(scratch, "crashes")) if faults else ():
                 record = read_crash(file)
                 deaths[record["index"]].append(record)
                 file.unlink()
             lost = [(fault.index, fault) for fault in faults if fault.action == "skipped"]
             faults.clear()
-            for index, value in (*lost, *batch):
+            for index, value in (*lost, *batch.answers):
                 if index < len(items):
                     yield Answer(items[index], value, deaths.pop(index, []))
 

@@ -25,7 +25,7 @@ _LEAST_CONTRAST = 4.0
 """The standard deviation of brightness below which a picture is too plain to be recognised."""
 _REENCODED, _RESIZED = 1.3, 2.2
 """The largest `distance` of a copy with as many pixels as its original, and of any other."""
-_CHUNK = 1 << 13
+_CHUNK = 1 << 10
 _BITS_IN_BYTE = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
