@@ -189,7 +189,7 @@ class SampleLoader:
             event = replace(
                 event,
                 error=loss_from(self._workspace, index, first).error,
-                message=f"{event.message}\nThe first try gave {earlier}",
+                message=f"{event.message}\nOn the first try: {earlier}",
                 detail=f"A further try gave {event.message}",
             )
         if isinstance(decision, Stop):

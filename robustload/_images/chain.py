@@ -68,7 +68,7 @@ def admit(data: Data, path: str | None, max_pixels: int | None) -> tuple[Header,
             path,
             f"its header claims {header.width}×{header.height} pixels, far more than its "
             f"{len(data):,} bytes can fill, so it may be truncated or damaged. "
-            "If the image is real, pass max_pixels=None",
+            "If the image is real, pass max_pixels=None to robustload.read_image",
         )
     return header, data[:], path
 
@@ -81,7 +81,7 @@ def check_size(header: Header, path: str | None, max_pixels: int | None, pages: 
             path,
             f"its header claims {header.width}×{header.height} pixels, which with its tiles and "
             f"bands count as {claimed:,}, above the limit of {max_pixels:,}. "
-            f"If the image is real, pass max_pixels={claimed}",
+            f"If the image is real, pass max_pixels={claimed} to robustload.read_image",
         )
 
 
@@ -187,7 +187,7 @@ def _failure(
         problem = f"this {header.format} is {proof}. Copy or download it again" + (
             ": no decoder can read the part that is there"
             if allow_truncated
-            else ", or pass allow_truncated=True to fill in what is missing"
+            else ", or fill in the rest with robustload.read_image(..., allow_truncated=True)"
         )
     elif proof or all_refused:
         problem = f"this {header.format} is {proof or 'damaged'}. Copy or download it again"

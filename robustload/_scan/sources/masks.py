@@ -126,4 +126,5 @@ def _size_problems(
         return [finding("label", mask, f"{problem}, so one of them is rotated")]
     if is_scaled(stated, shape):
         return [finding("repaired", mask, f"{problem}, so the mask is resized to fit")]
-    return [finding("label", mask, f"{problem}; if both show the same area, pass size=")]
+    fix = "if both show the same area, pass size= to SegmentationFolder"
+    return [finding("label", mask, f"{problem}; {fix}")]
