@@ -20,7 +20,7 @@ class Sample(NamedTuple):
     row: int
     """The position in the dataset of the split."""
     stated_split: str = ""
-    """The split that a column of the sample's table gives."""
+    """The split that the sample's table or CVAT file gives."""
 
     @property
     def role(self) -> str:
@@ -53,7 +53,7 @@ class Samples:
     first_row: int = 0
     """Several parts can make up one split."""
     stated_splits: Sequence[str] = ()
-    """Each sample's split, where a column of the table gives it."""
+    """Each sample's split, where one table or CVAT file holds several splits."""
 
     def __len__(self) -> int:
         return len(self.images)

@@ -85,6 +85,8 @@ def _comments(scanner: Scanner, lines: list[str]) -> list[str]:
     if labels is not None and not any("labels=" in line for line in lines):
         cut = labels if len(labels) <= _LONGEST_COMMENT else f"{labels[:_LONGEST_COMMENT]} ..."
         comments.append(f"# The labels are {cut}")
+    if any(samples.stated_splits for samples in scanner.catalog.parts):
+        comments.append("# A dataset here has samples of several splits. Divide it with Subset.")
     if scanner.findings.has("pages"):
         comments.append('# Only a TIFF\'s first page is read. Give the reader page="all" for all.')
     return comments

@@ -10,7 +10,7 @@ from robustload._scan.engine import Scanner
 from robustload._scan.findings import Finding, count_of, finding
 from robustload._scan.layouts import evidence, names
 from robustload._scan.layouts.model import ImageList, Part
-from robustload._scan.paths import USE_FACTORY, foreign_kind, is_within, suffix
+from robustload._scan.paths import USE_FACTORY, common_folder, foreign_kind, is_within, suffix
 
 
 def report_unused(scanner: Scanner, catalog: Catalog, roots: list[str]) -> list[str]:
@@ -20,13 +20,15 @@ def report_unused(scanner: Scanner, catalog: Catalog, roots: list[str]) -> list[
     _report_lists(scanner, parts)
     partners = {file for samples in catalog.parts for file in samples.partners}
     places = {p for part in parts for p in (part.source, part.partner) if isinstance(p, str)}
+    with_images = {part.source for part in parts if isinstance(part.source, str)}
+    with_images |= {part.partner for part in parts if part.kind == "masks"}
     named = partners.union(item.path or "" for item in findings.items)
     unused: list[str] = []
     for root in roots:
         images = [i for i in tree.images(root) if i not in catalog.first_with and i not in partners]
         unused += images
         # Each source names what it leaves out of its own folders.
-        strays = (image for image in images if not any(is_within(image, p) for p in places))
+        strays = (image for image in images if not any(is_within(image, p) for p in with_images))
         for home, count in Counter(_home(image, root, places) for image in strays).items():
             findings.items.append(_left_out(scanner, parts, home, count))
         others = [other for other in tree.others(root) if other not in named]
@@ -68,13 +70,14 @@ def _left_out(scanner: Scanner, parts: list[Part], home: str, count: int) -> Fin
     if not os.path.isdir(home):
         return finding("left-out", home, "the layout has no place for it")
     why = f"the layout has no place for its {count_of(count, 'image')}"
-    around = os.path.dirname(home)
-    beside = [p.source for p in parts if isinstance(p.source, str) and is_within(p.source, around)]
-    if beside and names.holds_labels(home) and evidence.labels_in(scanner.tree, home) == "masks":
+    sources = [part.source for part in parts if isinstance(part.source, str)]
+    if sources and names.holds_labels(home) and evidence.labels_in(scanner.tree, home) == "masks":
+        around = max((common_folder([home, source]) for source in sources), key=len)
+        beside = [source for source in sources if is_within(source, around)]
         # `masks/train` and `masks/val` go with `images`, and `val_masks` with `val`.
         role = names.role_of(home)
         images = [folder for folder in beside if role and names.role_of(folder) == role] or beside
-        if (folder := os.path.commonpath(images)) != around:
+        if (folder := common_folder(images)) and folder != around:
             command = f"robustload scan {quote(folder)} --masks {quote(home)}"
             return Finding(UNCHECKED_MASKS, home, f"{why}. To check them as masks: {command}")
     return finding("left-out", home, why)

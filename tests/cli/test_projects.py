@@ -258,6 +258,32 @@ def test_masks_beside_boxes_get_a_warning_with_their_own_images(tmp_path, patter
     ]
 
 
+def test_a_folder_beside_the_splits_of_class_folders_is_named(tmp_path):
+    folders = ("train/cat", "val/cat", "extra")
+    write(tmp_path / "pets", {f"{folder}/a.png": pixels(n) for n, folder in enumerate(folders)})
+    (left_out,) = robustload.scan(tmp_path / "pets").findings
+    assert (left_out.cause, left_out.path) == ("left-out", str(tmp_path / "pets" / "extra"))
+
+
+def test_cvat_s_exports_are_read_with_and_without_subsets(tmp_path):
+    box = '<box label="cat" xtl="1" ytl="1" xbr="5" ybr="5"/>'
+    listed = "".join(f'<image name="a.png" subset="{s}">{box}</image>' for s in ("Test", "Train"))
+    files = {"images/Test/a.png": pixels(0), "images/Train/a.png": pixels(0)}
+    write(tmp_path / "xml", files | {"annotations.xml": f"<annotations>{listed}</annotations>"})
+    found = by_cause(robustload.scan(tmp_path / "xml"), tmp_path / "xml")
+    assert found == {"leak": {"images/Test/a.png"}}
+
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "categories": [{"id": 1, "name": "cat"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [1, 1, 4, 4]}],
+    }
+    write(tmp_path / "coco/annotations", {"instances_default.json": json.dumps(coco)})
+    write(tmp_path / "coco/images/default", {"a.png": pixels(0)})
+    result = robustload.scan(tmp_path / "coco")
+    assert (result.findings, result.good_indices) == ([], [0])
+
+
 def test_real_projects_need_no_flags(shared_data):
     for name, said in {"coco": "COCO", "kitti": "KITTI", "voc": "VOC", "yolo": "YOLO"}.items():
         document = run("scan", shared_data / "annotations" / name, "--json").json

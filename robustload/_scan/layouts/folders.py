@@ -117,7 +117,9 @@ def _images_for(tree: Tree, root: str, split: str) -> str | None:
     if split and splits:
         return _same_split(splits, split)
     if named or (len(folders) == 1 and not tree[root].images):
-        return (named or folders)[0]
+        home = (named or folders)[0]
+        only_default = not tree[home].images and len(tree[home].folders) == 1
+        return (only_default and _child(tree, home, "default")) or home  # CVAT's unnamed subset
     return root if folders or tree[root].images else None
 
 

@@ -38,6 +38,11 @@ def rank_of(split: str) -> int:
     return ("train", None, "val", "test").index(role_of(split))
 
 
+def if_splits(names: list[str]) -> list[str]:
+    """The names, if they stand for at least two of training, validation and test. Else none."""
+    return names if len(set(map(role_of, set(names))) - {None}) > 1 else []
+
+
 def other_words(path: str) -> tuple[str, ...]:
     """What a name says beside its split. `cars_train` and `cars_test` say the same."""
     return tuple(w for w in _words(path) if w not in _ROLE_OF_WORD and w not in _FILLERS)

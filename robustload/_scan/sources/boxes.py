@@ -17,6 +17,7 @@ from robustload._scan.catalog import Samples
 from robustload._scan.engine import progress
 from robustload._scan.findings import DrawnBox, Overlay, finding
 from robustload._scan.layouts.model import Part
+from robustload._scan.layouts.names import if_splits
 from robustload._scan.listening import captured_repairs
 from robustload._scan.paths import suffix
 from robustload._scan.snippets import Code, call
@@ -59,6 +60,9 @@ class BoxAnnotations(PairedSource):
             samples = Samples(
                 part, [files[at][0] for at in kept], partners=[files[at][1] for at in kept]
             )
+            if dataset._found.format == "cvat":  # a project's export has a folder for each subset
+                inside = (os.path.relpath(image, part.source) for image in samples.images)
+                samples.stated_splits = if_splits([name.partition(os.sep)[0] for name in inside])
             self._opened.append(_Opened(samples, dataset, kept))
             self.findings.labels = self.findings.labels or repr(dataset.labels)
             result.append(samples)

@@ -12,7 +12,7 @@ from robustload._faults.types import LabelError
 from robustload._scan.catalog import Samples
 from robustload._scan.findings import Finding, count_of, finding
 from robustload._scan.layouts.model import Part
-from robustload._scan.layouts.names import role_of
+from robustload._scan.layouts.names import if_splits
 from robustload._scan.listening import captured_log, captured_repairs
 from robustload._scan.options import UsageError
 from robustload._scan.paths import absolute, foreign_kind
@@ -58,8 +58,6 @@ class Tables(Source):
         if not isinstance(part.source, str):
             table = f"frames[{part.split!r}]" if part.split else "frame"
             code.define(f"# `{table}` is the DataFrame that was scanned.")
-        if samples.stated_splits:
-            code.define("# The table has rows of several splits, and this loads them all.")
         options = {name: repr(value) for name, value in self._given.items()}
         if self._shared:
             code.define(f"classes = {options['classes']}")
@@ -91,8 +89,8 @@ class Tables(Source):
             table = part.source if isinstance(part.source, str) else None
             self.findings.add("unchecked", table, f"it names {count_of(count, f'{kind} file')}")
             images = [""] * len(images)
-        samples = Samples(part, images, *_labels(dataset), stated_splits=_stated_splits(dataset))
-        return samples, dataset, problems
+        splits = if_splits([dataset._splits[row] for row in range(len(dataset._splits))])
+        return Samples(part, images, *_labels(dataset), stated_splits=splits), dataset, problems
 
 
 def _check_row(dataset: CsvDataset, row: int) -> tuple[str, Finding | None]:
@@ -106,12 +104,6 @@ def _check_row(dataset: CsvDataset, row: int) -> tuple[str, Finding | None]:
         cause = "missing" if isinstance(error, FileNotFoundError) else "inaccessible"
         message = getattr(error, "strerror", None) or str(error)
         return "", finding(cause, os.path.abspath(dataset.sample_path(row)), message)
-
-
-def _stated_splits(dataset: CsvDataset) -> list[str]:
-    """Each row's split, if the table has a column that names several."""
-    cells = [dataset._splits[row] for row in range(len(dataset._splits))]
-    return cells if len(set(map(role_of, set(cells))) - {None}) > 1 else []
 
 
 def _labels(dataset: CsvDataset) -> tuple[list[str | None], list[Hashable]]:
