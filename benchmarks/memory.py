@@ -2,6 +2,8 @@
 
 Each run is a program of its own in a new cgroup, which takes Linux and the right to make one. The
 price of staying within the limit is the speed against a run with no limit and no replacement.
+Both datasets grow fast enough to reach the limit in seconds. The price falls with that rate: each
+new worker copies the list's pages again. The case "neither" gives the price of watching alone.
 """
 
 import argparse
@@ -30,12 +32,12 @@ CASES = ("leak", "long list", "neither")
 
 
 class Growing(torch.utils.data.Dataset):
-    """A leak keeps every sample, of 0.6 MB. With the list, a sample reads 40 of its annotations."""
+    """A leak keeps every sample, of 0.6 MB. With the list, a sample reads 80 of its annotations."""
 
     def __init__(self, images, case, length):
         self.images, self.case, self.length = images, case, length
         self.kept = []
-        count = 6_000_000 if case == "long list" else 0
+        count = 2_500_000 if case == "long list" else 0
         self.annotations = [f"{number:080}" for number in range(count)]
 
     def __len__(self):
@@ -46,7 +48,7 @@ class Growing(torch.utils.data.Dataset):
         if self.case == "leak":
             self.kept.append(image)
         elif self.case == "long list":
-            label = sum(map(len, random.choices(self.annotations, k=40)))
+            label = sum(map(len, random.choices(self.annotations, k=80)))
         return image, label
 
 
@@ -101,10 +103,10 @@ def row(case, limit, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--limit", type=int, default=2000, help="in MB")
-    parser.add_argument("--samples", type=int, default=8000)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cases", nargs="+", default=CASES, choices=CASES)
+    parser.add_argument("--limit", type=int, default=1350, help="in MB")
+    parser.add_argument("--samples", type=int, default=3200)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--cases", nargs="+", default=CASES[:2], choices=CASES)
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--scratch", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -1,7 +1,9 @@
 """Seconds to the first batch of an epoch under each start method, and what a crash costs.
 
 Each figure comes from a program of its own, which imports only torch and its loader. The loop
-sleeps through each epoch, as it would wait for a GPU, for twice the time of the first start.
+sleeps through each epoch, as it would wait for a GPU, for 1.5 times the first start. torch's loop
+does not, since torch prepares nothing meanwhile. A crash's figure is the wait that the loop sees,
+with the retry of the sample that crashes: the first of an epoch, or the last.
 """
 
 import argparse
@@ -17,7 +19,7 @@ import time
 import torch
 from _timing import table
 
-WORKERS, BATCHES, EPOCHS = 2, 8, 3
+WORKERS, BATCHES, LENGTH = 2, 8, 1.5
 
 
 class Samples(torch.utils.data.Dataset):
@@ -32,39 +34,47 @@ class Samples(torch.utils.data.Dataset):
         return torch.full((3, 32, 32), index), index
 
 
-def epoch(loader, seconds=None):
-    """The wait for the first batch, and the wait for all later ones."""
+def first_batch(loader):
+    """The wait for it, and the rest of the epoch."""
     start = time.perf_counter()
     batches = iter(loader)
     next(batches)
-    first = time.perf_counter() - start
-    pause, start, slept = (seconds or 2 * first) / BATCHES, time.perf_counter(), 0.0
+    return time.perf_counter() - start, batches
+
+
+def train(batches, seconds):
+    """Sleep through the rest of an epoch. Returns the wait for its batches."""
+    waited, start = 0.0, time.perf_counter()
     for _ in batches:
-        before = time.perf_counter()
-        time.sleep(pause)
-        slept += time.perf_counter() - before
-    return first, time.perf_counter() - start - slept
+        waited += time.perf_counter() - start
+        time.sleep(seconds / (BATCHES - 1))
+        start = time.perf_counter()
+    return waited
 
 
 def measure(kind, method):
     multiprocessing.set_start_method(method)
     arguments = {"num_workers": 1 if kind == "torch, one worker" else WORKERS}
-    make = torch.utils.data.DataLoader
-    if not kind.startswith("torch"):
+    make, ours = torch.utils.data.DataLoader, not kind.startswith("torch")
+    if ours:
         from robustload import DataLoader as make
 
         logging.getLogger("robustload").addHandler(logging.NullHandler())
         arguments = {"isolate": True} if kind == "isolate" else arguments
     loader = make(Samples(), 32, **arguments)
-    cold = epoch(loader)[0]
-    later = [epoch(loader, 2 * cold) for _ in range(EPOCHS - 1)]
-    figures = {"cold": cold, "later": statistics.mean(first for first, _ in later)}
-    if not kind.startswith("torch"):
-        usual = statistics.mean(map(sum, later))
-        for name, index in (("late crash", 32 * BATCHES - 1), ("early crash", 0)):
-            loader.dataset.crash_at = index
-            figures[name] = max(sum(epoch(loader, 2 * cold)) - usual, 0)
-            time.sleep(cold)
+    cold, batches = first_batch(loader)
+    seconds = LENGTH * cold * ours
+    train(batches, seconds)
+    figures = {"cold": [cold], "later": []}
+    for crash_at in (None, 32 * BATCHES - 1 if ours else None):
+        loader.dataset.crash_at = crash_at
+        wait, batches = first_batch(loader)
+        figures["later"].append(wait)
+        figures["late crash"] = [train(batches, seconds)]
+    if ours:
+        time.sleep(seconds)
+        loader.dataset.crash_at = 0
+        figures["early crash"] = [first_batch(loader)[0]]
     return figures
 
 
@@ -79,10 +89,14 @@ def apart(kind, method):
 def row(method, ours, theirs, rounds):
     runs = [(apart(ours, method), apart(theirs, method)) for _ in range(rounds)]
 
-    def seconds(side, name):
-        return f"{statistics.median(run[side][name] for run in runs):.3g} s"
+    def figures(side, name):
+        return [figure for run in runs for figure in run[side][name]]
 
-    shares = sorted(own["later"] / other["later"] for own, other in runs)
+    def seconds(side, name):
+        return f"{statistics.median(figures(side, name)):.3g} s"
+
+    pairs = zip(figures(0, "later"), figures(1, "later"), strict=True)
+    shares = sorted(own / other for own, other in pairs)
     return [
         method + (", `isolate`" if ours == "isolate" else ""),
         *(seconds(side, name) for name in ("cold", "later") for side in (1, 0)),
@@ -94,7 +108,7 @@ def row(method, ours, theirs, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--methods", nargs="+", default=multiprocessing.get_all_start_methods())
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

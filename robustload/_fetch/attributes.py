@@ -1,5 +1,6 @@
 """Walk what a dataset or a sampler holds, without running any of its code."""
 
+import enum
 import functools
 import logging
 import sys
@@ -23,7 +24,7 @@ _LONG = 64
 _PARTS = 1024
 _WITHOUT_CLASS_STATE = {"torch", "numpy", "robustload", *sys.stdlib_module_names} - {"__main__"}
 _LEAVES = (
-    *(str, bytes, int, float, type(None), type, types.ModuleType, logging.Logger),
+    *(str, bytes, int, float, type(None), type, types.ModuleType, logging.Logger, enum.Enum),
     *(np.ndarray, np.generic, torch.Tensor),
 )
 

@@ -202,7 +202,7 @@ def test_a_leak_and_a_long_list_finish_under_a_real_limit(tmp_path):
             pytest.skip("this process may not make a memory cgroup")
         (limit, _, kills), errors = run_script(tmp_path, UNDER_A_LIMIT, before=prefix)
     assert (limit, kills) == (1024 * MB, 0)
-    assert errors.count("Leaks.cache has gained") == 1
+    assert errors.count("dataset.cache has gained") == 1
     assert errors.count("dataset.paths holds 50,000 Python objects") == 1
 
 

@@ -126,7 +126,7 @@ def test_an_alias_of_a_reader_can_be_sent_while_rescue_stands_in_for_it(tmp_path
         (lambda env: {"dataset": data.Subset(Calls(None, env=env), [0])}, "dataset.dataset.env"),
         (lambda env: {"dataset": Calls(None, parts=[{"db": env}])}, "dataset.parts[0]['db']"),
         (lambda env: {"dataset": [1], "collate_fn": lambda _: env}, "collate_fn.env"),
-        (lambda env: {"dataset": type("Rows", (list,), {"env": env})([1])}, "Rows.env"),
+        (lambda env: {"dataset": type("Rows", (list,), {"env": env})([1])}, "dataset.env"),
     ],
 )
 def test_what_cannot_be_sent_is_named_with_the_fix(arguments, path):
