@@ -48,6 +48,7 @@ _STOP_SIGNALS = [
 _BUSY_SERVER = {408, 425, 429, 500, 502, 503, 504}
 _QUOTED = re.compile(r"""'([^'\n]{1,1000})'|"([^"\n]{1,1000})"|([^\s'"]*[/\\][^\s'"]*\w)""")
 _LIBRARY = re.compile(r"[/\\](lib(64)?[/\\]python3|Lib[/\\])|-packages[/\\]|^<frozen ")
+_CYTHON = re.compile(r"\.p(yx|xi|xd)$|^\w+([/\\]\w+)+\.py$")
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -162,9 +163,15 @@ def users_line(error: BaseException) -> str | None:
     """The innermost line of the user's own code that an exception passed through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = frame.f_code.co_filename
-        if not file.startswith(_OURS) and not _LIBRARY.search(file):
+        if not (file.startswith(_OURS) or _LIBRARY.search(file) or is_compiled(file)):
             return f"{file}, line {line}"
     return None
+
+
+def is_compiled(file: str) -> bool:
+    """Whether a frame's file is the source of a Cython module, as in h5py and PyAV. Such a frame
+    has the path from the library's build, and so does not show where the library is installed."""
+    return _CYTHON.search(file) is not None and not os.path.exists(file)
 
 
 def concerns_none(error: BaseException) -> bool:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from robustload._faults import crash_report, quarantine, store
+from robustload._faults import classify, crash_report, quarantine, store
 from robustload._faults.quarantine import Entry, Quarantine
 from robustload._faults.types import Fault
 
@@ -155,7 +155,7 @@ def user_line(stack: str | None, record: Path | None = None) -> str | None:
         slashed = file.replace("\\", "/")
         if "/robustload/_workers/" in slashed:
             break  # what lies further out started the worker, and did not crash it
-        if not _LIBRARY.search(slashed):
+        if not (_LIBRARY.search(slashed) or classify.is_compiled(file)):
             spelled = _ESCAPE.sub(lambda code: chr(int("".join(code.groups("")), 16)), file)
             file = spelled if os.path.isfile(spelled) else file
             source = _source(file, int(line), record)

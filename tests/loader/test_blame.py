@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import time
+import traceback
 
 import numpy as np
 import pytest
@@ -18,7 +19,9 @@ from torch.utils.data import Subset
 
 import robustload
 from robustload import DataLoader, _platform
+from robustload._faults.classify import users_line
 from robustload._faults.quarantine import Entry, Quarantine
+from robustload._scan.stored import user_line
 
 counts_reads = pytest.mark.skipif(_platform.read_count() is None, reason="the OS counts no reads")
 
@@ -205,6 +208,15 @@ def mp4():
             return list(video.decode(video=0))
 
     return write, read
+
+
+@pytest.mark.parametrize("kind", [h5, mp4])
+def test_a_line_of_a_cython_library_is_not_taken_for_the_users(kind, tmp_path):
+    (tmp_path / "bad").write_bytes(b"junk")
+    with pytest.raises((OSError, ValueError)) as raised:
+        kind()[1](str(tmp_path / "bad"))
+    stack = "".join(traceback.format_exception(raised.value))
+    assert users_line(raised.value).startswith(__file__) and user_line(stack).startswith(__file__)
 
 
 @pytest.mark.parametrize("kind", [flac, h5, mp4])
