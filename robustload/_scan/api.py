@@ -1,7 +1,7 @@
 """`robustload.scan`: the command's scan as a function, and the result that it returns."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,9 @@ def scan(source: Any, **options: Any) -> "ScanResult":
     Raises:
         ValueError: The source or an option cannot be used. Faults in the data are findings.
     """
+    names = [field.name for field in fields(ScanOptions)]
+    if unknown := sorted(options.keys() - set(names)):
+        raise TypeError(f"scan has no option {unknown[0]!r}. Its options are {', '.join(names)}.")
     settings = ScanOptions(**options)
     findings = run_scan(source, settings)
     if findings.interrupted:  # a script must not go on to train with half a list of bad rows

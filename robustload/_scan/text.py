@@ -65,7 +65,7 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
         yield from ("", f"{cause.severity.upper()}: {cause.title} ({len(group):,})")
         for finding in few(group, _EXAMPLES):
             first, *more = findings.short(finding.message).split("\n")
-            path = findings.short(finding.path)
+            path = findings.short(finding.path) or finding.split or ""
             named = first.startswith((f"{path}, ", f"{path}: "))
             yield "  " + (first if named else ": ".join(filter(None, [path, first])))
             # The decoders' own words, which a refusal indents, are left to --all.

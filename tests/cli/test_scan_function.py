@@ -100,6 +100,20 @@ def test_a_call_that_cannot_work_says_why(data, source, options, error, complain
         robustload.scan(source, **options)
 
 
+def test_an_unknown_option_is_refused_with_the_known_ones():
+    with pytest.raises(TypeError, match=r"scan has no option 'worker'.* workers,"):
+        robustload.scan(".", worker=1)
+
+
+def test_the_text_tells_apart_the_samples_of_two_datasets():
+    class Failing(torch.utils.data.TensorDataset):
+        def __getitem__(self, index):
+            return torch.zeros(1), int(1 / index)
+
+    text = repr(robustload.scan({s: Failing(torch.zeros(3)) for s in ("train", "val")}, workers=1))
+    assert "  train: sample 0: " in text and "  val: sample 0: " in text
+
+
 def test_ctrl_c_reaches_the_caller():
     class Pressed(list):
         def __len__(self):
