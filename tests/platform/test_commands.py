@@ -62,6 +62,14 @@ def test_a_scan_from_python_finds_the_bad_sample(tmp_path):
     assert list(result.bad_indices) == [1]
 
 
+def test_a_profile_is_json_whatever_the_dataset_prints(tmp_path, monkeypatch):
+    (tmp_path / "talkative.py").write_text("def rows(): print('made'); return list(range(64))")
+    monkeypatch.chdir(tmp_path)
+    ran = command("profile", "talkative:rows", "--seconds", 25, "--json")
+    assert ran.status == 0 and "made" in ran.err
+    assert json.loads(ran.out)["samples_timed"] > 0
+
+
 def test_doctor_finds_the_decoders_and_the_limits():
     doctor = command("doctor")
     assert "PROBLEM" not in doctor.out and doctor.status == 0, doctor.out
