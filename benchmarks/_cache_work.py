@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 import torchvision
-from PIL import Image, PngImagePlugin
+from _workloads import numbered, read_jpegs
+from PIL import Image
 from torchvision import transforms
 from torchvision.io import read_image
 from torchvision.transforms import functional
@@ -35,19 +36,6 @@ class Files(torch.utils.data.Dataset[Any]):
         return self.augment(self.prepare(self.paths[index])), 0
 
 
-class Floats(torch.utils.data.Dataset[Any]):
-    """No file is read, so there is nothing to cache."""
-
-    def __init__(self, length: int) -> None:
-        self.length = length
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, index: int) -> Any:
-        return torch.full((3, 224, 224), float(index)), index % 10
-
-
 @dataclass(frozen=True)
 class Work:
     title: str
@@ -59,20 +47,10 @@ class Work:
     """Once it is cached, a loader without workers may be the fastest."""
 
 
-def _numbered(original: bytes, number: int) -> bytes:
-    """The same pixels, with a comment that holds the number."""
-    text = b"%08d" % number
-    if original.startswith(b"\xff\xd8"):
-        return original[:2] + b"\xff\xfe\0\x0a" + text + original[2:]
-    chunk = io.BytesIO()
-    PngImagePlugin.putchunk(chunk, b"tEXt", b"Comment\0" + text)
-    return original[:33] + chunk.getvalue() + original[33:]
-
-
 def _write(folder: Path, originals: list[bytes], suffix: str, count: int) -> Path:
     (folder / "class").mkdir(parents=True)
     for number in range(count):
-        data = _numbered(originals[number % len(originals)], number)
+        data = numbered(originals[number % len(originals)], number)
         (folder / "class" / f"{number:06}{suffix}").write_bytes(data)
     return folder
 
@@ -80,11 +58,6 @@ def _write(folder: Path, originals: list[bytes], suffix: str, count: int) -> Pat
 def _png(image: Image.Image) -> bytes:
     image.save(buffer := io.BytesIO(), "PNG")
     return buffer.getvalue()
-
-
-def _photos(data: Path) -> list[bytes]:
-    files = sorted((data / "photos").iterdir())
-    return [file.read_bytes() for file in files if file.suffix.lower() in (".jpg", ".jpeg")]
 
 
 def in_pillow(path: str) -> Image.Image:
@@ -106,7 +79,7 @@ def photo_dataset(folder: Path) -> Files:
 
 
 def write_jpegs(data: Path, folder: Path, count: int) -> Path:
-    return _write(folder, _photos(data), ".jpg", count)
+    return _write(folder, read_jpegs(data), ".jpg", count)
 
 
 def jpegs(data: Path, folder: Path, scale: float) -> Work:
@@ -115,7 +88,7 @@ def jpegs(data: Path, folder: Path, scale: float) -> Work:
 
 
 def pngs(data: Path, folder: Path, scale: float) -> Work:
-    originals = [_png(in_pillow(io.BytesIO(photo))) for photo in _photos(data)[::3]]
+    originals = [_png(in_pillow(io.BytesIO(photo))) for photo in read_jpegs(data)[::3]]
     dataset = photo_dataset(_write(folder, originals, ".png", int(640 * scale)))
     return Work("The same on PNGs", 32, dataset, {"": dataset})
 

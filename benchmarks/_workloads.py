@@ -132,7 +132,7 @@ def _png(pixels: Any) -> bytes:
     return buffer.getvalue()
 
 
-def _jpegs(data: Path) -> list[bytes]:
+def read_jpegs(data: Path) -> list[bytes]:
     files = sorted(
         file for file in (data / "photos").iterdir() if file.suffix.lower() in (".jpg", ".jpeg")
     )
@@ -140,7 +140,7 @@ def _jpegs(data: Path) -> list[bytes]:
 
 
 def photos(data: Path, folder: Path, bad: bool, count: int = 1280) -> Workload:
-    _spread(_jpegs(data), folder / "class", ".jpg", count, bad)
+    _spread(read_jpegs(data), folder / "class", ".jpg", count, bad)
     augment = [transforms.RandomCrop(224), transforms.RandomHorizontalFlip()]
     stock = transforms.Compose([transforms.Resize(256), *augment, transforms.ToTensor()])
     ours = transforms.Compose([*augment, transforms.ConvertImageDtype(torch.float32)])
@@ -173,7 +173,7 @@ def small_pngs(data: Path, folder: Path, bad: bool) -> Workload:
 
 
 def segmentation(data: Path, folder: Path, bad: bool) -> Workload:
-    originals = _jpegs(data)
+    originals = read_jpegs(data)
     images = _spread(originals, folder / "images", ".jpg", 800, bad)
     masks = []
     for file in images[: len(originals)]:

@@ -38,7 +38,7 @@ WARM = {
     "sized": (works.sized, "10×"),
     "small": (works.small, "2×"),
 }
-ROWS = (*WARM, "mount", "fill", "floats")
+ROWS = (*WARM, "mount", "fill")
 Prepare = Callable[[Path], Callable[..., Any]]
 """From an empty folder: does what must come before the first epoch, and gives a function that
 takes `num_workers` and makes a loader."""
@@ -258,18 +258,6 @@ def fill_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
         yield [title, "0.95×", *ratios(took[way], took["torch"]), ""]
 
 
-def floats_row(name: str, options: Any, scratch: Path) -> Iterator[list[str]]:
-    dataset = works.Floats(int(3200 * options.scale))
-    ways = {
-        "torch": stock(dataset, 64),
-        "ours": lambda folder: partial(DataLoader, dataset, 64, shuffle=True),
-    }
-    with ExitStack() as stack:
-        took = in_turns(start(stack, ways, scratch), options.rounds + 4, afresh=True)
-    title = f"No cache: {len(dataset):,} computed 3×224×224 floats, in batches of 64"
-    yield [title, "5×", *ratios(took["ours"], took["torch"]), ""]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -283,7 +271,7 @@ def main() -> None:
     logging.getLogger("robustload").addHandler(logging.NullHandler())
     summary = []
     for name in options.only:
-        row = {"mount": mount_row, "fill": fill_row, "floats": floats_row}.get(name, warm_row)
+        row = {"mount": mount_row, "fill": fill_row}.get(name, warm_row)
         began = time.perf_counter()
         with tempfile.TemporaryDirectory() as scratch:
             summary += row(name, options, Path(scratch))
