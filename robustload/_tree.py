@@ -77,7 +77,10 @@ def _copy(node: Any) -> Any:
         # The shallow copy of a mapping that wraps a dict would still write to that dict.
         with suppress(TypeError):  # The mapping holds something like a lock.
             return copy.deepcopy(node, {id(value): value for value in node.values()})
-    return copy.copy(node)
+    clone = copy.copy(node)
+    if isinstance(clone, UserDict) and clone.data is node.data:  # from a `__copy__` of its own
+        clone.data = clone.data.copy()
+    return clone
 
 
 def name(field: Field) -> str:

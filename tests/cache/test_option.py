@@ -177,8 +177,10 @@ def test_a_small_dev_shm_does_not_matter_and_a_full_disk_only_costs_speed(tmp_pa
     assert output.splitlines() == ["True False []", "True True ['cache']"], errors
 
 
-def test_a_killed_run_leaves_its_directory_for_the_next_and_nothing_else(paths, tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
+def test_a_killed_run_leaves_its_directory_for_the_next_and_nothing_else(
+    paths, tmp_path, tmp_path_factory
+):
+    scratch = tmp_path_factory.mktemp("t")  # a fork server's socket must have a short path
     source = f"""
         import time
         from support.cache import *

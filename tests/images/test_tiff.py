@@ -1,4 +1,5 @@
 import io
+import logging
 
 import numpy as np
 import pytest
@@ -111,7 +112,8 @@ def test_a_codec_that_pillow_lacks_is_not_available_and_the_file_not_damaged(com
 
 
 @pytest.mark.parametrize("compression", ["lzw", "zlib", "packbits", "zstd", "jpeg"])
-def test_a_lone_strip_whose_length_is_zero_is_read_unless_it_is_cut(compression):
+def test_a_lone_strip_whose_length_is_zero_is_read_unless_it_is_cut(compression, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("tifffile"), "disabled", True)
     whole = tiff(photo(), compression=compression, rowsperstrip=999)
     data = edited(whole, [279], lambda _: 0)
     np.testing.assert_array_equal(read(data), read(whole))

@@ -176,11 +176,11 @@ def leave_by_exception(loader):
 
 
 def leave_by_ctrl_c(loader):
-    main = threading.main_thread().ident
+    main, batches = threading.main_thread().ident, iter(loader)  # a fork can swallow Ctrl-C
     timer = threading.Timer(0.3, signal.pthread_kill, (main, signal.SIGINT))
-    timer.start()
     with pytest.raises(KeyboardInterrupt):
-        list(loader)
+        timer.start()
+        list(batches)
     timer.join()
 
 
