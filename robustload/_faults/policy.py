@@ -277,7 +277,9 @@ def _after_exit(exits: Sequence[Failure], rules: Rules) -> Decision:
     if sum(one.step not in ("suspect", "other sample") for one in exits) >= _KILLS_IN_A_ROW:
         return Stop("repeats")
     if last.step == "sample":
-        return TryAlone(keep=not killed and len(alike) > 1)
+        # A sample that is kept has other random draws than in its batch, so that comes last.
+        recurs = sum(one.position == last.position for one in alike) > 1
+        return TryAlone(keep=not killed and (recurs or len(alike) >= _CRASHES_IN_A_ROW))
     if last.step == "__getitems__":
         spared = _KILLS_OF_A_SUSPECT if killed else 1 if last.cause == "crash" else 0
         return TryAlone() if len(alike) > spared else Retry()

@@ -1,6 +1,5 @@
 """Batches of a map-style dataset. Clean samples take one tight loop; the rest is for faults."""
 
-import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from time import perf_counter
@@ -25,8 +24,6 @@ FindSubstitute = Callable[[list[Any], set[Hashable]], list[Any]]
 that is empty when there is none."""
 
 _SUBSTITUTE_TRIES = 1000
-_BRIEF = 0.0005
-"""Seconds. A batch that loads in less is not searched for a slower sample than those before."""
 
 
 class _StartOver(NamedTuple):
@@ -126,29 +123,29 @@ class MapBatches:
         self, screening: Screening, context: ReadContext, before: rng.Snapshot
     ) -> Rows | _StartOver:
         dataset, slots, special = self._config.dataset, self._slots, screening.special
-        indices, samples, times = self._indices, list[Any](), [perf_counter()]
-        rows, position_slot, clock = Rows(indices, samples), progress.POSITION, perf_counter
+        samples: list[Any] = []
+        rows, position_slot, clock = Rows(self._indices, samples), progress.POSITION, perf_counter
         error: BaseException | None = None
         slots[position_slot] = 0
         slots[progress.PHASE] = progress.SAMPLE
-        for position, index in enumerate(indices):
+        start, record = clock(), self._record_time
+        for position, index in enumerate(self._indices):
             slots[position_slot] = position
             if position not in special:
                 try:
                     if (sample := dataset[index]) is not None:
                         samples.append(sample)
-                        times.append(clock())
+                        if (now := clock()) - start > record:
+                            self._note_time(record := now - start, index)
+                        start = now
                         continue
                 except FAILURES as failure:
                     self._workspace.raise_if_interruption(failure)
                     error = failure
             if (again := self._handle(rows, screening, context, before, error)) is not None:
                 return again
-            slots[progress.PHASE], error = progress.SAMPLE, None
-            times.append(clock())
-        if times[-1] - times[0] > (self._record_time and max(self._record_time, _BRIEF)):
-            seconds = list(map(operator.sub, times[1:], times))
-            self._note_time(longest := max(seconds), indices[seconds.index(longest)])
+            self._note_time(clock() - start, index)
+            slots[progress.PHASE], error, start = progress.SAMPLE, None, clock()
         rows.events += context.take_notes()
         return rows
 

@@ -199,7 +199,8 @@ def test_a_killed_run_leaves_its_directory_for_the_next_and_nothing_else(
         family = [psutil.Process(script.pid), *psutil.Process(script.pid).children(recursive=True)]
         script.kill()
         assert all(map(has_ended, family))
-    assert [file for file in scratch.rglob("*") if file.is_file()] == []
+    left = [file.name for file in scratch.rglob("*") if file.is_file()]
+    assert [name for name in left if not name.startswith("_remote_module")] == []  # torch 2.6's
     loader = cached(dataset := Named(paths), tmp_path / "cache")
     assert epoch(loader) == uncached(dataset)
     assert counts(loader) == (12, 0)

@@ -100,6 +100,11 @@ TABLE = {
     "a crash puts its sample on trial": ([CRASH], USUAL, TryAlone()),
     "so does a hang": ([HANG], BARE, TryAlone()),
     "a batch that crashes again is built from trials": ([CRASH, CRASH], USUAL, TryAlone(keep=True)),
+    "two samples that crash once each keep their draws": (
+        [but(CRASH, position=1), but(CRASH, position=2)],
+        USUAL,
+        TryAlone(),
+    ),
     "a suspect that crashes is lost": (at("suspect", CRASH), USUAL, Drop()),
     "unless another decoder can be tried": (at("suspect", HANG, can_ban=True), USUAL, Rescue()),
     "a kill may be bad luck": (at("suspect", KILL, KILL), USUAL, TryAlone()),
