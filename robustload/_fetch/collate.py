@@ -117,6 +117,9 @@ class Collator:
             return torch.stack(batch).contiguous()  # type: ignore[arg-type]
         if out is None:
             out = torch.empty(shape, dtype=first.dtype)
+        elif uniform and _are_strided_bytes(batch):  # numpy copies these nearly twice as fast
+            np.stack([sample.numpy() for sample in batch], out=out.numpy())
+            return out
         try:
             return torch.stack(batch, out=out)  # type: ignore[arg-type]
         except RuntimeError:  # a later sample has a wider kind of dtype, or needs gradients
@@ -173,6 +176,23 @@ def _one_dtype(batch: Sequence[Any]) -> bool:
         return len(set(map(_dtype, batch))) == 1
     except AttributeError:
         return False
+
+
+def _are_strided_bytes(batch: Sequence[Any]) -> bool:
+    """Whether these are uint8 tensors of one shape that lie as a decoded image or a crop does."""
+    first = batch[0]
+    return (
+        first.dtype is torch.uint8
+        and not first.is_contiguous()
+        and all(
+            type(one) is torch.Tensor
+            and one.is_cpu
+            and one.layout is torch.strided
+            and not one.is_nested
+            and one.shape == first.shape
+            for one in batch
+        )
+    )
 
 
 def _is_bare(tensor: torch.Tensor) -> bool:

@@ -235,6 +235,13 @@ def test_persistent_workers_end_with_an_owner_whose_method_is_the_collate_fn():
     assert support.workers_alive() == before
 
 
+def test_crops_of_decoded_images_give_torchs_batches():
+    images = torch.randint(0, 256, (9, 300, 400, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
+    crops = [image[:, n : n + 291, 2 * n : 2 * n + 333] for n, image in enumerate(images)]
+    (ours,), (theirs,) = (kind(crops, 9, num_workers=1) for kind in (DataLoader, data.DataLoader))
+    assert torch.equal(ours, theirs) and ours.stride() == theirs.stride()
+
+
 def test_a_large_batch_knows_its_indices_too():
     loader = DataLoader(range(5000), 2500)
     list(loader)
