@@ -5,9 +5,11 @@ it, so it cannot prefetch on another's time, and its clock leaves those pauses o
 go on through a pause, so this suits only work that is bound by the CPU.
 """
 
+import math
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -17,7 +19,7 @@ import psutil
 from _measure import Child, touch
 
 TURN = 0.05
-_PATIENCE = 120
+_PATIENCE = 30
 _Name = TypeVar("_Name", bound=Hashable)
 
 
@@ -63,7 +65,8 @@ class _Runner:
 def race(
     rivals: Mapping[_Name, Callable[[], Iterable[Any]]], *, winner_only: bool = False
 ) -> dict[_Name, float]:
-    """Each rival's samples a second, from `iter(loader)` to the end of the loop."""
+    """Each rival's samples a second, from `iter(loader)` to the end of the loop. NaN for one that
+    hung or died."""
     with ExitStack() as stack:
         racing = {}
         for name, make in rivals.items():
@@ -76,5 +79,5 @@ def race(
                 rates[name] = racing.pop(name).child.result()
     for name, rate in rates.items():
         if not isinstance(rate, float):
-            raise RuntimeError(f"{name} {rate}")
-    return rates
+            print(f"{name} {rate}", file=sys.stderr)
+    return {name: rate if isinstance(rate, float) else math.nan for name, rate in rates.items()}

@@ -4,6 +4,7 @@ With --write, the tables in docs/benchmarks.md and the chart beside it are repla
 """
 
 import argparse
+import math
 import re
 import statistics
 import tempfile
@@ -39,14 +40,19 @@ class Result(NamedTuple):
     memory: dict[str, int]
 
     def ratio(self, name: str, other: str = "torch") -> float:
-        pairs = zip(self.rates[name], self.rates[other], strict=True)
-        return statistics.median(own / theirs for own, theirs in pairs)
+        return statistics.median(own / theirs for own, theirs in self._pairs(name, other))
 
     def spread(self, name: str, other: str = "torch") -> str:
-        return speedup(self.rates[other], self.rates[name]) if name in self.rates else ""
+        pairs = self._pairs(other, name) if name in self.rates else []
+        return speedup(*zip(*pairs, strict=True)) if pairs else ""
+
+    def _pairs(self, name: str, other: str) -> list[tuple[float, float]]:
+        """Of the rounds that both finished."""
+        pairs = zip(self.rates[name], self.rates[other], strict=True)
+        return [pair for pair in pairs if not math.isnan(sum(pair))]
 
     def best_peer(self) -> str:
-        return max(self.settings, key=self.ratio)
+        return max(filter(self.spread, self.settings), key=self.ratio)
 
 
 def _own_work(work: Workload) -> Iterator[list[Any]]:
