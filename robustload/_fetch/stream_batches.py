@@ -317,6 +317,8 @@ class StreamBatches:
             raise rows.stopped_by(loss.stopping())
         if isinstance(decision, Stop):
             raise rows.stopped_by(loss.stopping(_DEAD_GENERATOR))
+        if config.rescue and loss.cause not in policy.PASSING:
+            cursor.careful = True  # even without a restart, so that later reads can be rescued
         self._note_generators(loss, error)
         self._pass_over(rows, loss)
 

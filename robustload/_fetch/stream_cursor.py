@@ -184,6 +184,12 @@ class Cursor:
 
 
 def _containers(dataset: Any) -> dict[str, object]:
-    """The signature of a dataset's lists, dicts and arrays, without its plain counters."""
-    found = attributes.signature(dataset, "")
-    return {path: one for path, one in found.items() if "[" in path or isinstance(one, tuple)}
+    """The signature of a dataset's lists, dicts and arrays, without its plain counters. An inner
+    stream that has a `state_dict` keeps its place in such containers, so it is left out."""
+    parts = attributes.walk(dataset, "")
+    inner = tuple(f"{path}." for path, part in parts if path and hasattr(type(part), "state_dict"))
+    return {
+        path: one
+        for path, one in attributes.signature(dataset, "").items()
+        if ("[" in path or isinstance(one, tuple)) and not path.startswith(inner)
+    }
