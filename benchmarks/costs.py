@@ -1,19 +1,21 @@
-"""What the loader costs without workers, what a crash costs, and whether memory stays flat."""
+"""The loader without workers, what huge pages gain, a crash's cost, and whether memory is flat."""
 
 import ctypes
 import logging
 import statistics
 import tempfile
+import timeit
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import _peers
 import torch
 from _measure import apart, pss, touch
 from _timing import alternate, speedup, table
-from _workloads import Records, Tensors
+from _workloads import Computed, Records, Tensors
 
 
 class Crashing(Tensors):
@@ -59,6 +61,23 @@ def without_workers() -> str:
     return table(["`num_workers=0`", "against torch"], rows)
 
 
+def epochs_in_a_row() -> str:
+    """Each turn is four whole epochs of large batches, of which the first is not counted."""
+
+    def turn(make: _peers.Make) -> list[float]:
+        loader = make(Computed(3200, bad=False), 64)
+        return timeit.repeat(lambda: _take(loader, len(loader) + 1), number=1, repeat=4)[1:]
+
+    huge, small, theirs = [], [], []
+    for _ in range(3):
+        huge += turn(_peers.ours)
+        with mock.patch("robustload._platform.posix.memory._wants_huge_pages", return_value=False):
+            small += turn(_peers.ours)
+        theirs += turn(_peers.stock)
+    rows = [["as shipped", speedup(huge, theirs)], ["without huge pages", speedup(small, theirs)]]
+    return table(["3,200 computed floats, later epochs", "against torch"], rows)
+
+
 def _take(batches: Any, count: int) -> None:
     for batch in islice(batches, count):
         touch(batch)
@@ -67,6 +86,7 @@ def _take(batches: Any, count: int) -> None:
 def main() -> None:
     torch.set_num_threads(1)
     print(without_workers(), "\n")
+    print(epochs_in_a_row(), "\n")
     logging.getLogger("robustload").addHandler(logging.NullHandler())
     rows = []
     for name, shape, size, batches in (
