@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import runpy
+import signal
 import sys
 from pathlib import Path
 
@@ -33,6 +34,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*abilities): see support/system.py for the names")
+    # A shell's background job ignores Ctrl-C, and the programs that tests start would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     method = "fork" if sys.platform == "linux" else "spawn"
     if config.getoption("--like-macos"):
         method = "spawn"
