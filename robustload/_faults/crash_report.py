@@ -49,6 +49,8 @@ class WorkerExit:
     """It hung because another program had suspended it."""
     phase: str
     index: Any
+    position: int
+    """How far it had come in its batch, its stream, or the replay of its stream."""
     reading: str | None
     """The file that `decoder` was reading."""
     decoder: str | None

@@ -103,7 +103,7 @@ class Investigation:
         failure = policy.Failure(
             death.cause,
             step,
-            death.index,
+            death.position if step == "replay" else death.index,
             can_ban=self._can_ban(death),
             forked=self._was_forked(death),
             spawned=spawned,

@@ -166,6 +166,7 @@ class WorkerProcess:
             suspended=suspended,
             phase=progress.PHASE_NAMES[phase],
             index=index,
+            position=slots[progress.POSITION],
             reading=reading,
             decoder=decoder,
             opened=steps.read_opened() if phase == progress.NAMED else {},

@@ -207,6 +207,21 @@ def test_a_passing_error_in_a_replay_is_retried(tmp_path):
     assert [(fault.index, fault.action) for fault in resumed.faults] == [(3, "retried")]
 
 
+@pytest.mark.parametrize("times", [1, None])
+def test_crashes_in_a_replay_stop_the_run_only_at_the_same_place(times, tmp_path):
+    loader = DataLoader(FaultyStream(20, "segv"), 4, num_workers=1)
+    list(itertools.islice(loader, 2))
+    stream = FaultyStream(20, "segv", (3, 6), times=times, folder=tmp_path)
+    resumed = DataLoader(stream, 4, num_workers=1)
+    resumed.load_state_dict(loader.state_dict())
+    if times:
+        assert ids(resumed) == list(range(8, 20))
+        assert resumed.fault_counts == {"retried": 2}
+    else:
+        with pytest.raises(LoadError, match="same place"):
+            list(resumed)
+
+
 class Sized(FaultyStream):
     def __len__(self):
         return self.length
