@@ -24,8 +24,8 @@ def existing_quarantine(directory: str | None) -> Quarantine:
             os.listdir(quarantine.directory / name)
     except FileNotFoundError:
         raise UsageError(
-            f"{quarantine.directory} does not exist. A loader makes it at its first fault, so "
-            "either the name is wrong or nothing has gone wrong."
+            f"{quarantine.directory} does not exist. A loader makes it with its first record, so "
+            "either the name is wrong or no fault has been recorded."
         ) from None
     except OSError as error:
         raise UsageError(f"cannot list {error.filename}: {error.strerror}.") from None

@@ -85,6 +85,10 @@ class FaultEvent:
     def sample(self) -> str:
         return sample_name(self.index, self.path)
 
+    def survived(self) -> "FaultEvent":
+        """The same fault, where a further try has loaded the sample. That leaves no record."""
+        return replace(self, action="retried", error=None, record=False, keep_out=False)
+
     def stopping(self, why: str = "") -> "FaultEvent":
         """The same fault as the one that stops the run. No file is blamed for a stop."""
         return replace(

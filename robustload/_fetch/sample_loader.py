@@ -197,7 +197,8 @@ class SampleLoader:
             return Failed(event.stopping(self._why(decision, failure.cause)))
         self._waited_in_vain |= failure.others == "nearby fail"
         if failure.cause in policy.PASSING - {"missing"}:
-            return Failed(replace(event, path=self.files.plain(index, attempts[-1])))
+            path = self.files.plain(index, attempts[-1])
+            return Failed(replace(event, path=path, record=path is None))  # an entry would blame it
         event = self.files.with_file(event, attempts[-1])
         state = attempts[-1].context.opened.get(event.path or "")
         damaged = getattr(last, "_damaged", False) and state is not None

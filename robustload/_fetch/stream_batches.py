@@ -151,7 +151,7 @@ class StreamBatches:
     def _replay_notes(self) -> list[FaultEvent]:
         """The failures of a replay are kept under negative positions."""
         firsts = [tries[0][1] for position, tries in self._failures.items() if position < 0]
-        return [replace(loss, action="retried", error=None) for loss in firsts]
+        return [loss.survived() for loss in firsts]
 
     def _go_on_with_old_iterator(self, again: _StartOver | None, error: Diverged) -> Rows:
         if again is None:
@@ -249,8 +249,7 @@ class StreamBatches:
             notes = self._context.take_notes()
             rows.events += notes
             if not any(note.index == position and note.action == "rescued" for note in notes):
-                first = self._failures[position][0][1]
-                rows.events.append(replace(first, action="retried", error=None, keep_out=False))
+                rows.events.append(self._failures[position][0][1].survived())
 
     def _end(self, rows: Rows) -> None:
         cursor, position = self._cursor, self._cursor.count

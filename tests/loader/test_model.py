@@ -176,7 +176,8 @@ class Case:
         for fault, index in self.lasting:
             (folder / f"{index}.png").write_text("no image")
             troubles.append(Trouble(fault, (index,), None, folder))
-        return robustload.DataLoader(self.kind(self, troubles), **arguments, **self.options)
+        options = self.options | {"quarantine_dir": folder / "q"}
+        return robustload.DataLoader(self.kind(self, troubles), **arguments, **options)
 
     def steps(self, loader):
         """Each batch with what the loop then draws, and `None` at the end of each epoch."""
@@ -225,6 +226,15 @@ def check_against_torch(case, ours, theirs, faults):
     return None
 
 
+def check_records(quarantine, faults):
+    """Each lost sample has a record, and no other has."""
+    records = [*support.records(quarantine, "entries"), *support.records(quarantine, "samples")]
+    crashes = support.records(quarantine, "crashes")
+    records += [crash for crash in crashes if crash["action"] in ("replaced", "skipped")]
+    lost = {int(fault.index) for fault in faults if fault.action != "retried"}
+    assert {record["index"] for record in records} == lost
+
+
 def check_resuming(case, unbroken, tmp_path):
     seed_all(1)
     loader = case.loader(tmp_path / "broken off")
@@ -252,5 +262,6 @@ def test_any_program_gives_torchs_batches_and_resumes_exactly(model_seed, tmp_pa
     loader = case.loader(tmp_path / "unbroken")
     ours = list(case.steps(loader))
     check_against_torch(case, ours, theirs, loader.faults)
+    check_records(tmp_path / "unbroken" / "q", loader.faults)
     del loader
     check_resuming(case, ours, tmp_path)

@@ -127,7 +127,7 @@ class Guard:
                 continue
             notes = [self._from(origin, note) for note in context.take_notes()]
             if not any(note.action == "rescued" for note in notes):
-                notes.append(replace(self.fault(first, origin), action="retried", error=None))
+                notes.append(self.fault(first, origin).survived())
             self._faults.extend(notes)
             return outputs
 
@@ -161,6 +161,6 @@ def stream_loss(
     path = loss.path or read or next(iter(classify.files_named_by(error)), None)
     state = context.opened.get(path or "") if context else None
     lasting = isinstance(error, DecodeError) and error._damaged and state is not None
-    record = loss.cause not in policy.PASSING
+    record = path is None or loss.cause not in policy.PASSING
     key = place(position)
     return replace(loss, path=path, file_state=state, record=record, keep_out=lasting, key=key)
