@@ -113,7 +113,7 @@ class _Recovery:
         if self._failures == before:
             fault = guard.fault(error, Origin())
             message = f"{fault.message}; the {len(items)} samples went through in smaller groups"
-            guard.report(replace(fault, action="retried", message=message, error=None))
+            guard.report(replace(fault.survived(), message=message))
         if self.owed and feed.good is not None:
             yield from self.substitutes(feed.good)
 
