@@ -1,14 +1,13 @@
 """`report` and `release`, for the lost samples that have no file to blame."""
 
-import errno
 import json
 import os
 import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from support.cli import Computed, Pairs, run, write
+from support.loader import Faulty, Mapped
 
 import robustload
 
@@ -45,52 +44,29 @@ def test_a_sample_that_reads_no_known_file_gets_the_hint_too():
     assert "in __getitem__: raise KeyError" in text
 
 
-class Unlucky:
-    """Sample 9 raises so many times."""
-
-    def __init__(self, error, times):
-        self.error, self.left = error, times
-
-    def __len__(self):
-        return 24
-
-    def __getitem__(self, index):
-        if index == 9 and self.left:
-            self.left -= 1
-            raise self.error
-        return index
-
-
-class UnluckyStream(torch.utils.data.IterableDataset):
-    def __init__(self, error, times):
-        self.samples = Unlucky(error, times)
-
-    def __iter__(self):
-        return map(self.samples.__getitem__, range(24))
-
-
-ERRORS = [
-    (OSError(errno.EIO, "Input/output error"), "storage"),
-    (ConnectionResetError("by the peer"), "storage"),
-    (OSError(errno.EMFILE, "Too many open files"), "descriptors"),
-    (MemoryError(), "memory"),
-    (ValueError("a bad row"), "exception"),
+CAUSES = [
+    ("eio", "storage"),
+    ("reset", "storage"),
+    ("emfile", "descriptors"),
+    ("memory", "memory"),
+    ("exception", "exception"),
 ]
 
 
-@pytest.mark.parametrize("kind", [Unlucky, UnluckyStream])
-@pytest.mark.parametrize(("error", "cause"), ERRORS)
+@pytest.mark.parametrize("kind", [Faulty, Mapped])
+@pytest.mark.parametrize(("error", "cause"), CAUSES)
 def test_a_loss_with_no_file_is_reported_whatever_its_cause(kind, error, cause):
-    train(kind(error, 1000))
+    train(kind(24, error, (9,)))
     (sample,) = run("report", "q", "--json").json["samples"]
     assert (sample["index"], sample["cause"]) == (9, cause)
-    assert len(list(robustload.DataLoader(kind(error, 0), quarantine_dir="q"))) == 24
+    assert len(list(robustload.DataLoader(kind(24, error), quarantine_dir="q"))) == 24
 
 
-@pytest.mark.parametrize("kind", [Unlucky, UnluckyStream])
-@pytest.mark.parametrize(("error", "cause"), ERRORS)
-def test_a_sample_that_loads_on_a_further_try_is_not_reported_as_lost(kind, error, cause):
-    loader = robustload.DataLoader(kind(error, 1), quarantine_dir="q")
+@pytest.mark.parametrize("kind", [Faulty, Mapped])
+@pytest.mark.parametrize(("error", "cause"), CAUSES)
+def test_a_sample_that_loads_on_a_further_try_is_not_reported_as_lost(kind, error, cause, tmp_path):
+    dataset = kind(24, error, (9,), times=1, folder=tmp_path)
+    loader = robustload.DataLoader(dataset, quarantine_dir="q")
     assert len(list(loader)) == 24
     assert [(fault.action, fault.cause) for fault in loader.faults] == [("retried", cause)]
     assert not os.path.exists("q")

@@ -246,13 +246,11 @@ def test_ctrl_c_keeps_the_findings_and_the_next_scan_goes_on(tmp_path, monkeypat
                 return signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return None
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=press).start()
     try:
         ran = run("scan", root, "--json", "--workers", 1, "--quarantine-dir", "q")
     finally:
         done.set()
-        signal.signal(signal.SIGINT, handler)
     assert (ran.status, ran.json["complete"]) == (130, False)
     assert list(ran.found(root)["not-an-image"]) == ["0.png"]
     (root / "9.png").unlink()

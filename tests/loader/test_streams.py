@@ -5,20 +5,13 @@ import random
 import pytest
 import torch
 from support import loader as support
-from support.loader import FaultyStream, ids
+from support.loader import FaultyStream, Mapped, ids
 from torch.utils.data import IterableDataset
 
 from robustload import DataLoader, LoadError
 from robustload._loader.dataloader import options_of
 
 WORKERS = pytest.mark.parametrize("workers", [0, 2])
-
-
-class Mapped(FaultyStream):
-    """`map` goes on after an exception, where a generator is dead."""
-
-    def __iter__(self):
-        return map(self.trouble.sample, support.shard(self.length))
 
 
 class Checkpointed(FaultyStream):

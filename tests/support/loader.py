@@ -122,6 +122,9 @@ FAULTS = {
     "hang": lambda: time.sleep(600),
     "hang_gil": _hang_with_the_gil,
     "eio": lambda: _raise(OSError(errno.EIO, "Input/output error")),
+    "reset": lambda: _raise(ConnectionResetError("by the peer")),
+    "emfile": lambda: _raise(OSError(errno.EMFILE, "Too many open files")),
+    "memory": lambda: _raise(MemoryError()),
     "enoent": lambda: open("/no/such/file.png"),  # noqa: SIM115
     "name_error": lambda: undefined_name,  # noqa: F821
 }
@@ -176,6 +179,13 @@ class FaultyStream(IterableDataset):
     def __iter__(self):
         for index in shard(self.length):
             yield self.trouble.sample(index)
+
+
+class Mapped(FaultyStream):
+    """`map` goes on after an exception, where a generator is dead."""
+
+    def __iter__(self):
+        return map(self.trouble.sample, shard(self.length))
 
 
 class Files(Dataset):
