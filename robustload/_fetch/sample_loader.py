@@ -170,7 +170,7 @@ class SampleLoader:
         error = first.error
         assert error is not None
         if isinstance(error, Quarantined):
-            return replace(error.known.loss(index, error.path), action="retried")
+            return error.known.loss(index, error.path).survived()
         path, line = self.files.plain(index, first), classify.users_line(error)
         cause = classify.cause_of(error)
         return FaultEvent(index, cause, "retried", classify.describe(error), path, line=line)

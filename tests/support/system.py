@@ -64,12 +64,7 @@ def kill_this_process():
 
 
 OWN_CONSOLE = (
-    {"creationflags": subprocess.CREATE_NO_WINDOW}
-    if WINDOWS
-    else {
-        "start_new_session": True,
-        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    }
+    {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
 )
 """Options for `start_script`, without which `press_ctrl_c` would reach pytest."""
 
