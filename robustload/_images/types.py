@@ -41,6 +41,9 @@ class Header:
     """The samples' numpy kind: `u`, `i` or `f`."""
     maxval: int = field(default=0, init=False)
     """The value of white, where the file states one."""
+    stated_peak: int = field(default=0, init=False)
+    """The white of a lower depth that a deep file claims to hold. Its values may still have been
+    scaled up to the full range, as PNG asks."""
     palette: Array | None = field(default=None, init=False)
     """N×3 uint8, or N×4 where entries are transparent."""
     key: tuple[int, ...] | None = field(default=None, init=False)

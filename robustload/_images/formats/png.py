@@ -67,6 +67,9 @@ def parse(data: Data) -> Header:
             spans.append((start, end))
         elif name == b"eXIf":
             header.orientation = exif_orientation(data[start:end])
+        elif name == b"sBIT" and depth == 16:
+            bits = max(data[start : start + samples - header.alpha], default=0)
+            header.stated_peak = (1 << bits) - 1 if 8 <= bits < 16 else 0
         elif name in (b"PLTE", b"tRNS") and not spans and end + 12 <= len(data):
             _read_colors(header, name, data, start, end)
     if not spans:

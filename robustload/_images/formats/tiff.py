@@ -14,14 +14,14 @@ _WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER = 256, 257, 258,
 _STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR = 273, 277, 279, 284, 317
 _COLOR_MAP, _TILE_WIDTH, _TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES = 320, 322, 323, 324, 325
 _STRIP_ROWS, _EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG = 278, 338, 339, 32997, 50706
-_SUBFILE, _SUBSAMPLING = 254, 530
+_SUBFILE, _MAX_SAMPLE, _SUBSAMPLING = 254, 281, 530
 _REDUCED_OR_MASK = 0b101
 _WANTED = frozenset(
     (
         *(_WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER, ifd.ORIENTATION),
         *(_STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR, _COLOR_MAP, _TILE_WIDTH),
         *(_TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES, _EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG),
-        *(_STRIP_ROWS, _SUBSAMPLING),
+        *(_STRIP_ROWS, _MAX_SAMPLE, _SUBSAMPLING),
     )
 )
 _COLORS: dict[int, tuple[Color, int]] = {
@@ -78,6 +78,9 @@ def parse_page(data: Data, at: int) -> Header:
     header = Header("TIFF", first[_WIDTH], first[_HEIGHT], depth, color, samples)
     header.kind, header.lossy = kind, first.get(_COMPRESSION) in _JPEGS
     header.orientation = ifd.orientation(tags)
+    stated = first.get(_MAX_SAMPLE, 0)  # Some writers give the image's own largest value there.
+    if kind == "u" and 255 <= stated < header.peak and (stated + 1).bit_count() == 1:
+        header.stated_peak = stated
     header.tile = first.get(_TILE_WIDTH, 0) * first.get(_TILE_HEIGHT, 0)
     # Writers often leave the alpha of RGBA undeclared; a declared extra band is data.
     extra = tags.get(_EXTRA, (2 if color == "rgb" else 0,))[-1]
