@@ -46,12 +46,6 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
             is then a float32 row with 1 for each of those classes.
     """
 
-    _unit = "line"
-    """What `_lines` counts."""
-
-    _announces_reads = False
-    """The reader is ours, and tells the loader of each file before it opens it."""
-
     def __init__(
         self,
         csv: "str | os.PathLike[str] | DataFrame",
@@ -73,6 +67,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         options.channels(mode)
         sides = None if size is None else options.size(size)
         self._read = pictures.sized_reader(reader, mode, sides)
+        # Our readers tell the loader of each file before they open it.
         self._announces_reads = pictures.is_ours(reader)
         self.transform = transform
         image_column, label_column, classes = map(as_builtin, (image_column, label_column, classes))
@@ -81,8 +76,8 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
             path = absolute(csv)
             table = read_table(Path(path).read_bytes(), path, decode, label_separator)
         else:
-            table, self._unit = from_frame(csv), "row"
-        self._csv = table.name
+            table = from_frame(csv)
+        self._csv, self._unit = table.name, "row" if table.is_frame else "line"
         root = None if root is None else absolute(root)
         layout = find_layout(table, root, image_column, any_type=not pictures.is_ours(reader))
         self._finder = layout.finder

@@ -39,8 +39,6 @@ class Finder:
     With `any_type`, a name that fits no image may lack any other extension, such as `.dcm`.
     """
 
-    any_type = False  # for a pickle that lacks it
-
     def __init__(
         self, root: str, parts: int = 0, unpadded: bool = False, any_type: bool = False
     ) -> None:

@@ -2,7 +2,6 @@ import dataclasses
 import datetime
 import io
 import itertools
-import pickle
 import random
 from contextlib import nullcontext
 from functools import partial
@@ -217,14 +216,6 @@ def test_states_that_the_first_release_saved_mid_epoch_give_its_batches(setup):
     loader = DataLoader(batch_size=4, **released.SETUPS[setup]())
     loader.load_state_dict(saved["state"])
     assert_same(list(released.steps(loader)), saved["rest"])
-
-
-def test_a_loader_and_a_dataset_that_the_first_release_pickled_still_load():
-    pickles = pickle.loads((FIXTURES / "loaders-format-1.pickle").read_bytes())
-    loader, dataset = pickle.loads(pickles["loader"]), pickle.loads(pickles["dataset"])
-    assert ids(loader) == [0, 1, 3, 4, 5, 6, 7, 8]
-    assert [(fault.index, fault.epoch) for fault in loader.faults] == [(2, 0), (2, 1)]
-    assert (dataset[2][1] != 2, dataset.fault_counts) == (True, {"replaced": 2})
 
 
 class WithoutReplacement(data.Sampler):
