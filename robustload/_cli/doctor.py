@@ -10,7 +10,7 @@ from typing import Any
 from robustload import _platform
 from robustload._faults import advice, classify, crash_report
 from robustload._platform import cores
-from robustload._scan.findings import FORMAT
+from robustload._scan.results import FORMAT
 from robustload._scan.terminal import say
 
 _GB = 2**30

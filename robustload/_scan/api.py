@@ -1,13 +1,14 @@
 """`robustload.scan`: the command's scan as a function, and the result that it returns."""
 
 import html
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
 from robustload._scan import text
 from robustload._scan.findings import Findings
 from robustload._scan.options import PathLike, ScanOptions, check_page_file
+from robustload._scan.results import ScanFinding
 from robustload._scan.run import run_scan
 from robustload._scan.terminal import printable
 
@@ -39,25 +40,6 @@ def scan(source: Any, **options: Any) -> "ScanResult":
     return result
 
 
-@dataclass(frozen=True)
-class Finding:
-    """One finding, with the fields that `robustload scan --json` gives it."""
-
-    cause: str
-    severity: str
-    """`"error"` (costs a sample), `"warning"` or `"note"`."""
-    path: str | None
-    message: str
-    label: str | None
-    row: int | None
-    """The sample's position in its table or dataset, from 0."""
-    split: str | None
-    twin: str | None
-    """The other file of a duplicate or a leak, whose place is `twin_row` in `twin_split`."""
-    twin_row: int | None
-    twin_split: str | None
-
-
 class ScanResult:
     """What `robustload.scan` found. It prints as the command does, and is a page in notebooks."""
 
@@ -65,9 +47,9 @@ class ScanResult:
         self._findings = findings
 
     @cached_property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[ScanFinding]:
         """All the findings, errors first. `pandas.DataFrame(result.findings)` makes a table."""
-        return [Finding(**f.record()) for group in self._findings.groups().values() for f in group]
+        return [f.record() for group in self._findings.groups().values() for f in group]
 
     @property
     def bad_indices(self) -> list[int]:

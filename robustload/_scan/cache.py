@@ -12,23 +12,33 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeVar
+
+import msgspec
 
 from robustload._faults.crash_report import versions
 from robustload._faults.file_state import stamp_of
 from robustload._scan.file_info import FileInfo, FileRef
 
 FORMAT = 1
-_DEFAULTS = vars(FileInfo("", False))
+_Record = TypeVar("_Record")
+
+
+class _Heading(msgspec.Struct):
+    """The first line. The records under any other heading than this scan's are not used."""
+
+    format: int
+    thorough: bool
+    versions: dict[str, str]
+    """Another decoder, or another version of one, may see a file otherwise."""
 
 
 class Cache:
     def __init__(self, directory: Path, source: str, thorough: bool) -> None:
         name = hashlib.sha256(os.fsencode(source)).hexdigest()[:24]
         self._file = directory / "scans" / f"{name}.jsonl"
-        # Another decoder, or another version of one, may see a file otherwise.
         packages = {name: version for name, version in versions().items() if name != "platform"}
-        self._heading = {"format": FORMAT, "thorough": thorough, "versions": packages}
+        self._heading = _Heading(FORMAT, thorough, packages)
         self._appending: BinaryIO | None = None
 
     def recall(
@@ -45,7 +55,7 @@ class Cache:
         draft = self._file.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             with draft.open("wb") as kept:
-                kept.write(json.dumps(self._heading).encode() + b"\n")
+                kept.write(_line(self._heading))
                 for line, info in self._read(passed_over) if wanted else ():
                     item = FileRef(info.path, info.mask)
                     stamp = info.size, info.mtime_ns
@@ -64,18 +74,12 @@ class Cache:
             return
         damaged = 0
         with self._file.open("rb") as lines:
-            heading: Any = None
-            with suppress(ValueError, RecursionError):
-                heading = json.loads(lines.readline())
-            if not isinstance(heading, dict) or heading.get("format") != FORMAT:
+            heading = _parsed(lines.readline(), _Heading)
+            if heading is None or heading.format != FORMAT:
                 passed_over(self._file, "it is damaged or has a newer format; all is read again")
             for line in lines if heading == self._heading else ():
-                if _checked(line[9:]) == line:
-                    record = json.loads(line[9:])
-                    yield (
-                        line,
-                        FileInfo(**{name: record[name] for name in record.keys() & _DEFAULTS}),
-                    )
+                if _with_checksum(line[9:]) == line and (info := _parsed(line[9:], FileInfo)):
+                    yield line, info
                 else:
                     damaged += 1
         if damaged:
@@ -83,8 +87,7 @@ class Cache:
 
     def keep(self, info: FileInfo) -> None:
         if self._appending is not None and info.lasting:
-            record = {k: v for k, v in vars(info).items() if k == "mask" or v != _DEFAULTS[k]}
-            self._appending.write(_checked(json.dumps(record).encode() + b"\n"))
+            self._appending.write(_with_checksum(_line(info)))
 
     def close(self) -> None:
         if self._appending is not None:
@@ -92,5 +95,17 @@ class Cache:
             self._appending = None
 
 
-def _checked(text: bytes) -> bytes:
+def _line(record: msgspec.Struct) -> bytes:
+    """By `json`, since msgspec's own JSON has no place for a file name that is not UTF-8."""
+    return json.dumps(msgspec.to_builtins(record)).encode() + b"\n"
+
+
+def _parsed(line: bytes, kind: type[_Record]) -> _Record | None:
+    try:
+        return msgspec.convert(json.loads(line), kind)
+    except (msgspec.ValidationError, ValueError, RecursionError):
+        return None
+
+
+def _with_checksum(text: bytes) -> bytes:
     return b"%08x %b" % (zlib.crc32(text), text)

@@ -21,6 +21,8 @@ class Sample(NamedTuple):
     """The position in the dataset of the split."""
     stated_split: str = ""
     """The split that the sample's table or CVAT file gives."""
+    partner: str = ""
+    """The sample's own mask or annotation file."""
 
     @property
     def role(self) -> str:
@@ -30,7 +32,10 @@ class Sample(NamedTuple):
 
     def claim(self, finding: Finding) -> Finding:
         """The finding, as one about this sample."""
-        return finding._replace(label=self.label, row=self.row, split=self.split or None)
+        other = self.partner if finding.path == self.image else self.partner and self.image
+        return finding._replace(
+            label=self.label, row=self.row, split=self.split or None, partner=other or None
+        )
 
 
 @dataclass
@@ -62,8 +67,9 @@ class Samples:
         label = self.labels[position] if self.labels else None
         target = self.targets[position] if self.targets else label
         stated = self.stated_splits[position] if self.stated_splits else ""
+        partner = self.partners[position] if self.partners else ""
         row = self.first_row + position
-        return Sample(self.images[position], label, target, self.part.split, row, stated)
+        return Sample(self.images[position], label, target, self.part.split, row, stated, partner)
 
 
 class Catalog:

@@ -5,7 +5,6 @@ from typing import Literal
 
 from robustload._faults import advice
 from robustload._scan.paths import USE_FACTORY
-from robustload._scan.stored import Details
 
 Severity = Literal["error", "warning", "note"]
 """An error costs samples. A warning may change what the model sees. A note does neither."""
@@ -24,6 +23,10 @@ class Cause:
 
 _AGAIN = "Copy, download or export these files again."
 _OUR_READER = "Read with robustload.read_image or open_image."
+_CRASHED = (
+    "Where a line of your code is named, it called what crashed. Try the file with each decoder: "
+    "`robustload replay FILE`."
+)
 _OWN_RANGE = "Pass value_range=(low, high) to the reader, the same for the whole dataset."
 
 _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
@@ -115,17 +118,28 @@ _OF_A_FILE = {
 """The loader's cause codes that blame a file, with the scan's name for each."""
 
 
-def of_fault(fault: Details, *, lost: bool) -> tuple[Cause, str]:
-    """The cause of a loader's fault, and the message without what that cause already says."""
-    fix, severity = advice.for_cause(fault.cause), SEVERITIES[not lost]
+_DEATHS = {
+    "crash": ("The worker died", _CRASHED),
+    "hang": ("The worker hung", advice.for_cause("hang")),
+    "killed": ("The worker was killed or stopped from outside", advice.for_cause("killed")),
+}
+
+
+def without_name(message: str, path: str | None) -> str:
+    """A message from where it has named the file, for a finding that shows the file anyway."""
+    return message.partition(f"{path!r}: ")[2] or message
+
+
+def of_fault(kind: str, code: str, *, lost: bool) -> Cause:
+    """The cause for a loader's fault, from the `kind` and the `cause` of its `Fault` or record."""
+    fix, severity = advice.for_cause(code), SEVERITIES[not lost]
     fate = "" if lost else ", and the sample was rescued"
-    if fault.kind in ("crash", "hang"):
-        what = "hung" if fault.kind == "hang" else fault.ending or "died"
-        return Cause(fault.kind, severity, f"The worker {what}{fate}", fix), fault.message
-    if fault.kind in ("label", "shape"):
-        title = "Bad label" if fault.kind == "label" else "Shape unlike the other samples'"
-        return Cause(fault.kind, severity, title, fix), fault.message
-    if lost and fault.cause in _OF_A_FILE:
-        return CAUSES[_OF_A_FILE[fault.cause]], fault.problem
-    title = f"Raised {fault.exception}" if fault.exception else "Failed to load"
-    return Cause("exception", severity, title + fate, fix), fault.message
+    if kind in ("crash", "hang"):
+        title, fix = _DEATHS.get(code, _DEATHS[kind])
+        return Cause(kind, severity, title + fate, fix)
+    if kind in ("label", "shape"):
+        title = "Bad label" if kind == "label" else "Shape unlike the other samples'"
+        return Cause(kind, severity, title, fix)
+    if lost and code in _OF_A_FILE:
+        return CAUSES[_OF_A_FILE[code]]
+    return Cause("exception", severity, f"Raised an exception{fate}", fix)

@@ -1,7 +1,8 @@
 """What decoding one file has shown, in plain values that the scan's cache stores as JSON."""
 
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 
 class FileRef(NamedTuple):
@@ -11,8 +12,7 @@ class FileRef(NamedTuple):
     mask: bool = False
 
 
-@dataclass
-class FileInfo:
+class FileInfo(Struct, omit_defaults=True):
     """The names of the fields are the keys of a cached record. Only add fields, with defaults."""
 
     path: str
@@ -35,16 +35,16 @@ class FileInfo:
     height: int = 0
     """As stored, before the orientation is applied."""
     orientation: int = 1
-    low: float | None = None
-    high: float | None = None
+    low: int | float | None = None
+    high: int | float | None = None
     """The extremes, for an image of more than 8 bits or with signed samples."""
-    notes: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[tuple[str, str]] = []
     """The name of a cause, and a message."""
     loss: str | None = None
     """Why no loader can read the file, in a loader's words."""
     keep_out: bool = False
-    crashed_in: list[str] = field(default_factory=list)
-    deaths: list[dict[str, Any]] = field(default_factory=list)
+    crashed_in: list[str] = []
+    deaths: list[dict[str, Any]] = []
     """The crash reports of the workers that the file ended."""
     values: dict[str, Any] | None = None
     """A mask's `Summary`."""

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from robustload._scan.causes import CAUSES, SEVERITIES, Cause, Severity
+import msgspec
 
-FORMAT = 1
+from robustload._scan.causes import CAUSES, SEVERITIES, Cause, Severity
+from robustload._scan.results import FORMAT, Document, ScanFinding
 
 
 class Finding(NamedTuple):
@@ -25,14 +26,17 @@ class Finding(NamedTuple):
     """The other file of a duplicate or a leak."""
     twin_row: int | None = None
     twin_split: str | None = None
+    partner: str | None = None
+    """The sample's other file: the mask or annotation of an image, or the image of those."""
 
     @property
     def is_error(self) -> bool:
         return self.cause.severity == "error"
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> ScanFinding:
         """The finding in plain values, with the cause's name and severity in the cause's place."""
-        return {**self._asdict(), "cause": self.cause.name, "severity": self.cause.severity}
+        cause = {"cause": self.cause.name, "severity": self.cause.severity}
+        return msgspec.convert(self._asdict() | cause, ScanFinding)
 
 
 def finding(cause: str, path: str | None, message: str) -> Finding:
@@ -173,9 +177,9 @@ class Findings:
             return text or ""
         return re.sub(rf"(?<![^\s'\"(]){re.escape(self.root + os.sep)}", "", text or "")
 
-    def document(self) -> dict[str, Any]:
+    def document(self) -> Document:
         """What `--json` prints, but for the findings, which may be many."""
-        return {
+        fields = {
             "format": FORMAT,
             "command": self.command,
             "source": self.source,
@@ -191,7 +195,9 @@ class Findings:
             "labels": self.labels,
             "value_range": self.reading.value_range,
             "code": self.code,
+            "findings": [],
         }
+        return msgspec.convert(fields, Document)
 
 
 def count_of(number: int, noun: str) -> str:

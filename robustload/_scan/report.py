@@ -43,7 +43,7 @@ def _read_entries(
 ) -> set[str]:
     """Adds the entries of lost files to `lost`, and returns the paths that have an entry."""
     counts, paths = findings.counts, set[str]()
-    for file, entry in quarantine.entries(partial(_pass_over, findings)):
+    for file, entry in stored.read_entries(quarantine, partial(_pass_over, findings)):
         counts["entries"] += 1
         paths.add(entry.path)
         if entry.is_outdated():
@@ -51,6 +51,7 @@ def _read_entries(
             continue
         is_lost = entry.keep_out or entry.action in _LOST
         cause, message = _explain(entry, file, is_lost)
+        message = causes.without_name(message, entry.path)
         findings.items.append(Finding(cause, entry.path, message, entry.label))
         counts["lost" if is_lost else "rescued"] += 1
         counts["kept_out"] += entry.keep_out
@@ -69,18 +70,18 @@ def _read_samples(
         cause, message = _explain(sample, file, lost=True)
         if unnamed := [path for path in sample.candidates if repr(path) not in message]:
             message += f"\nAmong the sample's files are {', '.join(map(repr, unnamed))}."
-        row = sample.position if sample.key is None and type(sample.position) is int else None
+        row = sample.index if sample.key is None and type(sample.index) is int else None
         findings.items.append(Finding(cause, None, f"{sample.name}: {message}", sample.label, row))
         facts = {name: getattr(sample, name) for name in _SAMPLE_FIELDS}
-        where = {"name": sample.name, "dataset": sample.dataset, "index": sample.position}
+        where = {"name": sample.name, "dataset": sample.dataset, "index": sample.index}
         findings.samples.append({**where, **facts, "record": str(file)})
         lost.append(sample)
     findings.counts["samples"] = len(findings.samples)
 
 
 def _explain(record: Entry | LostSample, file: Path, lost: bool) -> tuple[causes.Cause, str]:
-    cause, message = causes.of_fault(stored.details_of_entry(record), lost=lost)
-    line = user_line(record.traceback, file)
+    cause = causes.of_fault(record.kind, str(record.cause), lost=lost)
+    message, line = record.message, user_line(record.traceback, file)
     return cause, f"{message}\nat {line}" if line else message
 
 
@@ -106,7 +107,7 @@ def _read_crashes(quarantine: Quarantine, findings: Findings, recorded: set[str]
         except store.UnreadableRecord as error:
             _pass_over(findings, file, str(error))
             continue
-        key = record["path"] or repr(record.get("index")), record["signal"], record["kind"]
+        key = record["path"] or repr(record["index"]), record["signal"], record["kind"]
         earlier = crashes.get(key, {"count": 0, "decoder": None})
         crash = _describe(record, file) if record["decoder"] or not earlier["decoder"] else earlier
         crashes[key] = {**crash, "count": earlier["count"] + 1}
@@ -121,7 +122,7 @@ def _read_crashes(quarantine: Quarantine, findings: Findings, recorded: set[str]
 def _describe(record: dict[str, Any], file: Path) -> dict[str, Any]:
     names = ("path", "index", "kind", "signal", "decoder", "action", "message", "cause")
     return {
-        **{name: record.get(name) for name in names},
+        **{name: record[name] for name in names},
         "user_line": user_line(record["traceback"], file),
         "report": str(file),
     }
@@ -130,7 +131,7 @@ def _describe(record: dict[str, Any], file: Path) -> dict[str, Any]:
 def _without_entry(crash: dict[str, Any]) -> Finding:
     """A death that was survived, or whose file is unknown or has been released."""
     index = "" if crash["index"] is None else f"sample {crash['index']}: "
-    cause, _ = causes.of_fault(stored.details_of_crash(crash), lost=True)
+    cause = causes.of_fault(crash["kind"], crash["cause"], lost=True)
     if crash["action"] not in (*_LOST, "rescued"):
         cause = replace(cause, severity="warning", title=f"{cause.title}, and nothing was lost")
     elif crash["path"] is not None:

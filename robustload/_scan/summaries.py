@@ -3,22 +3,21 @@
 from collections import Counter
 from typing import Any
 
+import msgspec
+
 from robustload._labels.summary import Summary
 
 
 def encode(summary: Summary) -> dict[str, Any]:
-    return {
-        name: list(value.items() if isinstance(value, Counter) else value)
-        if isinstance(value, Counter | set)
-        else value
-        for name, value in vars(summary).items()
-    }
+    """A `Counter` becomes a list of pairs, since a colour cannot be a key in JSON."""
+    fields = {k: list(v.items()) if isinstance(v, Counter) else v for k, v in vars(summary).items()}
+    record: dict[str, Any] = msgspec.to_builtins(fields)
+    return record
 
 
 def decode(record: dict[str, Any]) -> Summary:
-    summary = Summary()
-    for name, value in record.items():
-        if isinstance(empty := getattr(summary, name), Counter):
-            value = Counter({tuple(k) if isinstance(k, list) else k: n for k, n in value})
-        setattr(summary, name, set(value) if isinstance(empty, set) else value)
-    return summary
+    return msgspec.convert(record, Summary, dec_hook=_counter)
+
+
+def _counter(_: type, pairs: list[tuple[Any, int]]) -> Counter[Any]:
+    return Counter({tuple(key) if isinstance(key, list) else key: count for key, count in pairs})

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from robustload._platform import quote
 from robustload._scan.findings import Findings
 
@@ -39,11 +41,11 @@ def about_samples(findings: Findings) -> list[str]:
 
 def as_json(findings: Findings) -> Iterator[str]:
     """A finding to a line, so that they are never all in memory as text."""
-    yield json.dumps(findings.document(), indent=2).removesuffix("\n}") + ',\n  "findings": ['
+    yield json.dumps(msgspec.to_builtins(findings.document()), indent=2).removesuffix("]\n}")
     separator = ""
     for group in findings.groups().values():
         for finding in group:
-            yield f"{separator}\n    {json.dumps(finding.record())}"
+            yield f"{separator}\n    {json.dumps(vars(finding.record()))}"
             separator = ","
     yield "\n  ]\n}\n"
 

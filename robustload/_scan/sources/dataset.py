@@ -26,7 +26,7 @@ from robustload._scan.snippets import Code
 from robustload._scan.sources.base import Source
 from robustload._scan.sources.factory import Factory, Given
 from robustload._scan.sources.loading import NO_LABEL, BatchSummary, load
-from robustload._scan.stored import details_of_fault, read_crash, user_line
+from robustload._scan.stored import read_crash, user_line
 
 _MILD = {"retried": "passing", "repaired": "repaired"}
 
@@ -199,7 +199,8 @@ class UserDatasets(Source):
 
 
 def _finding(fault: Fault) -> Finding:
-    cause, message = causes.of_fault(details_of_fault(fault), lost=fault.action == "skipped")
+    cause = causes.of_fault(fault.kind, fault.cause, lost=fault.action == "skipped")
+    message = causes.without_name(fault.message, fault.path)
     if fault.action in _MILD:
         cause = causes.CAUSES[_MILD[fault.action]]
     if fault.kind in ("crash", "hang"):
