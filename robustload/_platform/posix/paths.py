@@ -31,5 +31,17 @@ def when_free(operation: Callable[[], _Result]) -> _Result:
 
 
 def quote(word: str) -> str:
-    """A word of a command that the user is to type."""
-    return shlex.quote(word)
+    """A word of a command that the user is to type.
+
+    What cannot be typed or shown, such as a byte that is not UTF-8, is spelled in `$'...'`.
+    """
+    if word.isprintable():
+        plain = word and all(letter.isalnum() or letter in "/@%+=:,._-" for letter in word)
+        return word if plain else shlex.quote(word)
+    letters = (
+        letter
+        if letter.isprintable() and letter not in "'\\"
+        else "".join(f"\\{byte:03o}" for byte in os.fsencode(letter))
+        for letter in word
+    )
+    return f"$'{''.join(letters)}'"
