@@ -22,6 +22,7 @@ class Cause:
 
 
 _AGAIN = "Copy, download or export these files again."
+_FILLS_IN = "Or have robustload.read_image(path, allow_truncated=True) fill in what is lost."
 _OUR_READER = "Read with robustload.read_image or open_image."
 _CRASHED = (
     "Where a line of your code is named, it called what crashed. Try the file with each decoder: "
@@ -30,7 +31,7 @@ _CRASHED = (
 _OWN_RANGE = "Pass value_range=(low, high) to the reader, the same for the whole dataset."
 
 _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
-    ("truncated", "error", "Truncated", f"{_AGAIN} allow_truncated=True fills in what is lost."),
+    ("truncated", "error", "Truncated", f"{_AGAIN} {_FILLS_IN}"),
     ("damaged", "error", "Damaged", _AGAIN),
     ("not-an-image", "error", "Not an image", f"{_AGAIN} Or take them out of the dataset."),
     ("unsupported", "error", "Refused by the reader", "Do what the message says, or convert them."),
@@ -48,8 +49,8 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
         "Crashes or hangs a decoder",
         f"{_OUR_READER} robustload.DataLoader survives these; torch's loader does not.",
     ),
-    ("misread", "warning", "Read wrongly, in silence, by a stock reader", _OUR_READER),
-    ("refused", "warning", "Sound, but refused by a stock reader", _OUR_READER),
+    ("misread", "warning", "Misread in silence by Pillow or torchvision", _OUR_READER),
+    ("refused", "warning", "Refused by Pillow or torchvision", _OUR_READER),
     ("low-bits", "warning", "12-bit data in a 16-bit container", _OWN_RANGE),
     ("no-range", "warning", "Float or signed values outside 0 to 1", _OWN_RANGE),
     ("unpaired", "warning", "Without a partner", "Add or rename the partner, or remove the file."),
@@ -67,7 +68,8 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
         "leak",
         "warning",
         "The same image in two splits",
-        "Take the copy out of the validation or test split, or its score will be too good.",
+        "Take the copy out of the validation or test split, or its score will be too good. "
+        "--export DIR makes a project without the copies.",
     ),
     ("missing-class", "warning", "A class that a split lacks", "Split again, class by class."),
     ("no-split", "warning", "A split without images", "Correct its path, or fetch its images."),
@@ -83,7 +85,7 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
         "rotated",
         "note",
         "Stored rotated or mirrored (EXIF)",
-        "Pass apply_exif_orientation=True. The mask and box datasets do so themselves.",
+        "Give robustload's reader apply_exif_orientation=True. Its mask and box datasets do so.",
     ),
     ("extension", "note", "Wrong extension", "Harmless: robustload goes by the content."),
     ("duplicate", "note", "Exact duplicate", "Keep one of them."),
@@ -94,12 +96,23 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
     ("mended", "note", "Changed since the fault", "Nothing to do: they load again by themselves."),
 )
 CAUSES = {row[0]: Cause(*row) for row in _FIXED}
+OF_READERS = ("misread", "refused", "decoder-crash")
+"""The causes that say how some reader fails on a file, whether or not the file is sound."""
 TWO_LABELS = Cause(
     "duplicate", "warning", "One image under two labels", "Decide on its label, and keep one."
+)
+BROKEN_LINK = Cause(
+    "missing", "error", "Broken link", "Restore or mount what these links point to, or remove them."
 )
 UNCHECKED_MASKS = Cause(
     "unchecked", "warning", "Masks that are not checked", "Scan them with the command given."
 )
+
+
+def of_unreadable(cause: Cause) -> Cause:
+    """A stock reader's trouble, for a file that our own reader is no cure for."""
+    fix = "Replace these files: each is also listed under an error, which says what is wrong."
+    return Cause(cause.name, cause.severity, f"{cause.title}; robustload refuses it", fix)
 
 
 def without_loss(cause: Cause, why: str) -> Cause:

@@ -1,6 +1,7 @@
 """Find the images that occur twice: as duplicates, under two labels, or in two splits."""
 
 import base64
+import os
 from array import array
 from collections import defaultdict
 from functools import partial
@@ -9,7 +10,7 @@ from itertools import combinations
 from robustload._scan.catalog import Catalog, Sample
 from robustload._scan.causes import CAUSES, TWO_LABELS, Cause
 from robustload._scan.file_info import FileInfo
-from robustload._scan.findings import Finding
+from robustload._scan.findings import Finding, Pair
 from robustload._scan.layouts.names import rank_of
 from robustload._scan.lookalikes import Lookalikes
 
@@ -75,6 +76,7 @@ class Copies:
         relabelled = None not in (sample.target, twin.target) and sample.target != twin.target
         causes = [CAUSES["leak"]] * (sample.role != twin.role) + [TWO_LABELS] * relabelled
         message = _likeness(sample, twin, exact)
+        shared = sample.image in self._catalog.others_with or _leads_to(twin.image, sample.image)
         for cause in causes or [CAUSES["duplicate"]] * exact:
             finding = Finding(
                 cause,
@@ -83,8 +85,20 @@ class Copies:
                 twin=twin.image,
                 twin_row=twin.row,
                 twin_split=twin.split or None,
+                pair=Pair(_place(sample), _place(twin), exact, shared),
             )
             self._found.setdefault((cause, number), sample.claim(finding))
+
+
+def _leads_to(path: str, file: str) -> bool:
+    """Whether `path` is a way to `file` through links, which deleting `file` would break."""
+    folder, name = os.path.split(file)
+    return os.path.realpath(path) == os.path.join(os.path.realpath(folder), name)
+
+
+def _place(sample: Sample) -> str:
+    split, label = sample.stated_split or sample.split, sample.label
+    return ", ".join(filter(None, [split and f"in {split}", label and f"class {label}"]))
 
 
 def _likeness(sample: Sample, twin: Sample, exact: bool) -> str:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from robustload._scan.catalog import Catalog
-from robustload._scan.causes import CAUSES, without_loss
+from robustload._scan.causes import CAUSES, OF_READERS, of_unreadable, without_loss
 from robustload._scan.copies import Copies
 from robustload._scan.file_info import FileInfo, FileRef
 from robustload._scan.findings import Finding, Findings
@@ -146,8 +146,7 @@ class Scanner:
         if sample is None and not info.mask:
             self._add_unused(info)
             return
-        for cause, message in info.notes:
-            findings.add(cause, path, sys.intern(message))
+        findings.items += _findings_in(info, path) if info.notes else ()
         if records is not None:
             label = None if sample is None else sample.label
             records.enter(info, label, findings.tallies["classes"][label] if label else None)
@@ -171,6 +170,16 @@ class Scanner:
             if CAUSES[name].severity == "error":
                 cause = without_loss(CAUSES[name], "not part of the dataset")
                 self.findings.items.append(Finding(cause, info.path, message))
+
+
+def _findings_in(info: FileInfo, path: str) -> Iterator[Finding]:
+    """One finding for each cause, so that a cause's count is a number of files."""
+    names = dict.fromkeys(name for name, _ in info.notes)
+    unreadable = any(CAUSES[name].severity == "error" for name in names)
+    for name in names:
+        cause = of_unreadable(CAUSES[name]) if unreadable and name in OF_READERS else CAUSES[name]
+        message = "; ".join(message for own, message in info.notes if own == name)
+        yield Finding(cause, path, sys.intern(message))
 
 
 def progress(unit: str, total: int | None) -> "tqdm[Any]":

@@ -12,6 +12,18 @@ from robustload._scan.causes import CAUSES, SEVERITIES, Cause, Severity
 from robustload._scan.results import FORMAT, Document, ScanFinding
 
 
+class Pair(NamedTuple):
+    """What the page says of two samples that show the same picture."""
+
+    place: str
+    twin_place: str
+    """Each sample's split and class."""
+    exact: bool
+    """The files have the same bytes. Otherwise they only look alike."""
+    shared: bool
+    """Another sample needs the sample's file too, so deleting it is no cure."""
+
+
 class Finding(NamedTuple):
     """One thing that is wrong with, or worth knowing about, one file or sample."""
 
@@ -28,6 +40,7 @@ class Finding(NamedTuple):
     twin_split: str | None = None
     partner: str | None = None
     """The sample's other file: the mask or annotation of an image, or the image of those."""
+    pair: Pair | None = None
 
     @property
     def is_error(self) -> bool:
@@ -62,6 +75,8 @@ class Overlay(NamedTuple):
     stretch: bool = True
     """Training resizes the mask to the image."""
     boxes: tuple[DrawnBox, ...] = ()
+    quotes: tuple[str, ...] = ()
+    """The annotation's own words for each bad box that cannot be drawn."""
     findings: tuple[Finding, ...] = ()
     """What is wrong with the label."""
 

@@ -10,7 +10,7 @@ from typing import Any
 from robustload._faults.types import LoadError
 from robustload._scan import program
 from robustload._scan.catalog import Catalog
-from robustload._scan.causes import CAUSES, SEVERITIES
+from robustload._scan.causes import BROKEN_LINK, CAUSES, SEVERITIES, without_loss
 from robustload._scan.engine import Scanner
 from robustload._scan.findings import Finding, Findings, Loss, count_of
 from robustload._scan.layouts.choose import choose_layout, is_path, named_sources
@@ -49,6 +49,7 @@ def run_scan(source: Any, options: ScanOptions) -> Findings:
         findings.add("stopped", None, str(error))
     if not findings.complete:
         findings.items = scanner.catalog.placed(findings.items)
+    findings.items = list(map(_with_link, findings.items))
     _sum_up(findings, scanner.catalog)
     return findings
 
@@ -140,6 +141,16 @@ def _compare_classes(findings: Findings, catalog: Catalog) -> None:
                 findings.items.append(
                     Finding(CAUSES["missing-class"], path, message, name, split=split)
                 )
+
+
+def _with_link(finding: Finding) -> Finding:
+    """A file that is called missing may be in plain sight, as a link that leads nowhere."""
+    cause, path = finding.cause, finding.path or ""
+    if cause.name != "missing" or not os.path.islink(path) or os.path.exists(path):
+        return finding
+    cause = BROKEN_LINK if finding.is_error else without_loss(BROKEN_LINK, "no sample is lost")
+    message = f"it links to {os.readlink(path)}, which does not exist"
+    return finding._replace(cause=cause, message=message)
 
 
 def _sum_up(findings: Findings, catalog: Catalog) -> None:

@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import jinja2
 
+from robustload._platform import quote
 from robustload._scan import text
-from robustload._scan.findings import Findings
+from robustload._scan.findings import Finding, Findings
 from robustload._scan.options import PathLike
 from robustload._scan.page.examples import choose_examples
 from robustload._scan.terminal import printable
@@ -52,13 +53,15 @@ def pieces(findings: Findings) -> Iterator[str]:
         brief=lambda message: _text(findings.short(_without_details(message))),
         number="{:,}".format,
         exact=json.dumps,
+        quoted=quote,
+        removable=_removable,
     )
     groups = findings.groups()
     cards, overlays = choose_examples(findings, groups)
     rows = [
         [
             number,
-            _path(f.path or ""),
+            [_file(path) for path in (f.path, f.partner) if path],
             _text(f.label or ""),
             _text(findings.short(f.message)),
             _text(f.split or ""),
@@ -68,7 +71,7 @@ def pieces(findings: Findings) -> Iterator[str]:
         for number, group in enumerate(groups.values())
         for f in group
     ]
-    drawn = {(f.split, f.row) for _, example in overlays for f in example.findings}
+    drawn = {(f.split, f.row) for overlay, _ in overlays for f in overlay.findings}
     flagged = (f for f in findings.items if f.cause.name in ("label", "repaired"))
     return environment.from_string(template).generate(
         findings=findings,
@@ -91,9 +94,14 @@ def _text(words: str) -> str:
     return "\n".join(map(printable, words.split("\n")))
 
 
-def _path(path: str) -> list[str]:
+def _file(path: str) -> list[str]:
     """A path as it is shown and then, if that differs, as it is copied."""
-    return list(dict.fromkeys([printable(path), path]))
+    return list(dict.fromkeys([printable(path), quote(path)]))
+
+
+def _removable(group: list[Finding]) -> list[str]:
+    """The files of the later copies that no other sample needs."""
+    return [one.path for one in group if one.path and one.pair and not one.pair.shared]
 
 
 def _without_details(message: str) -> str:

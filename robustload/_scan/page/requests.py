@@ -6,13 +6,12 @@ from robustload._scan.findings import Overlay, Reading
 
 
 class Request(NamedTuple):
-    what: Literal["readers", "plain", "mask", "labels"]
-    """The file as each reader gives it; the file beside its twin; a mask alone; an overlay."""
+    what: Literal["readers", "plain", "large", "mask", "labels"]
+    """The file as each reader gives it; the file, small or large; a mask alone; an overlay."""
     path: str
     reading: Reading
     deadly: frozenset[str] = frozenset()
     """The readers that are known to crash on the file."""
-    twin: str | None = None
     overlay: Overlay | None = None
     spec: Any = None
     """The `Mask` that gives a mask's values their class ids."""

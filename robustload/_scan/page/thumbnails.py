@@ -21,7 +21,7 @@ from robustload._scan.findings import Reading
 from robustload._scan.page import drawing
 from robustload._scan.page.requests import Panel, Request
 
-_SIDE, _LABELS_SIDE = 256, 640
+_SIDE, _LARGE_SIDE, _LABELS_SIDE = 256, 512, 640
 _MOST_PIXELS = 2**27
 _TIMEOUT = 20.0
 
@@ -35,13 +35,13 @@ def make(requests: list[Request]) -> dict[Request, list[Panel]]:
 
 
 def _draw(request: Request) -> list[Panel]:
-    draw = {"readers": _by_each_reader, "plain": _plain, "mask": _mask, "labels": _labels}
+    draw = {"readers": _by_each_reader, "mask": _mask, "labels": _labels}
     try:
         if request.what != "mask":
             header = read_header(request.path)
             if header.width * header.height > _MOST_PIXELS:
                 return []
-        return draw[request.what](request)
+        return draw.get(request.what, _plain)(request)
     except Exception:  # the finding says what is wrong with the file; it only lacks a picture
         return []
 
@@ -66,14 +66,10 @@ def _by_each_reader(request: Request) -> list[Panel]:
 
 
 def _plain(request: Request) -> list[Panel]:
-    paths = {"this file": request.path, "its twin": request.twin}
-    return [
-        Panel(
-            caption if request.twin else "", _address(_small(_read(path, request.reading), _SIDE))
-        )
-        for caption, path in paths.items()
-        if path is not None
-    ]
+    """The picture, with its size as its caption."""
+    pixels = _read(request.path, request.reading)
+    image = _small(pixels, _LARGE_SIDE if request.what == "large" else _SIDE)
+    return [Panel(f"{pixels.shape[1]}×{pixels.shape[0]}", _address(image, fine_colors=False))]
 
 
 def _mask(request: Request) -> list[Panel]:
@@ -104,10 +100,8 @@ def _read(path: str, reading: Reading, upright: bool = True, partial: bool = Fal
         stored = read_image(path, dtype=None).to(torch.float64).nan_to_num(0, 0, 0)
         window = min(stored.min().item(), 0), max(stored.max().item(), 1)
     image = read_image(path, "UNCHANGED", upright, value_range=window, allow_truncated=partial)
-    if (
-        header.color == "gray" and header.samples - header.alpha > 1
-    ):  # bands, of which none is alpha
-        image = image[: 3 if len(image) > 2 else 1]
+    if header.color == "gray" and header.samples - header.alpha > 1:
+        image = image[: 3 if len(image) > 2 else 1]  # bands, of which none is alpha
     return image.permute(1, 2, 0).numpy()
 
 
@@ -120,7 +114,8 @@ def _small(pixels: Array, side: int) -> Image.Image:
     return image.resize(size, Image.Resampling.NEAREST if scale > 2 else Image.Resampling.BILINEAR)
 
 
-def _address(image: Image.Image) -> str:
+def _address(image: Image.Image, fine_colors: bool = True) -> str:
+    """Thin coloured lines need `fine_colors`. A photo takes half the bytes without."""
     format, file = "png" if "A" in image.mode else "jpeg", io.BytesIO()
-    image.save(file, format, quality=85, subsampling=0)
+    image.save(file, format, quality=85 if fine_colors else 75, subsampling=0 if fine_colors else 2)
     return f"data:image/{format};base64,{base64.b64encode(file.getvalue()).decode()}"

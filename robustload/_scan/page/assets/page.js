@@ -23,19 +23,22 @@ async function copy(button) {
   setTimeout(() => delete button.dataset.state, 1500);
 }
 
+// A pair is enlarged whole. Of several readers' pictures, only the chosen one is.
 function enlarge(button) {
-  const rest = button.closest("figure").querySelectorAll(".legend, figcaption");
-  const view = document.createElement("div");
-  view.append(button.querySelector("img").cloneNode());
-  large.querySelector("figure").replaceChildren(view, ...[...rest].map((part) => part.cloneNode(true)));
-  large.className = button.closest(".error, .warning")?.matches(".error") ? "error" : "warning";
+  const figure = button.closest("figure");
+  const copied = figure.cloneNode(true);
+  const chosen = [...figure.querySelectorAll(".panel")].indexOf(button.closest(".panel"));
+  copied.querySelectorAll(".panel").forEach((panel, number) => number === chosen || panel.remove());
+  for (const zoom of copied.querySelectorAll(".zoom")) zoom.replaceWith(zoom.firstElementChild);
+  large.querySelector("figure").replaceWith(copied);
+  large.className = button.closest(".error") ? "error" : "warning";
   large.showModal();
 }
 
 document.addEventListener("click", ({ target }) => {
   if (target.closest(".copy")) copy(target.closest(".copy"));
   else if (target.closest(".zoom")) enlarge(target.closest(".zoom"));
-  else if (large.open && !target.closest("figcaption")) large.close();
+  else if (large.open && !target.closest("figcaption, .file")) large.close();
 });
 
 // Equal for composed and decomposed letters, for both cases, and for wide and narrow spaces.
@@ -43,24 +46,24 @@ const fold = (text) => text.normalize("NFKC").toLowerCase();
 
 function setUpTable() {
   const causes = [...cause.options].slice(1);
-  const rows = JSON.parse(data.textContent).map(([number, path, label, message, split, row, twin]) => ({
-    option: causes[number], path, label, message, twin,
+  const rows = JSON.parse(data.textContent).map(([number, files, label, message, split, row, twin]) => ({
+    option: causes[number], files, label, message, twin,
     sample: [split, row === null ? "" : `row ${row}`].filter(Boolean).join(", "),
   }));
   let matches = rows;
 
   function searchText(row) {
     const { text, dataset } = row.option;
-    const parts = [text, dataset.name, dataset.severity, ...row.path, row.label, row.message];
+    const parts = [text, dataset.name, dataset.severity, ...row.files.flat(), row.label, row.message];
     return (row.searchText ??= fold([...parts, row.sample, row.twin].join("\n")));
   }
 
-  function addFile(cell, [readable, exact = readable]) {
+  function addFile(cell, [readable, quoted = readable]) {
     const [file, code, button] = ["span", "code", "button"].map((tag) => document.createElement(tag));
     file.className = "file";
     code.textContent = readable;
-    Object.assign(button, { type: "button", className: "copy", ariaLabel: "Copy the path" });
-    button.dataset.copy = JSON.stringify(exact);
+    Object.assign(button, { type: "button", className: "copy", title: "Copy the path, quoted if a shell needs that" });
+    button.dataset.copy = JSON.stringify(quoted);
     file.append(code, button);
     cell.append(file);
   }
@@ -72,7 +75,7 @@ function setUpTable() {
       for (const text of [row.option.text, "", row.label, row.message, row.sample]) {
         line.insertCell().textContent = text;
       }
-      if (row.path[0]) addFile(line.cells[1], row.path);
+      for (const file of row.files) addFile(line.cells[1], file);
     }
     more.hidden = body.rows.length === matches.length;
     shown.textContent = `${matches.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
