@@ -4,19 +4,24 @@ import base64
 import io
 import json
 import os
+import shlex
 import shutil
 import signal
+import subprocess
 import sys
 
 import numpy as np
 import pytest
 from PIL import Image
-from support.cli import Computed, Pairs, cut, encoded, pixels, run, turned, write
+from support.cli import Computed, Pairs, Troubled, cut, encoded, pixels, run, turned, write
+from support.projects import jpeg, project
 
 import robustload
 from robustload._demo import data as demo
 from robustload._scan.findings import Findings
 from robustload._scan.page import render as html
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><!--<script>"
 
@@ -200,6 +205,99 @@ def test_masks_are_drawn_as_training_gets_them_and_small_ids_in_colour(tmp_path,
     for title in ("Bad label", "Without a partner"):
         drawn = picture(page.locator(".cause", has_text=title).locator("img"))
         assert (np.ptp(drawn, axis=2) > 80).mean() > 0.05
+
+
+def test_every_leak_is_a_pair_with_its_splits_and_one_control_copies_the_list(tmp_path, view):
+    files = {f"train/cat/{n}.jpg": jpeg(n) for n in range(15)}
+    files |= {f"val/cat/copy {n}.jpg": jpeg(n, (128, 96) if n else (64, 48)) for n in range(15)}
+    root = write(tmp_path / "data", files)
+    run("scan", root, "--html", "page.html")
+    page = view()
+    page.get_by_text("Show 9 more pairs").click()
+    pairs = page.locator("main .pair").all()
+    assert len(pairs) == 15 and "The same bytes" in pairs[-1].inner_text()
+    for pair in pairs:
+        kept, removed = pair.locator(".side").all()
+        number = os.path.basename(kept.locator("code").inner_text())
+        assert removed.locator("code").inner_text() == str(root / f"val/cat/copy {number}")
+        assert "Keep · in train" in kept.inner_text() and "Remove · in val" in removed.inner_text()
+    left, right = (image.bounding_box() for image in pairs[-1].locator("img").all())
+    assert left["y"] == right["y"] and left["width"] > min(page.viewport_size["width"] / 2.6, 280)
+    listed = clipboard(page, page.get_by_role("button", name="Copy the list"))
+    assert sorted(shlex.split(listed)) == sorted(map(str, root.glob("val/cat/*")))
+
+
+def test_a_file_that_training_needs_is_never_in_the_list_to_remove(tmp_path, show):
+    root = project(tmp_path / "pets", "Ultralytics, with lists")
+    write(root, {"val.txt": (root / "val.txt").read_text() + "./images/p1.jpg\n"})
+    (root / "images/p2.jpg").unlink()
+    (root / "images/p2.jpg").symlink_to("p6.jpg")
+    run("scan", root, "--html", "page.html")
+    page = show()
+    assert page.locator(".pair", has_text="Remove the entry").count() == 2
+    listed = clipboard(page, page.get_by_role("button", name="Copy the list"))
+    assert shlex.split(listed) == [str(root / "images/leak.jpg")]
+
+
+def test_an_enlarged_pair_fits_and_each_picture_has_its_own_path(tmp_path, view):
+    root = project(tmp_path / "pets", "class folders")
+    run("scan", root, "--html", "page.html")
+    page = view()
+    small = [picture(image) for image in page.locator(".pair img").all()]
+    page.locator(".pair .zoom").first.click()
+    names = ("train/cat/p0.jpg", "validation/cat/leak.jpg")
+    for side, name, shown in zip(page.locator("dialog .side").all(), names, small, strict=True):
+        assert side.locator("code").inner_text() == str(root / name)
+        assert shlex.split(json.loads(side.locator(".copy").get_attribute("data-copy"))) == [
+            str(root / name)
+        ]
+        assert np.array_equal(picture(side.locator("img")), shown)
+    assert fits(page)
+    page.keyboard.press("Escape")
+    page.locator(".panel .zoom").first.click()
+    assert page.locator("dialog img").count() == 1 and fits(page)
+
+
+def fits(page):
+    """The enlarged view is whole on the screen, with nothing to scroll."""
+    return page.locator("dialog").evaluate(
+        "box => box.scrollWidth <= box.clientWidth && box.scrollHeight <= box.clientHeight"
+        " && box.getBoundingClientRect().right <= innerWidth"
+    )
+
+
+def test_a_sample_is_found_by_its_image_and_by_its_label_file(tmp_path, show):
+    root = project(tmp_path / "pets", "Ultralytics", **{"labels/train/p1.txt": "0 0.5"})
+    run("scan", root, "--html", "page.html")
+    page = show()
+    for cause, stem in {"Bad label": "p1", "Truncated": "cut"}.items():
+        for name in (f"{stem}.jpg", f"{stem}.txt"):
+            page.fill("#filter", f"{name} error")
+            assert cells(page, 1) == [cause]
+
+
+@pytest.mark.parametrize("name", [b"it's a $HOME `x` !.png", b"caf\xe9 \\n\n'7.png"])
+def test_a_copied_path_works_in_a_shell(data, show, name):
+    run("scan", write(data, {f"a/{os.fsdecode(name)}": "found"}), "--html", "page.html")
+    page = show()
+    for place in (".cause", "#rows"):
+        word = clipboard(page, page.locator(f"{place} .copy"))
+        assert subprocess.check_output(["bash", "-c", f"cat {word}"]) == b"found"
+        page.reload()
+
+
+def test_each_card_is_true_of_its_files(data, show):
+    hole = cut(encoded(pixels(9, (64, 96, 3)), "JPEG")) + b"\xff\xd9"
+    (write(data, {"a/hole.jpg": hole}) / "a/link.png").symlink_to("../gone.png")
+    run("scan", data, "--html", "page.html")
+    page = show()
+    assert "links to ../gone.png" in page.locator(".cause", has_text="Broken link").inner_text()
+    misread = page.locator(".cause", has_text="Misread")
+    assert "read_image" not in misread.inner_text()
+    assert misread.get_by_title("Show them in the table").inner_text() == "1"
+    robustload.scan(Troubled(), html="page.html")
+    crash = show().locator(".cause", has_text="SIGSEGV").inner_text()
+    assert "ctypes.string_at(0)" in crash and "stack" not in crash
 
 
 NAMES = [
