@@ -11,13 +11,16 @@ _WIDTH = 76
 """Of a call that stays on one line, with room for the name that it is assigned to."""
 
 _LISTED = '''\
-def listed(dataset, file, depth):
-    """The samples whose images `file` lists: by the last `depth` parts of a path, or by stem."""
-    lines = map(str.strip, Path(file).read_text({encoding!r}).replace("\\\\", "/").splitlines())
-    wanted = {{Path(line).parts[-depth:] if depth else line for line in lines}}
+def listed(dataset, file, folder=None, written=None):
+    """The samples whose images `file` lists: by stem, or by a path with `written` for `folder`."""
+    lines = Path(file).read_text({encoding!r}).replace("\\\\", "/").splitlines()
+    wanted = {{line.strip().strip('"') for line in lines}}
+    if folder:
+        paths = [path for path in map(Path, wanted) if path.is_relative_to(written)]
+        wanted = {{os.path.abspath(Path(folder, path.relative_to(written))) for path in paths}}
     files = map(dataset.sample_path, range(len(dataset)))
     images = (Path(own if isinstance(own, str) else own[0]) for own in files)
-    keys = (image.parts[-depth:] if depth else image.stem for image in images)
+    keys = (os.path.abspath(image) if folder else image.stem for image in images)
     return torch.utils.data.Subset(dataset, [i for i, key in enumerate(keys) if key in wanted])'''
 
 
@@ -91,9 +94,10 @@ class Code:
         """The dataset, or those of its samples that the part's list names."""
         if part.listed is None:
             return dataset
-        self.imports |= {"from pathlib import Path", "import torch"}
+        self.imports |= {"from pathlib import Path", "import os", "import torch"}
         self.define(_LISTED.format(encoding=ENCODING))
-        return call("listed", dataset, repr(part.listed.file), depth=str(part.listed.depth))
+        place = [part.listed.folder, part.listed.written] if part.listed.folder else []
+        return call("listed", dataset, *map(repr, [part.listed.file, *place]))
 
     def _define_read(self) -> None:
         reading, lines = self.reading, []

@@ -43,11 +43,13 @@ def _report_lists(scanner: Scanner, parts: list[Part]) -> None:
         if part.listed is not None:
             lists_of[part.source].append(part.listed)
     for folder, lists in lists_of.items():
-        images = scanner.tree.images(folder)
+        images = scanner.tree.images(folder) if os.path.isdir(folder) else []
         for listed in lists:
             present = set(map(listed.key_of, images))
-            for line in (line for key, line in listed.keys.items() if key not in present):
-                scanner.findings.add("unpaired", listed.file, f"it lists {line}, which is absent")
+            for number, key in (line for line in listed.lines.items() if line[1] not in present):
+                name = os.path.basename(key)
+                message = f"{listed.file}, line {number}: it lists {name}, which is absent"
+                scanner.findings.add("missing", key if listed.folder else listed.file, message)
         if count := sum(all(image not in listed for listed in lists) for image in images):
             files = " or ".join(os.path.basename(listed.file) for listed in lists)
             scanner.findings.add(

@@ -55,7 +55,8 @@ def choose_layout(sources: list[tuple[str, Any]], options: ScanOptions, tree: Tr
         whole.findings += layout.findings
         whole.project = whole.project or layout.project
     if not any(part.kind == "table" for part in whole.parts):
-        for name in (name for name in _FOR_TABLES if getattr(options, name) is not None):
+        unused = _FOR_TABLES[1:] if any(part.listed for part in whole.parts) else _FOR_TABLES
+        for name in (name for name in unused if getattr(options, name) is not None):
             raise UsageError(f"--{name.replace('_', '-')} goes with a table as PATH.")
     whole.parts.sort(key=lambda part: names.rank_of(part.split))
     return whole
@@ -86,7 +87,7 @@ def _layout_of(source: Any, options: ScanOptions, tree: Tree, alone: bool) -> La
         _require_images(path, tree)
         return folders.layout_of(tree, path)
     if os.path.isfile(path):
-        return _of_file(path, tree)
+        return _of_file(path, options, tree)
     if isinstance(source, str) and _FACTORY.fullmatch(source):
         return Layout([Part("dataset", source)])
     raise UsageError(f"there is no folder or file {source}, and it is no module:factory.")
@@ -113,7 +114,10 @@ def _require_images(root: str, tree: Tree) -> None:
     raise UsageError(" ".join(filter(None, words)))
 
 
-def _of_file(path: str, tree: Tree) -> Layout:
+def _of_file(path: str, options: ScanOptions, tree: Tree) -> Layout:
+    root = None if options.root is None else absolute(options.root)
+    if suffix(path) == ".txt" and (listed := folders.from_list(tree, path, root)):
+        return listed
     if suffix(path) in _TABLES:
         return Layout([Part("table", path)])
     if suffix(path) in ultralytics.SUFFIXES:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from robustload._scan.findings import finding
-from robustload._scan.layouts import evidence, names, ultralytics
-from robustload._scan.layouts.lists import read_lines
-from robustload._scan.layouts.model import ImageList, Kind, Layout, Part
+from robustload._scan.layouts import evidence, lists, names, ultralytics
+from robustload._scan.layouts.model import Kind, Layout, Part
 from robustload._scan.layouts.tree import Tree
-from robustload._scan.paths import stem, suffix
+from robustload._scan.options import UsageError
+from robustload._scan.paths import is_within, stem, suffix
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 """COCO ships these files beside `instances`."""
@@ -27,6 +27,8 @@ def layout_of(tree: Tree, root: str) -> Layout:
     )
     found = next(filter(None, (recognise(tree, root) for recognise in recognisers)), None)
     layout = found or Layout([_plain(tree, root)])
+    if not any(part.split for part in layout.parts):
+        layout = _with_lists(tree, root, layout)
     if any(os.path.basename(file) == "README.roboflow.txt" for file in tree[root].others):
         layout.project = "a Roboflow project"
     return layout
@@ -35,6 +37,21 @@ def layout_of(tree: Tree, root: str) -> Layout:
 def from_yaml(tree: Tree, file: str) -> Layout:
     """The layout that an Ultralytics YAML file states. Raises `UsageError` for any other file."""
     return ultralytics.read_project(tree, file, lambda folder: _unsplit(tree, folder))
+
+
+def from_list(tree: Tree, file: str, root: str | None = None) -> Layout | None:
+    """The images of a plain list of paths, which start from `root` if that is known."""
+    home = os.path.dirname(file)
+    roots = [root] if root else [home, os.getcwd(), os.path.dirname(home)]
+    if not lists.has_paths(file, roots):
+        return None
+    if not any(map(lists.is_found, pieces := lists.of_paths(file, roots))):
+        raise UsageError(
+            f"{file} lists images, but none is there: not {next(iter(pieces[0].lines.values()))}, "
+            "for one. Give the folder that its paths start from as --root."
+        )
+    parts = ultralytics.parts_of_list(tree, pieces, lambda folder: _unsplit(tree, folder))
+    return Layout(parts, "a list of images")
 
 
 def from_document(tree: Tree, file: str) -> Layout | None:
@@ -65,6 +82,22 @@ def _ultralytics(tree: Tree, root: str) -> Layout | None:
     return layout if layout and layout.parts else None
 
 
+def _with_lists(tree: Tree, root: str, unsplit: Layout) -> Layout:
+    """Darknet's way: `train.txt` and the like list the images of each split."""
+    layout = Layout([], "lists of images")
+    files = [file for file in tree[root].others if suffix(file) == ".txt" and names.role_of(file)]
+    for file in names.without_union([file for file in files if not names.other_words(stem(file))]):
+        try:
+            parts = (from_list(tree, file) or Layout([])).parts
+            layout.parts += [replace(part, split=stem(file)) for part in parts]
+        except UsageError as error:
+            layout.findings.append(finding("no-split", file, str(error)))
+    inside = all(is_within(part.source, root) for part in layout.parts)
+    if inside and "train" in (names.role_of(part.split) for part in layout.parts):
+        return layout
+    return replace(unsplit, findings=unsplit.findings + layout.findings)
+
+
 def _voc(tree: Tree, root: str) -> Layout | None:
     """Images beside labels, with the splits listed in `ImageSets`."""
     sets = _child(tree, root, "imagesets")
@@ -75,8 +108,8 @@ def _voc(tree: Tree, root: str) -> Layout | None:
     folder = _child(tree, sets, "main" if whole.kind == "boxes" else "segmentation") or sets
     # `Main` also has lists for each class, such as `cat_train.txt`.
     files = [f for f in tree[folder].others if names.role_of(f) and not names.other_words(stem(f))]
-    lists = [ImageList(file, read_lines(file)) for file in names.without_union(files)]
-    parts = [replace(whole, split=stem(one.file), listed=one) for one in lists if one.lines]
+    found = map(lists.of_stems, names.without_union(files))
+    parts = [replace(whole, split=stem(one.file), listed=one) for one in found if one.lines]
     return Layout(parts or [whole], "a Pascal VOC project")
 
 

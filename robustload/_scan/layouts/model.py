@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any, Literal
 
 from robustload._scan.findings import Finding
+from robustload._scan.paths import stem
 
 Kind = Literal["classes", "images", "table", "masks", "boxes", "dataset"]
 
@@ -16,21 +16,22 @@ class ImageList:
     """A text file that names the images of one split, one to a line."""
 
     file: str
-    lines: tuple[str, ...]
-    depth: int = 0
-    """How many of a path's last parts identify an image. 0: a line is a name without extension."""
+    lines: Mapping[int, str]
+    """Under each line's number, the key of its image: the absolute path, or else the stem."""
+    folder: str = ""
+    """In a list of paths: the folder that all the images lie in."""
+    written: str = ""
+    """That folder, as the list spells it."""
 
     @cached_property
-    def keys(self) -> Mapping[object, str]:
-        """Each line, under the key of the image that the line names."""
-        return {self.key_of(line) if self.depth else line: line for line in self.lines}
+    def _keys(self) -> set[str]:
+        return set(self.lines.values())
 
-    def key_of(self, image: str) -> object:
-        path = PurePath(image.replace("\\", "/"))
-        return path.parts[-self.depth :] if self.depth else path.stem
+    def key_of(self, image: str) -> str:
+        return image if self.folder else stem(image)
 
     def __contains__(self, image: str) -> bool:
-        return self.key_of(image) in self.keys
+        return self.key_of(image) in self._keys
 
 
 @dataclass(frozen=True)

@@ -4,26 +4,31 @@ The file's `download` script is never run.
 """
 
 import os
-import posixpath
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import yaml
 
 from robustload._faults.types import LabelError
 from robustload._scan.findings import finding
-from robustload._scan.layouts import names
-from robustload._scan.layouts.lists import read_lines
+from robustload._scan.layouts import lists
 from robustload._scan.layouts.model import ImageList, Layout, Part
 from robustload._scan.layouts.tree import Tree
 from robustload._scan.options import UsageError
-from robustload._scan.paths import shared_parts, stem, suffix
+from robustload._scan.paths import stem, suffix
 
 SUFFIXES = (".yaml", ".yml")
-_SPLITS = ("train", "val", "valid", "validation", "test")
+SPLITS = ("train", "val", "valid", "validation", "test")
 _LARGEST = 1 << 20
+
+
+class _Entry(NamedTuple):
+    split: str
+    text: str
+    place: str | None
+    """The folder or list that `text` leads to."""
 
 
 def find_yaml(files: list[str]) -> str | None:
@@ -42,11 +47,17 @@ def read_project(tree: Tree, file: str, parts_in: Callable[[str], list[Part]]) -
     """`parts_in` recognises a split's folder that has no `labels` where Ultralytics looks."""
     keys = _read(file)
     layout = Layout([], "a Roboflow project" if "roboflow" in keys else "an Ultralytics project")
-    home, root = os.path.dirname(file), keys.get("path")
-    roots = [*_places(root, [home, os.getcwd()]), home] if isinstance(root, str) else [home]
+    roots, entries = _places_of(file, keys)
     owners: dict[str, str] = {}
-    for split, entry in _entries(keys):
-        if (place := next(_places(entry, roots), None)) is None:
+
+    def parts_at(place: str) -> list[Part]:
+        if not os.path.isfile(place):
+            return _parts(tree, place, parts_in)
+        pieces = lists.of_paths(place, [os.path.dirname(place), *roots])
+        return parts_of_list(tree, pieces, parts_in) if any(map(lists.is_found, pieces)) else []
+
+    for split, entry, place in entries:
+        if place is None:
             why = f"it gives {entry!r} for {split}, and there is no such folder or list"
             # Roboflow writes a test split into the file whether or not there is one.
             layout.findings.append(
@@ -55,11 +66,16 @@ def read_project(tree: Tree, file: str, parts_in: Callable[[str], list[Part]]) -
         elif (owner := owners.setdefault(place, split)) != split:
             why = f"{os.path.basename(file)} gives these images for both {owner} and {split}"
             layout.findings.append(finding("leak", place, why)._replace(twin=place))
-        elif parts := _parts(tree, place, roots, parts_in):
+        elif parts := parts_at(place):
             layout.parts += [replace(part, split=split, classes=_classes(keys)) for part in parts]
         else:
             layout.findings.append(finding("no-split", place, f"no image of {split} is there"))
     return layout
+
+
+def split_places(file: str) -> list[tuple[str, str]]:
+    """Each split in a YAML file, with each folder or list that it has for its images."""
+    return [(split, at) for split, _, at in _places_of(file, _read(file))[1] if at is not None]
 
 
 def _read(file: str) -> dict[str, Any]:
@@ -79,7 +95,7 @@ def _read(file: str) -> dict[str, Any]:
 
 
 def _entries(keys: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for split in _SPLITS:
+    for split in SPLITS:
         value = keys.get(split)
         for entry in value if isinstance(value, list) else [value]:
             if isinstance(entry, str) and entry not in ("", "null", "~"):
@@ -94,40 +110,31 @@ def _classes(keys: dict[str, Any]) -> tuple[str, ...]:
     return tuple(found or ()) if usable else ()
 
 
-def _places(entry: str, roots: list[str]) -> Iterator[str]:
-    """What exists of a path: as written, and then without more and more of its leading folders.
-
-    Roboflow writes `../train/images` for `train/images`, and a project that was moved still has
-    the absolute paths of its old home. The folder that names the split is never dropped.
-    """
-    parts = PurePosixPath(entry.replace("\\", "/")).parts
-    last = max((at for at, part in enumerate(parts) if names.role_of(part)), default=len(parts) - 1)
-    for start in range(max(last, 0) + 1):
-        for root in roots:
-            if os.path.exists(place := os.path.abspath(os.path.join(root, *parts[start:]))):
-                yield place
+def _places_of(file: str, keys: dict[str, Any]) -> tuple[list[str], list[_Entry]]:
+    """The folders that the file's paths may start from, and where each of its entries leads."""
+    home, root = os.path.dirname(file), keys.get("path")
+    roots = [*lists.places(root, [home, os.getcwd()]), home] if isinstance(root, str) else [home]
+    entries = _entries(keys)
+    return roots, [_Entry(s, text, next(lists.places(text, roots), None)) for s, text in entries]
 
 
-def _parts(
-    tree: Tree, place: str, roots: list[str], parts_in: Callable[[str], list[Part]]
+def parts_of_list(
+    tree: Tree, pieces: list[ImageList], parts_in: Callable[[str], list[Part]]
 ) -> list[Part]:
-    folder, listed = (place, None) if os.path.isdir(place) else _listed_images(place, roots)
-    if folder is None or not tree.has_images(folder):
+    """The parts for a list of paths. A piece whose folder is absent gives one without samples."""
+    return [
+        replace(part, listed=listed)
+        for listed in pieces
+        for part in _parts(tree, listed.folder, parts_in) or [Part("images", listed.folder)]
+    ]
+
+
+def _parts(tree: Tree, folder: str, parts_in: Callable[[str], list[Part]]) -> list[Part]:
+    if not (os.path.isdir(folder) and tree.has_images(folder)):
         return []
-    before, found, after = os.path.join(folder, "").rpartition(f"{os.sep}images{os.sep}")
-    labels = os.path.abspath(os.path.join(before, "labels", after))
-    if found and os.path.isdir(labels) and ".txt" in map(suffix, tree.others(labels)):
-        return [Part("boxes", folder, labels, format="yolo", listed=listed)]
-    return [replace(part, listed=listed) for part in parts_in(folder)]
-
-
-def _listed_images(file: str, roots: list[str]) -> tuple[str | None, ImageList | None]:
-    """The folder that all the images in a list lie in, and the list."""
-    lines = read_lines(file) if os.path.isfile(file) else ()
-    paths = [PurePosixPath(line.replace("\\", "/")) for line in lines]
-    if not paths:
-        return None, None
-    common = paths[0].parts[: shared_parts(path.parts[:-1] for path in paths)]
-    folder = next(_places(posixpath.join("", *common), [os.path.dirname(file), *roots]), None)
-    depth = min(len(path.parts) for path in paths) - len(common)
-    return folder, ImageList(file, lines, depth)
+    for name in lists.IMAGE_FOLDERS:
+        before, found, after = os.path.join(folder, "").rpartition(f"{os.sep}{name}{os.sep}")
+        labels = os.path.abspath(os.path.join(before, "labels", after))
+        if found and os.path.isdir(labels) and ".txt" in map(suffix, tree.others(labels)):
+            return [Part("boxes", folder, labels, format="yolo")]
+    return parts_in(folder)

@@ -105,14 +105,13 @@ class PlainImages(_Folders):
     """Images without labels: folders of them, or single files."""
 
     def open(self) -> list[Samples]:
-        return [
-            Samples(
-                part, self._images(part.source, part), opened=not self.tree.is_closed(part.source)
-            )
-            if os.path.isdir(part.source)
-            else Samples(part, [part.source])
-            for part in self.parts
-        ]
+        return list(map(self._open, self.parts))
+
+    def _open(self, part: Part) -> Samples:
+        if os.path.isdir(part.source):
+            closed = self.tree.is_closed(part.source)
+            return Samples(part, self._images(part.source, part), opened=not closed)
+        return Samples(part, [], opened=False) if part.listed else Samples(part, [part.source])
 
     def describe(self) -> str:
         one_file = len(self.parts) == 1 and not os.path.isdir(self.parts[0].source)
