@@ -57,6 +57,13 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
     ("repaired", "warning", "Repaired on loading", "Check that the repair is what you want."),
     ("empty-class", "warning", "Class without a usable image", "Fill or remove the folder."),
     ("shapes", "warning", "Samples differ in shape or type", advice.for_cause("shape")),
+    (
+        "changes",
+        "warning",
+        "Loading a sample changes it",
+        "__getitem__ or a transform edits what the dataset stores, as `boxes *= scale` does, so "
+        "each epoch in one process sees other data. Copy the value before you edit it.",
+    ),
     ("generator", "warning", "The dataset holds a random generator", "Seed it in each worker."),
     (
         "passing",

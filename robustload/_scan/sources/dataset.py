@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from robustload._scan.engine import MOST_VALUES, progress
 from robustload._scan.findings import Finding, finding
 from robustload._scan.layouts.model import Part
 from robustload._scan.snippets import Code
+from robustload._scan.sources import reloading
 from robustload._scan.sources.base import Source
 from robustload._scan.sources.factory import Factory, Given
 from robustload._scan.sources.loading import NO_LABEL, BatchSummary, load
@@ -66,6 +68,7 @@ class UserDatasets(Source):
         for loaded in self._datasets.values():
             self._load_all(loaded)
             self._judge_shapes(loaded)
+            self._load_again(loaded)
         self._choose_spec()
         for loaded in self._datasets.values():
             self._judge_labels(loaded)
@@ -159,6 +162,11 @@ class UserDatasets(Source):
             if found.is_error and (found.split or "") == split and found.row in rows:
                 cause = causes.without_loss(found.cause, "your dataset loads it all the same")
                 self.findings.items[at] = found._replace(cause=cause)
+
+    def _load_again(self, loaded: _Loaded) -> None:
+        rows = [] if loaded.is_stream else sorted(chain(*loaded.rows_by_form.values()))
+        if rows and (change := reloading.changes(loaded.factory, rows, self.options.timeout)):
+            self.findings.items.append(loaded.claim(finding("changes", None, change), None))
 
     def _judge_shapes(self, loaded: _Loaded) -> None:
         by_field = defaultdict[str, list[str]](list)
