@@ -111,6 +111,7 @@ TWO_LABELS = Cause(
 BROKEN_LINK = Cause(
     "missing", "error", "Broken link", "Restore or mount what these links point to, or remove them."
 )
+UNCHECKED_CASES = Cause("unchecked", "note", "A folder for each sample", USE_FACTORY)
 UNCHECKED_MASKS = Cause(
     "unchecked", "warning", "Masks that are not checked", "Scan them with the command given."
 )

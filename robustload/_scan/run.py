@@ -23,6 +23,7 @@ from robustload._scan.unused import report_unused
 _SOURCES = {
     "classes": "folders.ClassFolders",
     "images": "folders.PlainImages",
+    "cases": "folders.SampleFolders",
     "table": "table.Tables",
     "masks": "masks.MaskPairs",
     "boxes": "boxes.BoxAnnotations",
@@ -158,7 +159,7 @@ def _sum_up(findings: Findings, catalog: Catalog) -> None:
     findings.splits = [Loss(name, len(rows[name]), size) for name, size in catalog.sizes.items()]
     lost = {(f.split, f.row): f.label for f in findings.items if f.is_error and f.row is not None}
     findings.count_losses(Counter(filter(None, lost.values())), findings.tallies.get("classes", {}))
-    if any(samples.part.kind not in ("classes", "images") for samples in catalog.parts):
+    if any(samples.part.kind not in ("classes", "images", "cases") for samples in catalog.parts):
         counts["samples"] = catalog.sizes.total()
     found = Counter(finding.cause.severity for finding in findings.items)
     counts.update({f"{name}s": found[name] for name in SEVERITIES})

@@ -2,14 +2,19 @@
 
 import os
 import re
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 
+from robustload._scan.layouts import names
 from robustload._scan.layouts.model import Kind
 from robustload._scan.layouts.tree import Tree
 from robustload._scan.paths import stem, suffix
 
 _GLANCE = 1 << 16
 _TRIED = 20
+_FEW = 8
+"""A sample has no more files than this, and a dataset no fewer samples."""
 _OF_ONE_IMAGE = {
     ".txt": re.compile(rb"^[^\s]+(?:[ \t,;]+-?[\d.,]+(?:[eE][-+]?\d+)?){4}", re.M),
     ".xml": re.compile(rb"<annotation[\s>]"),
@@ -64,16 +69,41 @@ def labels_in(tree: Tree, folder: str) -> Kind | None:
     return "masks" if images or any(named_masks or suffix(g) == ".npy" for g in grids) else None
 
 
+def folders_hold(tree: Tree, root: str) -> Kind:
+    """Whether each folder in `root` is a class, one image, or one sample of several files."""
+    folders = list(filter(tree.has_images, tree[root].folders))
+    held = [tuple(map(stem, tree[folder].folders + tree[folder].images)) for folder in folders]
+
+    def in_most(found: Iterable[bool]) -> bool:
+        return sum(found) >= 0.9 * len(folders)
+
+    def has_image_and_label(own: tuple[str, ...]) -> bool:
+        return len(own) <= _FEW and len(set(map(names.holds_labels, own))) == 2
+
+    if len(folders) > 1 and in_most(map(has_image_and_label, held)):
+        return "cases"
+    if len(folders) < _FEW:
+        return "classes"
+    if in_most(len(tree.images(folder)) == 1 for folder in folders):
+        return "images"
+    # `left.png` and `right.png` in every folder. The images of a class are merely numbered.
+    usual = Counter(held).most_common(1)[0][0]
+    roles = {re.sub(r"\d+", "", name) for name in usual if not names.role_of(name)}
+    return (
+        "cases" if 1 < len(roles) <= _FEW and in_most(own == usual for own in held) else "classes"
+    )
+
+
 def labels_among_images(tree: Tree, folder: str) -> Kind | None:
     """Whether the images in a folder have their boxes or their masks right beside them."""
     images, others = tree.images(folder), tree.others(folder)
     masks = [image for image in images if _MASK_WORD.search(stem(image))]
     if not (others or masks):
         return None
-    names = {os.path.splitext(image)[0] for image in images}
-    beside = [other for other in others if os.path.splitext(other)[0] in names]
+    stems = {os.path.splitext(image)[0] for image in images}
+    beside = [other for other in others if os.path.splitext(other)[0] in stems]
     flat = not tree[folder].folders
     if (flat or 2 * len(beside) >= len(images)) and _any_boxes(beside):
         return "boxes"
     owners = (os.path.join(os.path.dirname(m), _MASK_WORD.sub("", stem(m))) for m in masks)
-    return "masks" if 3 * sum(owner in names for owner in owners) >= len(images) > 0 else None
+    return "masks" if 3 * sum(owner in stems for owner in owners) >= len(images) > 0 else None

@@ -204,8 +204,8 @@ def _wrapped(tree: Tree, root: str) -> Layout | None:
 def _plain(tree: Tree, root: str) -> Part:
     if kind := evidence.labels_among_images(tree, root):
         return Part(kind, root, root)
-    in_classes = 2 * len(tree[root].images) < len(tree.images(root))
-    return Part("classes" if in_classes else "images", root)
+    in_folders = 2 * len(tree[root].images) < len(tree.images(root))
+    return Part(evidence.folders_hold(tree, root) if in_folders else "images", root)
 
 
 def _splits(tree: Tree, root: str) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Any, Literal
 from robustload._scan.findings import Finding
 from robustload._scan.paths import stem
 
-Kind = Literal["classes", "images", "table", "masks", "boxes", "dataset"]
+Kind = Literal["classes", "images", "cases", "table", "masks", "boxes", "dataset"]
+"""`"cases"` has a folder for each sample, with several files in it."""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ import os
 import sys
 
 from robustload._scan.catalog import Samples
-from robustload._scan.causes import CAUSES
+from robustload._scan.causes import CAUSES, UNCHECKED_CASES
 from robustload._scan.findings import Finding
+from robustload._scan.layouts import names
 from robustload._scan.layouts.model import Part
 from robustload._scan.paths import suffix
 from robustload._scan.snippets import Code, call
@@ -134,3 +135,23 @@ class PlainImages(_Folders):
         if code.needs_function:
             return call(code.reader("read_image") or "", repr(samples.images[0]))
         return call("robustload.read_image", repr(samples.images[0]), **code.arguments())
+
+
+class SampleFolders(PlainImages):
+    """A folder for each sample. Only the user's own dataset knows what its files are for."""
+
+    def describe(self) -> str:
+        return "a folder for each sample"
+
+    def check(self) -> None:
+        findings = self.findings
+        for samples in (s for s in self.scanner.catalog.parts if s.part in self.parts):
+            samples.opened = False
+            why = "each file in it is decoded, but its labels are not checked"
+            findings.items.append(Finding(UNCHECKED_CASES, samples.part.source, why))
+        # Equal masks, such as blank ones, are no sign of a copy.
+        findings.items = [f for f in findings.items if not (f.twin and _is_label(f.twin))]
+
+
+def _is_label(path: str) -> bool:
+    return any(map(names.holds_labels, (path, os.path.dirname(path))))

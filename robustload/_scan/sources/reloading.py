@@ -45,7 +45,9 @@ def changes(factory: Factory | Given, rows: Sequence[int], timeout: float) -> st
             return None
         results.append(loads)
     for name, found in changed.items():
-        forwards, backwards = ([[load.get(name) for load in r[row]] for row in tried] for r in results)
+        forwards, backwards = (
+            [[load.get(name) for load in r[row]] for row in tried] for r in results
+        )
         if forwards == backwards:
             return (
                 f"{name} differs at a second load from the same random state, in {len(found)} of "
