@@ -58,8 +58,24 @@ def choose_layout(sources: list[tuple[str, Any]], options: ScanOptions, tree: Tr
         unused = _FOR_TABLES[1:] if any(part.listed for part in whole.parts) else _FOR_TABLES
         for name in (name for name in unused if getattr(options, name) is not None):
             raise UsageError(f"--{name.replace('_', '-')} goes with a table as PATH.")
+    whole.parts = _with_small_classes(whole.parts, tree)
     whole.parts.sort(key=lambda part: names.rank_of(part.split))
     return whole
+
+
+def _with_small_classes(parts: list[Part], tree: Tree) -> list[Part]:
+    """Folders of one image each are classes after all, where another split has those classes."""
+
+    def folders_in(part: Part) -> set[str]:
+        return set(map(os.path.basename, tree[part.source].folders))
+
+    classes = {name for part in parts if part.kind == "classes" for name in folders_in(part)}
+
+    def has_classes(part: Part) -> bool:
+        unlabelled = part.kind in ("images", "cases") and os.path.isdir(part.source)
+        return unlabelled and not tree[part.source].images and bool(folders_in(part) & classes)
+
+    return [replace(part, kind="classes") if has_classes(part) else part for part in parts]
 
 
 def _split_of(source: Any, number: int, sources: list[tuple[str, Any]]) -> str:
