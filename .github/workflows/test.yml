@@ -31,7 +31,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install -e ".[test]"
+      - run: python -m pip install -e ".[test,fast]"
       - name: Test what differs between systems
         run: python -m pytest -n auto tests/platform
       - name: Test the rest

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
-from robustload import _platform
+from robustload import _fuse, _platform
 from robustload._faults import advice, classify, crash_report
 from robustload._platform import cores
 from robustload._scan.results import FORMAT
@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
         "limits": _limits(),
         "torch": _torch(),
     }
+    facts["fuse"] = None if facts["torch"]["error"] else _fuse.describe()
     advice = [{"problem": problem, "text": text} for problem, text in advise(facts)]
     if args.json:
         print(json.dumps({**facts, "advice": advice}, indent=2))
@@ -141,6 +142,7 @@ def _text(facts: dict[str, Any]) -> Iterator[str]:
         "Versions": facts["versions"],
         "robustload's decoders": {name: formats(f) for name, f in facts["decoders"].items()},
         "Stock readers": {name: formats(f) for name, f in facts["stock_readers"].items()},
+        "Transforms": {"in workers": facts["fuse"] or "torch does not work"},
         "Machine": {
             "cores": f"{limits['cores']} (cgroup limit: {limits['cgroup_cores'] or 'none'})",
             "memory": f"{_size(limits['memory_available'])} free of {_size(limits['memory'])} "

@@ -43,6 +43,7 @@ def test_the_text_has_the_same_facts(examined, monkeypatch):
     text = " ".join(run("doctor").out.split())
     for part in ("tifffile not installed", "PROBLEM: simplejpeg", "start method", "GPU", "memfd"):
         assert part in text
+    assert examined.json["fuse"].startswith("Compose is fused") and examined.json["fuse"] in text
 
 
 @pytest.mark.parametrize(
