@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from robustload._scan.findings import Finding
 from robustload._scan.layouts import names
@@ -38,6 +38,16 @@ class Sample(NamedTuple):
         )
 
 
+class DroppedBox(NamedTuple):
+    """A box that training drops, and that an export takes out of its annotation."""
+
+    position: int
+    """That of its sample."""
+    entry: int
+    """Its line or, in COCO and VOC, its position among the file's annotations or objects."""
+    message: str
+
+
 @dataclass
 class Samples:
     """The samples of one `Part`, in the order of the dataset that the suggested code makes."""
@@ -59,6 +69,23 @@ class Samples:
     """Several parts can make up one split."""
     stated_splits: Sequence[str] = ()
     """Each sample's split, where one table or CVAT file holds several splits."""
+    has_rows: bool = False
+    """The part was open when the catalog was made, so each of its findings has its row."""
+
+    # What an export needs:
+    format: str = ""
+    """That of the annotations."""
+    document: str = ""
+    """The COCO or CVAT file that the samples share."""
+    entries: Sequence[int] = ()
+    """Each sample's first line in its table, or its position among the images of `document`."""
+    settings: str = ""
+    """The file that names YOLO's classes."""
+    dropped_boxes: list[DroppedBox] = field(default_factory=list)
+    image_root: str = ""
+    """The folder that a table's names start from."""
+    frame: Any = None
+    """A DataFrame, as it was at the scan."""
 
     def __len__(self) -> int:
         return len(self.images)
@@ -86,7 +113,7 @@ class Catalog:
         self._starts: list[int] = []
         start = 0
         for samples in parts:
-            samples.first_row = self.sizes[samples.part.split]
+            samples.first_row, samples.has_rows = self.sizes[samples.part.split], samples.opened
             self.sizes[samples.part.split] += len(samples) * samples.opened
             self._starts.append(start)
             for number, image in enumerate(samples.images, start):
@@ -107,17 +134,21 @@ class Catalog:
         first = self.first_with.get(image)
         return [] if first is None else [first, *self.others_with.get(image, ())]
 
+    def owners(self, paths: Iterable[str | None]) -> dict[str | None, list[Sample]]:
+        """For each path, the samples whose image, mask or own annotation it is."""
+        owners: dict[str | None, list[Sample]] = {path: [] for path in paths if path}
+        for samples in (samples for samples in self.parts if samples.has_rows):
+            for files in (samples.images, samples.partners):
+                for position in (at for at, file in enumerate(files) if file in owners):
+                    owners[files[position]].append(samples[position])
+        return owners
+
     def placed(self, findings: list[Finding]) -> list[Finding]:
         """The findings, with the row, split and class of the sample that each one's file is for.
 
         An error in a file that several samples share is given once for each sample.
         """
-        owners: dict[str | None, list[Sample]] = {f.path: [] for f in findings if f.path}
-        for samples in (samples for samples in self.parts if samples.opened):
-            for files in (samples.images, samples.partners):
-                for position in (at for at, file in enumerate(files) if file in owners):
-                    owners[files[position]].append(samples[position])
-        placed = []
+        owners, placed = self.owners(finding.path for finding in findings), []
         for finding in findings:
             found = owners.get(finding.path, []) if finding.row is None else []
             found = found if finding.is_error else found[:1]

@@ -133,7 +133,7 @@ def _without_outline(record: Record) -> Record:
     return record
 
 
-def _id(value: object) -> object:
+def id_key(value: object) -> object:
     """A key under which the ids 7, 7.0 and "7" are equal."""
     if isinstance(value, str):
         return int(value) if value.strip().isdecimal() else value.strip()
@@ -141,7 +141,7 @@ def _id(value: object) -> object:
 
 
 def _rank(value: object) -> tuple[bool, Any]:
-    key = _id(value)
+    key = id_key(value)
     return isinstance(key, str), key or ("" if isinstance(key, str) else 0)
 
 
@@ -151,13 +151,13 @@ def _positions(
     """The position in `items` of the one that each record refers to, or -1."""
     known: dict[object, int] = {}
     for position, item in enumerate(items):
-        if (identity := _id(item.get("id"))) is None:
+        if (identity := id_key(item.get("id"))) is None:
             raise LabelError(f"{path}: one of the {kind} has no id: {str(item)[:200]}")
         if known.setdefault(identity, position) != position:
             raise LabelError(f"{path}: two {kind} have the id {identity!r}. Give each its own.")
     ids = [record.get(key) for record in records]
     if set(map(type, ids)) != {int}:
-        ids = list(map(_id, ids))
+        ids = list(map(id_key, ids))
     return np.array([known.get(identity, -1) for identity in ids], np.int64)
 
 

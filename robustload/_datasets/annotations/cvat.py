@@ -42,7 +42,7 @@ def read(root: str, path: str, decode: TextDecoder) -> Annotations:
         raise LabelError(f"{path} is one file. Give the folder of annotation files.")
     if document.tag != "annotations" or document.find("image") is None:
         raise LabelError(f"{path} is not a CVAT file: it needs <image>s within <annotations>.")
-    names, images = zip(*_named_images(document.findall("image"), root, path), strict=True)
+    names, images = zip(*named_images(document.findall("image"), root, path), strict=True)
     labels = [
         tidy(label.findtext("name", ""))
         for label in document.iterfind("meta/*/labels/label")
@@ -53,7 +53,7 @@ def read(root: str, path: str, decode: TextDecoder) -> Annotations:
     return collect("cvat", finder, PathArray(names), path, parsed, filter(None, labels))
 
 
-def _named_images(images: list[Element], root: str, path: str) -> list[tuple[str, Element]]:
+def named_images(images: list[Element], root: str, path: str) -> list[tuple[str, Element]]:
     """The images of `root`, with their names there. A project has a folder for each subset."""
     named = [(image.get("subset", ""), image.get("name", "").strip(), image) for image in images]
     subsets = sorted({subset for subset, _, _ in named})

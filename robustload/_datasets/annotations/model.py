@@ -74,6 +74,8 @@ class Annotations:
     """For each box 0, `TURNED` or `REPEATED`."""
     parents: tuple[int, ...] = ()
     """The positions in `names` of the COCO categories that others give as their supercategory."""
+    settings: str = ""
+    """The file that names YOLO's classes."""
 
     def __len__(self) -> int:
         return len(self.images)

@@ -45,7 +45,7 @@ def with_ids(found: Annotations, settings: Settings) -> Annotations:
     used = np.array(list(map(int, found.names)), np.int64)
     ids = list(range(settings.class_count or used.max(initial=-1) + 1))
     names = list(settings.names or map(str, ids))
-    return replace(found, codes=used[found.codes], names=names, ids=ids)
+    return replace(found, codes=used[found.codes], names=names, ids=ids, settings=settings.path)
 
 
 def guess_keypoints(lines: list[tuple[str, list[str]]]) -> int:

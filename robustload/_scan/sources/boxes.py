@@ -13,7 +13,7 @@ from robustload._datasets.annotations.yolo_settings import NAME_LISTS
 from robustload._datasets.detection import DetectionDataset
 from robustload._datasets.pictures import is_scaled
 from robustload._faults.types import LabelError
-from robustload._scan.catalog import Samples
+from robustload._scan.catalog import DroppedBox, Samples
 from robustload._scan.engine import progress
 from robustload._scan.findings import DrawnBox, Overlay, finding
 from robustload._scan.layouts.model import Part
@@ -60,7 +60,10 @@ class BoxAnnotations(PairedSource):
             samples = Samples(
                 part, [files[at][0] for at in kept], partners=[files[at][1] for at in kept]
             )
-            if dataset._found.format == "cvat":  # a project's export has a folder for each subset
+            samples.format, samples.entries = dataset._found.format, kept
+            samples.settings, sources = dataset._found.settings, dataset._found.sources
+            samples.document = sources if isinstance(sources, str) else ""
+            if samples.format == "cvat":  # a project's export has a folder for each subset
                 inside = (os.path.relpath(image, part.source) for image in samples.images)
                 samples.stated_splits = if_splits([name.partition(os.sep)[0] for name in inside])
             self._opened.append(_Opened(samples, dataset, kept))
@@ -167,6 +170,8 @@ class BoxAnnotations(PairedSource):
         self.findings.items += problems
         names = []
         if target is not None:
+            if problems:
+                samples.dropped_boxes += _dropped_boxes(dataset, index, position, shape)
             names = [str(dataset.classes[label]) for label in target["labels"].tolist()]
             samples.classes.update(names)
             for name in names:
@@ -189,6 +194,20 @@ def _files(dataset: DetectionDataset, index: int) -> tuple[str, str]:
 def _stated_size(dataset: DetectionDataset, index: int) -> list[float] | None:
     stated: list[float] = dataset._found.sizes[index].tolist()
     return stated if all(0 < side < np.inf for side in stated) else None
+
+
+def _dropped_boxes(
+    dataset: DetectionDataset, index: int, position: int, shape: tuple[int, int]
+) -> list[DroppedBox]:
+    """A CVAT or labelme box may stand for several shapes, so those are not given."""
+    found = dataset._found
+    _, keep, repairs = fit(found, index, _stated_size(dataset, index) or shape, shape)
+    places = found.places[found.span(index)].tolist()
+    return [
+        DroppedBox(position, box if found.format == "voc" else places[box], message)
+        for box, message in repairs.items()
+        if not keep[box] and found.format not in ("cvat", "labelme")
+    ]
 
 
 def _drawn_boxes(

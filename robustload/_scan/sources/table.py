@@ -90,7 +90,10 @@ class Tables(Source):
             self.findings.add("unchecked", table, f"it names {count_of(count, f'{kind} file')}")
             images = [""] * len(images)
         splits = if_splits([dataset._splits[row] for row in range(len(dataset._splits))])
-        return Samples(part, images, *_labels(dataset), stated_splits=splits), dataset, problems
+        samples = Samples(part, images, *_labels(dataset), stated_splits=splits)
+        samples.entries, samples.image_root = dataset._lines.tolist(), dataset._finder.root
+        samples.frame = None if isinstance(part.source, str) else part.source.copy()
+        return samples, dataset, problems
 
 
 def _check_row(dataset: CsvDataset, row: int) -> tuple[str, Finding | None]:
