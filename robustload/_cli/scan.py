@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "paths",
         metavar="PATH",
         nargs="+",
-        help="a project, a folder of images, a data.yaml, a CSV, an image, or module:factory; "
-        "several are compared as splits",
+        help="a project, a folder or list of images, a data.yaml, a CSV, an image, or "
+        "module:factory; several are compared as splits",
     )
     partner = parser.add_mutually_exclusive_group().add_argument
     partner("--masks", metavar="DIR", help="the folder of the images' masks")
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--annotations", metavar="PATH", help="the folder of annotations, or a COCO or CVAT file"
     )
     add("--format", choices=FORMATS, help="that of the annotations")
-    add("--root", metavar="DIR", help="the folder that a CSV's file names start from")
+    add("--root", metavar="DIR", help="the folder that a CSV's or a list's file names start from")
     add("--image-column", metavar="NAME", type=_column, help="a CSV's column of file names")
     add(
         "--label-column",
@@ -42,14 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="record bad files for training, and all files for the next scan "
         f"(default: ${QUARANTINE_VARIABLE})",
     )
+    add(
+        "--export",
+        metavar="DIR",
+        help="make the project again in this new or empty folder, without its errors and leaks",
+    )
     add("--fresh", action="store_true", help="read unchanged files again")
     add("--thorough", action="store_true", help="try Pillow and torchvision on every file")
-    add(
-        "--workers",
-        metavar="N",
-        type=_count,
-        help="default: one a core",
-    )
+    add("--workers", metavar="N", type=_count, help="default: one a core")
     add("--ray", action="store_true", help="spread the work over a Ray cluster")
     add(
         "--timeout",
@@ -84,6 +84,12 @@ def run(args: argparse.Namespace) -> int:
         given["label_column"] = args.label_column[0]
     settings = ScanOptions(**{name: value for name, value in given.items() if value is not None})
     with redirect_stdout(sys.stderr):  # a user's dataset may print, and stdout may be JSON
-        findings = run_scan(args.paths, settings)
-    output.deliver(findings, args)
+        findings, project = run_scan(args.paths, settings)
+    try:
+        if args.export is not None and not findings.interrupted:
+            from robustload._scan.export.plan import export
+
+            findings.export = export(findings, project, args.export)
+    finally:  # the findings are wanted even if the export is refused
+        output.deliver(findings, args)
     return 130 if findings.interrupted else findings.status(args.fail_on)

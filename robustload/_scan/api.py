@@ -8,7 +8,8 @@ from typing import Any
 from robustload._scan import text
 from robustload._scan.findings import Findings
 from robustload._scan.options import PathLike, ScanOptions, check_page_file
-from robustload._scan.results import ScanFinding
+from robustload._scan.project import Project
+from robustload._scan.results import Export, ScanFinding
 from robustload._scan.run import run_scan
 from robustload._scan.terminal import printable
 
@@ -22,7 +23,7 @@ def scan(source: Any, **options: Any) -> "ScanResult":
             `{"train": train_frame, "val": val_frame}`.
         options: The command's options: `masks`, `annotations`, `format`, `root`, `image_column`,
             `label_column`, `label_separator`, `encoding`, `quarantine_dir`, `fresh`, `thorough`,
-            `workers`, `ray`, `timeout` and `html`.
+            `workers`, `ray`, `timeout`, `html` and `export`.
 
     Raises:
         ValueError: The source or an option cannot be used. Faults in the data are findings.
@@ -31,20 +32,22 @@ def scan(source: Any, **options: Any) -> "ScanResult":
     if unknown := sorted(options.keys() - set(names)):
         raise TypeError(f"scan has no option {unknown[0]!r}. Its options are {', '.join(names)}.")
     settings = ScanOptions(**options)
-    findings = run_scan(source, settings)
+    findings, project = run_scan(source, settings)
     if findings.interrupted:  # a script must not go on to train with half a list of bad rows
         raise KeyboardInterrupt
-    result = ScanResult(findings)
+    result = ScanResult(findings, project)
     if settings.html is not None:
         result.to_html(settings.html)
+    if settings.export is not None:
+        findings.export = result.export(settings.export)
     return result
 
 
 class ScanResult:
     """What `robustload.scan` found. It prints as the command does, and is a page in notebooks."""
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+    def __init__(self, findings: Findings, project: Project) -> None:
+        self._findings, self._project = findings, project
 
     @cached_property
     def findings(self) -> list[ScanFinding]:
@@ -76,7 +79,21 @@ class ScanResult:
         from robustload._scan.page import render
 
         check_page_file(path)
+        self._project.keep_outside("the page", path)
         render.write(self._findings, path)
+
+    def export(self, dir: PathLike) -> Export:
+        """Make the project again in a new or empty folder, without its errors and leaks.
+
+        Images and masks become links, and tables and annotations filtered copies. The result
+        prints what was left out and why, and has that as `left_out`.
+
+        Raises:
+            ValueError: The folder is not empty or lies in the data, or the source has no layout.
+        """
+        from robustload._scan.export.plan import export
+
+        return export(self._findings, self._project, dir)
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, text.as_lines(self._findings, everything=False)))

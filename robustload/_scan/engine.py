@@ -3,7 +3,6 @@
 A sound file leaves only its digest, its fingerprint and its size here, never its pixels.
 """
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,8 +16,8 @@ from robustload._scan.copies import Copies
 from robustload._scan.file_info import FileInfo, FileRef
 from robustload._scan.findings import Finding, Findings
 from robustload._scan.layouts.tree import Tree
-from robustload._scan.options import ScanOptions, UsageError
-from robustload._scan.paths import is_within
+from robustload._scan.options import ScanOptions
+from robustload._scan.project import Project
 from robustload._scan.reading import ReadingSurvey
 from robustload._scan.records import Records
 
@@ -43,39 +42,25 @@ class Scanner:
     def __init__(self, findings: Findings, options: ScanOptions) -> None:
         self.findings, self.options = findings, options
         self.tree = Tree(findings)
-        self.catalog = Catalog([])
+        self.project = Project(self.tree, options)
         self.sizes: dict[str, ImageSize] = {}
         """Of every sample's image and mask that can be read."""
         self.on_mask: Callable[[FileInfo], None] | None = None
-        self.data_folders: set[str] = set()
-        """The real paths of the places that a scan never writes in."""
         self._distinct_sizes: dict[ImageSize, ImageSize] = {}
         self._copies = Copies(self.catalog)
         self._survey = ReadingSurvey(findings)
         findings.counts = dict.fromkeys(("files", "read", "unchanged"), 0)
 
-    def protect(self, folders: Iterable[str]) -> None:
-        """Refuse to go on if the quarantine or the page would lie in one of these folders."""
-        self.data_folders.update(map(os.path.realpath, folders))
-        outputs = {"--quarantine-dir": self.options.quarantine_dir, "--html": self.options.html}
-        for flag, path in outputs.items():
-            if path is not None and (folder := self.data_around(path)):
-                raise UsageError(
-                    f"{flag} {path} lies inside the data in {folder}, and a scan never writes "
-                    "there. Name a place outside it."
-                )
-
-    def data_around(self, path: str | os.PathLike[str]) -> str | None:
-        """The outermost folder of the data that `path` lies in, if any."""
-        real = os.path.realpath(os.path.expanduser(path))
-        return min((f for f in self.data_folders if is_within(real, f)), key=len, default=None)
+    @property
+    def catalog(self) -> Catalog:
+        return self.project.catalog
 
     def read_files(self, catalog: Catalog, unused: Iterable[str]) -> None:
         """Decode the samples' images and masks, and the `unused` images that no sample has.
 
         What was read is also compared when the scan is cut short.
         """
-        self.catalog, self._copies = catalog, Copies(catalog)
+        self.project.catalog, self._copies = catalog, Copies(catalog)
         classes = Counter(label for part in catalog.parts for label in part.labels if label)
         if classes:
             self.findings.tallies["classes"] = classes

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from robustload._scan.causes import CAUSES, SEVERITIES, Cause, Severity
-from robustload._scan.results import FORMAT, Document, ScanFinding
+from robustload._scan.results import FORMAT, Document, Export, ScanFinding
 
 
 class Pair(NamedTuple):
@@ -138,6 +138,7 @@ class Findings:
     labels: str | None = None
     reading: Reading = Reading()
     code: str | None = None
+    export: Export | None = None
     overlays: list[Overlay] = field(default_factory=list)
     mask_spec: Any = None
     """The `Mask` by which the page colours masks."""
@@ -210,6 +211,7 @@ class Findings:
             "labels": self.labels,
             "value_range": self.reading.value_range,
             "code": self.code,
+            "export": self.export,
             "findings": [],
         }
         return msgspec.convert(fields, Document)

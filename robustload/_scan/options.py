@@ -38,6 +38,7 @@ class ScanOptions:
     ray: bool = False
     timeout: float = 60.0
     html: PathLike | None = None
+    export: PathLike | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.workers, int) or not 0 < self.workers <= MOST_WORKERS:

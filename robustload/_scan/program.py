@@ -71,7 +71,7 @@ def _limits(scanner: Scanner, lost: int, size: int) -> dict[str, str | None]:
     options = scanner.options
     usual = int(policy.allowance(_DEFAULT_MAX_BAD, size, counted_so_far=False))
     directory = "quarantine" if options.quarantine_dir is None else str(options.quarantine_dir)
-    if around := scanner.data_around(directory):
+    if around := scanner.project.data_around(directory):
         directory = f"{around}-quarantine"
     return {
         "max_bad": str(min(lost + usual, size - 1)) if lost > usual else None,

@@ -1,13 +1,18 @@
 """What `--json` prints, in format 1. A field with a default is absent from some older results."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
 
 from robustload._scan.causes import Severity
+from robustload._scan.terminal import printable
 
 FORMAT = 1
+NO_SAMPLE = "In no sample"
+_MOST_STRAYS = 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,52 @@ class ScanFinding:
     twin_split: str | None = None
     partner: str | None = None
     """The sample's other file: the mask or annotation of an image, or the image of those."""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A sample, a box or a file that an export does not have."""
+
+    path: str | None
+    reason: str
+    """The title of the finding, such as `Truncated`."""
+    message: str
+    split: str | None = None
+    row: int | None = None
+
+
+@dataclass(frozen=True)
+class Export:
+    """What an export has made, and what it has left out."""
+
+    directory: str
+    paths: list[str]
+    """What stands in the export for each path that was scanned, or for each DataFrame."""
+    samples: int
+    left_out: list[LeftOut]
+    notes: list[str]
+
+    def lines(self, short: Callable[[str | None], str], everything: bool) -> Iterator[str]:
+        """This is the only record, so each sample is named. `short` shortens the paths."""
+        yield f"Exported {self.samples:,} sample{'s' * (self.samples != 1)} to {self.directory}"
+        yield from (f"  {path}" for path in self.paths if path != self.directory)
+        groups = defaultdict[str, list[LeftOut]](list)
+        for one in self.left_out:
+            groups[one.reason].append(one)
+        for reason, group in groups.items():
+            shown = group if everything or reason != NO_SAMPLE else group[:_MOST_STRAYS]
+            yield f"Left out: {reason} ({len(group):,})"
+            for one in shown:
+                path, message = short(one.path), short(one.message.partition("\n")[0])
+                yield "  " + ": ".join(
+                    filter(None, [path * (not message.startswith(path)), message])
+                )
+            if len(shown) < len(group):
+                yield f"  ... and {len(group) - len(shown):,} more; --all lists them"
+        yield from self.notes
+
+    def __repr__(self) -> str:
+        return "\n".join(map(printable, self.lines(lambda text: text or "", everything=False)))
 
 
 class CauseCount(Struct):
@@ -69,4 +120,5 @@ class Document(Struct, kw_only=True):
     labels: str | None
     value_range: tuple[int | float, int | float] | None
     code: str | None
+    export: Export | None = None
     findings: list[ScanFinding]

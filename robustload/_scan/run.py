@@ -12,11 +12,13 @@ from robustload._scan import program
 from robustload._scan.catalog import Catalog
 from robustload._scan.causes import BROKEN_LINK, CAUSES, SEVERITIES, without_loss
 from robustload._scan.engine import Scanner
+from robustload._scan.export.writing import check_empty
 from robustload._scan.findings import Finding, Findings, Loss, count_of
 from robustload._scan.layouts.choose import choose_layout, is_path, named_sources
 from robustload._scan.layouts.model import Layout, Part
 from robustload._scan.options import ScanOptions, check_page_file
 from robustload._scan.paths import absolute, common_folder
+from robustload._scan.project import Project
 from robustload._scan.sources.base import Source
 from robustload._scan.unused import report_unused
 
@@ -32,12 +34,14 @@ _SOURCES = {
 """Imported on use: a rescan of a folder must not wait for torch."""
 
 
-def run_scan(source: Any, options: ScanOptions) -> Findings:
+def run_scan(source: Any, options: ScanOptions) -> tuple[Findings, Project]:
     """The findings for a path, a DataFrame, a dataset or several of those.
 
     After Ctrl-C, the findings so far are returned as incomplete.
     """
     check_page_file(options.html)
+    if options.export is not None:
+        check_empty(absolute(options.export))
     named = named_sources(source)
     findings = Findings("scan", ", ".join(_title(one) for _, one in named))
     scanner = Scanner(findings, options)
@@ -52,21 +56,22 @@ def run_scan(source: Any, options: ScanOptions) -> Findings:
         findings.items = scanner.catalog.placed(findings.items)
     findings.items = list(map(_with_link, findings.items))
     _sum_up(findings, scanner.catalog)
-    return findings
+    return findings, scanner.project
 
 
 def _scan(scanner: Scanner, named: list[tuple[str, Any]]) -> None:
-    findings = scanner.findings
+    findings, project = scanner.findings, scanner.project
     layout = choose_layout(named, scanner.options, scanner.tree)
     layout.parts = _with_distinct_splits(layout.parts)
     findings.items += layout.findings
     given = [absolute(one) for _, one in named if is_path(one) and os.path.exists(absolute(one))]
     roots = list(filter(os.path.isdir, given))
     places = [p for part in layout.parts for p in (part.source, part.partner) if _is_place(p)]
-    inner = [
-        f for root in filter(os.path.isdir, given + places) for f in scanner.tree[root].folders
-    ]
-    scanner.protect([*given, *places, *inner])
+    project.given = given
+    project.folders = list(dict.fromkeys(filter(os.path.isdir, given + places)))
+    project.protect([*given, *places])
+    project.protect(path for root in project.folders for path, _ in scanner.tree.below(root))
+    project.watch(filter(os.path.isfile, places))
     folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in given + places]
     findings.root = common_folder(folders)
 
@@ -77,13 +82,14 @@ def _scan(scanner: Scanner, named: list[tuple[str, Any]]) -> None:
     catalog = Catalog([opened[id(part)] for part in layout.parts])
     findings.layout = _describe(layout, sources)
     image_folders = set(map(os.path.dirname, catalog.first_with))
-    scanner.protect(image_folders)
+    project.protect(image_folders)
     findings.root = findings.root or common_folder(image_folders)
 
     scanner.read_files(catalog, report_unused(scanner, catalog, roots))
     findings.items = catalog.placed(findings.items)
     for source in sources:
         source.check()
+    project.watch(s[box.position].partner for s in catalog.parts for box in s.dropped_boxes)
     _compare_classes(findings, catalog)
     findings.code = program.write(scanner, sources)
 

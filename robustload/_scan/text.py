@@ -101,6 +101,8 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
         yield f"{name.replace('_', ' ').capitalize()}: {_tally(tally, everything)}"
     if findings.code:
         yield from ("", "To load it:", "", *findings.code.split("\n"))
+    if findings.export:
+        yield from ("", *findings.export.lines(findings.short, everything))
 
 
 def _crash(crash: dict[str, Any], findings: Findings) -> Iterator[str]:
