@@ -21,7 +21,7 @@ class Cause:
     fix: str
 
 
-_AGAIN = "Copy, download or export these files again."
+_AGAIN = "Copy or download these files again."
 _FILLS_IN = "Or have robustload.read_image(path, allow_truncated=True) fill in what is lost."
 _OUR_READER = "Read with robustload.read_image or open_image."
 _CRASHED = (

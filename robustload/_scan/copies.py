@@ -74,14 +74,15 @@ class Copies:
     def _judge(self, number: int, twin_number: int, exact: bool) -> None:
         sample, twin = self._catalog[number], self._catalog[twin_number]
         relabelled = None not in (sample.target, twin.target) and sample.target != twin.target
-        causes = [CAUSES["leak"]] * (sample.role != twin.role) + [TWO_LABELS] * relabelled
-        message = _likeness(sample, twin, exact)
+        holds = {CAUSES["leak"]: sample.role != twin.role, TWO_LABELS: relabelled}
+        holds[CAUSES["duplicate"]] = exact and not any(holds.values())
+        message = _likeness(sample, twin, exact) + (_other_label(twin) if relabelled else "")
         shared = sample.image in self._catalog.others_with or _leads_to(twin.image, sample.image)
-        for cause in causes or [CAUSES["duplicate"]] * exact:
+        for cause in filter(holds.get, holds):
             finding = Finding(
                 cause,
                 sample.image,
-                message + _other_label(twin) * relabelled,
+                message,
                 twin=twin.image,
                 twin_row=twin.row,
                 twin_split=twin.split or None,

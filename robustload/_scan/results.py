@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from robustload._scan.causes import Severity
-from robustload._scan.terminal import printable
+from robustload._scan.terminal import printable, with_path
 
 FORMAT = 1
 NO_SAMPLE = "In no sample"
@@ -71,9 +71,7 @@ class Export:
             yield f"Left out: {reason} ({len(group):,})"
             for one in shown:
                 path, message = short(one.path), short(one.message.partition("\n")[0])
-                yield "  " + ": ".join(
-                    filter(None, [path * (not message.startswith(path)), message])
-                )
+                yield f"  {with_path(path, message)}"
             if len(shown) < len(group):
                 yield f"  ... and {len(group) - len(shown):,} more; --all lists them"
         yield from self.notes

@@ -22,6 +22,12 @@ def _escape(found: re.Match[str]) -> str:
     return letter.encode("unicode_escape").decode()
 
 
+def with_path(path: str, message: str) -> str:
+    """A message after the path that it is about, unless it begins with that path."""
+    named = message.startswith((f"{path}, ", f"{path}: "))
+    return message if named else ": ".join(filter(None, [path, message]))
+
+
 def complain(message: str) -> None:
     print(printable(message), file=sys.stderr)
 

@@ -9,6 +9,7 @@ import msgspec
 
 from robustload._platform import quote
 from robustload._scan.findings import Findings
+from robustload._scan.terminal import with_path
 
 _EXAMPLES = 5
 _VALUES = 12
@@ -68,8 +69,7 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
         for finding in few(group, _EXAMPLES):
             first, *more = findings.short(finding.message).split("\n")
             path = findings.short(finding.path) or finding.split or ""
-            named = first.startswith((f"{path}, ", f"{path}: "))
-            yield "  " + (first if named else ": ".join(filter(None, [path, first])))
+            yield f"  {with_path(path, first)}"
             # The decoders' own words, which a refusal indents, are left to --all.
             yield from (f"    {line}" for line in more if everything or line[:1] != " ")
         yield from rest(group, _EXAMPLES)

@@ -1,6 +1,7 @@
 """Choose the findings that the page shows with a picture, and what each picture is of."""
 
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from robustload._scan.causes import Cause
@@ -41,21 +42,20 @@ def choose_examples(
     panels_of = _make([*wanted, *(_drawing(findings, overlay) for overlay in overlays)])
     examples = {
         cause: [
-            Example(one, [panel for r in requests for panel in panels_of(r)], drawn.get(one))
+            Example(one, [panel for r in requests for panel in panels_of[r]], drawn.get(one))
             for one, requests in some
         ]
         for cause, some in chosen.items()
     }
-    return examples, [(o, panel) for o in overlays for panel in panels_of(_drawing(findings, o))]
+    return examples, [(o, panel) for o in overlays for panel in panels_of[_drawing(findings, o)]]
 
 
-def _make(requests: list[Request]) -> Callable[[Request], list[Panel]]:
-    panels: dict[Request, list[Panel]] = {}
-    if requests:
-        from robustload._scan.page.thumbnails import make  # which needs torch
+def _make(requests: list[Request]) -> defaultdict[Request, list[Panel]]:
+    if not requests:
+        return defaultdict(list)
+    from robustload._scan.page.thumbnails import make  # which needs torch
 
-        panels = make(list(dict.fromkeys(requests)))
-    return lambda request: panels.get(request, [])
+    return defaultdict(list, make(list(dict.fromkeys(requests))))
 
 
 def _gravity(overlay: Overlay) -> tuple[bool, bool]:
