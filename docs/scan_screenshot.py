@@ -60,6 +60,7 @@ def write_dataset(root):
     save("train/forest/hole.jpg", damage=lambda data: data[:2000] + data[2600:])
     save("train/coast/phone.jpg", lambda image: image.rotate(90, expand=True), exif=sideways)
     Image.open(root / "train/coast/007.jpg").reduce(2).save(root / "val/coast/small.webp")
+    shutil.copy(root / "train/desert/012.jpg", root / "val/desert/copy.jpg")
 
 
 def main():
@@ -79,7 +80,7 @@ def main():
             args=["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"],
         )
         page = browser.new_page(
-            viewport={"width": 1280, "height": 1220}, color_scheme="dark" if args.dark else "light"
+            viewport={"width": 1280, "height": 1370}, color_scheme="dark" if args.dark else "light"
         )
         page.goto(file.as_uri())
         page.screenshot(path=args.file, full_page=args.whole)
