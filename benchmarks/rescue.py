@@ -1,10 +1,9 @@
-"""What rescue's contexts cost: to enter, and on reads that succeed. Takes a folder of JPEGs."""
+"""What the patched readers add to a read that succeeds. Takes a folder of JPEGs."""
 
 import argparse
 import statistics
 import tempfile
 import time
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -13,58 +12,39 @@ import imageio.v3
 import torchvision
 from _timing import alternate, table
 from PIL import Image
+from torchcodec import decoders
 
+from robustload import _readers
 from robustload._faults import trace
-from robustload._rescue import guarding, routing, watching
-
-
-class Idle:
-    """A context that bans nothing, so that only the wrappers are timed."""
-
-    rescue, fallback = True, False
-
-    def reading(self, path, decoder):
-        pass
-
-    def banned(self, path):
-        return ()
-
 
 READS = {
-    "cv2.imread": lambda path: cv2.imread(path),
+    "OpenCV": lambda path: cv2.imread(path),
     "Pillow": lambda path: Image.open(path).convert("RGB"),
     "torchvision": torchvision.io.read_image,
+    "torchcodec": decoders.decode_image,
     "imageio": imageio.v3.imread,
 }
 
 
-def enter(context, times):
+def microseconds(work):
     start = time.thread_time()
-    for _ in range(times):
-        with context():
-            pass
-    return 1e6 * (time.thread_time() - start) / times
-
-
-def entries():
-    for context in (watching, guarding, routing):
-        yield f"`{context.__name__}`", f"{min(enter(context, 500) for _ in range(20)):.1f}"
-    aliases = [cv2.imread]
-    yield "`routing`, with a new alias of `cv2.imread`", f"{enter(routing, 1):.0f}"
-    yield "`routing`, again", f"{min(enter(routing, 500) for _ in range(20)):.1f}"
-    aliases.clear()
+    work()
+    return 1e6 * (time.thread_time() - start)
 
 
 def read_all(context, read, paths):
-    with context():
-        for path in paths:
-            read(path)
+    trace.current.context = context
+    for path in paths:
+        read(path)
+    trace.current.context = None
 
 
-def overhead(context, read, paths, rounds):
-    rivals = {one: partial(read_all, one, read, paths) for one in (context, nullcontext)}
-    seconds = alternate(rivals, rounds)
-    ratios = [own / plain for own, plain in zip(*seconds.values(), strict=True)]
+def overhead(read, paths, rounds):
+    """Inside a load whose context does nothing, against outside one."""
+    inside = trace.Context()
+    inside.rescue = True
+    rivals = {one: partial(read_all, one, read, paths) for one in (inside, None)}
+    ratios = [own / plain for own, plain in zip(*alternate(rivals, rounds).values(), strict=True)]
     return f"{statistics.median(ratios) - 1:+.1%}"
 
 
@@ -73,20 +53,21 @@ def main():
     parser.add_argument("photos", type=Path)
     parser.add_argument("--rounds", type=int, default=100)
     arguments = parser.parse_args()
-    print(table(["entering and leaving", "µs"], entries()), "\n")
-    trace.current.context, rows = Idle(), []
+    alias = cv2.imread
+    calls = [("first, with an alias of `cv2.imread`", microseconds(_readers.patch))]
+    calls.append(("later", min(microseconds(_readers.patch) for _ in range(100))))
+    assert alias == cv2.imread
+    print(table(["`patch()`", "µs"], [(name, f"{took:.0f}") for name, took in calls]), "\n")
+    sides, rows = (64, 224, 500), {name: [name] for name in READS}
     with tempfile.TemporaryDirectory() as folder:
-        for side in (64, 224, 500):
+        for side in sides:
             paths = []
             for photo in sorted(arguments.photos.iterdir())[:20]:
                 paths.append(f"{folder}/{side}-{len(paths)}.jpg")
                 Image.open(photo).convert("RGB").resize((side, side)).save(paths[-1], quality=90)
             for name, read in READS.items():
-                costs = [
-                    overhead(one, read, paths, arguments.rounds) for one in (watching, guarding)
-                ]
-                rows.append([f"{name}, {side}×{side}", *costs])
-    print(table(["clean JPEG", "`watching`", "`guarding`"], rows))
+                rows[name].append(overhead(read, paths, arguments.rounds))
+    print(table(["clean JPEG", *(f"{side}×{side}" for side in sides)], rows.values()))
 
 
 if __name__ == "__main__":

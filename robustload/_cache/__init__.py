@@ -8,27 +8,23 @@
 | `files` | A file's bytes, and the evidence that the file has not changed. |
 | `read_ahead` | Threads that fetch files, and the measure that turns them on. |
 | `remarks` | The repairs and warnings that a hit makes again. |
+| `access` | Who may read a directory's files, and which images may go into them. |
 | `reads` | What an image reader calls. It joins all of the above. |
-
-A loader without `cache=` imports only this module.
+| `batches` | What a fetcher calls around each batch. |
 """
 
-import threading
 from typing import TYPE_CHECKING, NamedTuple
 
-from robustload._platform import after_each_fork
+from robustload._faults import trace
 
 if TYPE_CHECKING:
     from robustload._cache.reads import CachedReads
 
 
-class _Current(threading.local):
-    reads: "CachedReads | None" = None
-    """Set while this thread loads a batch for a loader that has a cache."""
-
-
-current = _Current()
-after_each_fork(lambda: setattr(current, "reads", None))
+def in_use() -> "CachedReads | None":
+    """The cache of the load that this thread is in."""
+    context = trace.current.context
+    return None if context is None else context.cache
 
 
 def batches_ahead(batch_size: int) -> int:

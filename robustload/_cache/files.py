@@ -124,7 +124,7 @@ class MemoryFile(io.RawIOBase):
         return self._file.seek(offset, whence)
 
     def fileno(self) -> Any:
-        reads = _cache.current.reads
+        reads = _cache.in_use()
         # The image readers do without a descriptor when they are refused one.
         if self.content is not None and not (reads and reads.decoding):
             real = io.FileIO(self.name)

@@ -64,6 +64,21 @@ def tensor_bytes(tensor: torch.Tensor) -> memoryview:
     return memoryview(_ANY_MEMORY.from_address(tensor.data_ptr())).cast("B")[: tensor.nbytes]
 
 
+def bytes_in(source: Any) -> bytes | memoryview | None:
+    """Without a copy, the content of bytes or of a plain 1-D uint8 tensor or array."""
+    if type(source) is torch.Tensor:
+        return tensor_bytes(source) if source.is_contiguous() and source.nbytes <= LARGEST else None
+    if type(source) is np.ndarray:
+        return source.data if source.flags.c_contiguous else None
+    return source if type(source) is bytes else None
+
+
+def tensor_of(data: bytes | memoryview) -> torch.Tensor:
+    tensor = torch.empty(len(data), dtype=torch.uint8, device="cpu")
+    tensor_bytes(tensor)[:] = data
+    return tensor
+
+
 def _pack_tensor(tensor: Any) -> Packed | None:
     plain = type(tensor) is torch.Tensor and tensor.is_cpu and tensor.dtype in _TENSOR_TYPES
     if not (plain and _is_dense(tensor)):

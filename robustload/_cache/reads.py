@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 
 from xxhash import xxh3_128_digest as digest_of
 
-from robustload._cache import CacheUse
-from robustload._cache.files import Content, Stamp, read_content, stamp_of
+from robustload._cache import CacheUse, forms
+from robustload._cache.files import LARGEST_FILE, Content, Stamp, read_content, stamp_of
 from robustload._cache.forms import RECORD, Form
 from robustload._cache.opening import Cache
 from robustload._cache.read_ahead import LARGEST_FETCHED, ReadAhead, StorageSpeed
@@ -62,6 +62,22 @@ class CachedReads:
         use = CacheUse(self._hits, self._misses, self._not_kept)
         self._hits = self._misses = self._not_kept = 0
         return use
+
+    def from_source(
+        self, source: Any, path: str | None, request: bytes, form: str, decode: Callable[[], _T]
+    ) -> _T:
+        """What `decode` gives for a path, or for the bytes of the file `path` in any container.
+        `form` names the result's kind in `forms`."""
+        if type(source) is str or isinstance(source, str | os.PathLike):
+            return self.from_file(os.fsdecode(source), request, getattr(forms, form), decode)
+        if (data := forms.bytes_in(source)) is None or not 0 < len(data) <= LARGEST_FILE:
+            return decode()
+        return self.from_bytes(Content(data, path), request, getattr(forms, form), decode)
+
+    def tensor_of(self, path: str) -> Any:
+        """A file's bytes as a new tensor, or `None` if the caller must read them itself."""
+        content = self.content_of(path, read=True)
+        return None if content is None else forms.tensor_of(content.data)
 
     def from_file(self, path: str, request: bytes, form: Form, decode: Callable[[], _T]) -> _T:
         """What `decode` gives for the file at `path`."""
@@ -108,7 +124,7 @@ class CachedReads:
             return found  # type: ignore[no-any-return]
         self._misses += 1
         context = trace.current.context
-        remarks = Remarks(context, content.path)
+        remarks: Any = Remarks(context, content.path)
         try:
             self.decoding, trace.current.context = content, context and remarks
             result = decode()

@@ -1,4 +1,4 @@
-"""The repairs and warnings of a decoding, which each hit makes again."""
+"""The repairs, tolerated damage and warnings of a decoding, which each hit makes again."""
 
 from typing import Any
 
@@ -20,6 +20,10 @@ class Remarks:
         self.made.append([self._path, message, action, kind, cause])
         self._context.note(action, kind, message, path, cause)
 
+    def tolerated(self, path: str | None, message: str, cause: Any) -> None:
+        self.made.append([self._path, message, "tolerated", "error", cause])
+        self._context.tolerated(path, message, cause)
+
     def warn(self, topic: str, message: str) -> None:
         self.made.append([self._path, message, topic])
         self._context.warn(topic, message)
@@ -32,5 +36,9 @@ def repeat(remark: list[Any], path: str | None) -> None:
         message = message.replace(repr(first_path), repr(path))
     if len(rest) == 1:
         trace.warn_once(rest[0], message)
-    elif (context := trace.current.context) is not None:
+    elif (context := trace.current.context) is None:
+        return
+    elif rest[0] == "tolerated":
+        context.tolerated(path, message, rest[2])
+    else:
         context.note(rest[0], rest[1], message, path, rest[2])

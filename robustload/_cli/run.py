@@ -16,7 +16,7 @@ from robustload._run import tally
 from robustload._scan.options import QUARANTINE_VARIABLE, UsageError
 from robustload._scan.terminal import complain
 
-_FLAGS = [name for name in NAMES if name not in ("labels", "on_fault")]
+_FLAGS = [name for name in NAMES if name not in ("labels", "on_fault", "value_range")]
 """The loader's options, without those that take a Python object."""
 _FOLDERS = ("quarantine_dir", "cache")
 _WORDS = {"none": None, "true": True, "false": False}

@@ -1,42 +1,58 @@
 """How code that runs inside a sample talks to the loader that is fetching it.
 
-Decoders, label specs and datasets call these functions without knowing whether a loader is
+Readers, decoders, label specs and datasets call these functions without knowing whether a loader is
 at work. A context belongs to one thread, so other threads of the program are never affected.
 """
 
 import logging
 import threading
 import warnings
+from collections.abc import Callable
 from itertools import count
-from typing import Literal, Protocol
+from typing import Any, Literal, TypeVar
 
 from robustload._faults.types import Cause, Kind
+from robustload._platform import after_each_fork
 
+_T = TypeVar("_T")
 _LOGGED_REPAIRS = 10
 _unheard_repairs = count(1)
 _warned: set[str] = set()
 
 
-class Context(Protocol):
-    """The loader's side of the functions below."""
+class StopRun(BaseException):
+    """Raised inside a read, it stops the run with a `LoadError` of the same message, under every
+    `on_error`. It passes the user's `except Exception`."""
 
-    @property
-    def fallback(self) -> bool:
-        """A read that fails in the user's reader should be tried through the decoder chain."""
 
-    @property
-    def rescue(self) -> bool:
-        """The user allows reads to be routed or mended at all."""
+class Context:
+    """The loader's side of a load. By itself it listens to nothing and knows nothing."""
 
-    def reading(self, path: str | None, decoder: str | None) -> None: ...
+    rescue: bool = False
+    """The user allows reads to be answered or mended at all."""
+    fallback: bool = False
+    """A read that fails in the user's reader is to be answered by the decoder chain. It is false on
+    a sample's first try, so that a program which catches such errors keeps its own batches."""
+    cache: Any = None
+    """The `CachedReads` to use, if any."""
+    value_range: tuple[float, float] | None = None
+    """The loader's option."""
+    memo: dict[str, Any]
+    """For decisions about the dataset. It lives as long as the fetcher. Needed only with `rescue`
+    or `value_range`."""
 
-    def failed(self, path: str | None) -> None:
-        """One of the user's readers is about to raise, or to give `None`, for this file.
+    def reading(self, path: str | None, decoder: str | None) -> None:
+        """See the function `reading`. It is called for every read."""
 
-        `path` is `None` for bytes that came from no known file.
-        """
+    def failed(self, path: str | None, error: Exception | None) -> None:
+        """One of the user's readers is about to raise `error`, or to give `None`, for this file.
+        The program may yet catch that. `path` is `None` for bytes from no known file."""
 
-    def banned(self, path: str | None) -> frozenset[str]: ...
+    def tolerated(self, path: str | None, message: str, cause: Cause) -> None:
+        """A damaged file that the program's own setting accepts. One read may say so twice."""
+
+    def banned(self, path: str | None) -> frozenset[str]:
+        return frozenset()
 
     def note(
         self,
@@ -45,16 +61,35 @@ class Context(Protocol):
         message: str,
         path: str | None,
         cause: Cause,
-    ) -> None: ...
+    ) -> None:
+        """Count a rescue or a repair."""
 
-    def warn(self, topic: str, message: str) -> None: ...
+    def warn(self, topic: str, message: str) -> None:
+        """Warn once for each topic."""
+
+    def named_files(self, count: int) -> list[tuple[str, ...]]:
+        """The files of up to `count` samples from all over the dataset, under any `Subset`, the
+        same in every worker, rank and run. Empty if the dataset does not name its files."""
+        return []
+
+    def survey(self, observe: Callable[[Callable[[], object]], _T], count: int) -> list[_T]:
+        """`observe(load)` for each of up to `count` such samples, in a place whose effects are
+        thrown away. `load()` loads the sample under a context, and may raise an `Exception`. The
+        results must pickle. Empty for a stream, or where this cannot be done."""
+        return []
 
 
 class _Current(threading.local):
     context: Context | None = None
+    """`None` outside a load."""
+    in_reader = False
+    """One of the user's readers is running."""
+    decoder: str | None = None
+    """The one of our own decoders that is running. What it calls is no read of the user's."""
 
 
 current = _Current()
+after_each_fork(lambda: vars(current).clear())  # A process that a sample starts is in no load.
 
 
 def reading(path: str | None, decoder: str | None) -> None:
@@ -64,7 +99,9 @@ def reading(path: str | None, decoder: str | None) -> None:
     exception that is no `Exception`; let it pass.
     """
     if (context := current.context) is not None:
+        current.decoder = None
         context.reading(path, decoder)
+        current.decoder = decoder
 
 
 def banned(path: str | None) -> frozenset[str]:

@@ -35,6 +35,7 @@ class FetchConfig:
     tracks_state: bool = True
     """Put the dataset's own `state_dict` in the `WorkerState`."""
     cache: "Cache | None" = None
+    value_range: tuple[float, float] | None = None
 
     def members(self, indices: Any) -> list[Any]:
         """The index of each sample in what the sampler yielded."""

@@ -3,9 +3,11 @@
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from robustload import _rescue
+from robustload import _readers
 from robustload._faults.known import KnownFaults
-from robustload._fetch import generators, own_state, progress, rng
+from robustload._faults.trace import StopRun
+from robustload._faults.types import LoadError
+from robustload._fetch import dataset_info, generators, own_state, progress, rng
 from robustload._fetch.assemble import Assembler
 from robustload._fetch.collate import Collator
 from robustload._fetch.config import ERROR, BatchResult, FetchConfig, WorkerState
@@ -13,10 +15,10 @@ from robustload._fetch.map_batches import FindSubstitute, MapBatches
 from robustload._fetch.read_context import FAILURES
 from robustload._fetch.rows import BatchStopped
 from robustload._fetch.stream_batches import StreamBatches
-from robustload._fetch.workspace import NO_PATCHES, Workspace
+from robustload._fetch.workspace import Workspace
 
 if TYPE_CHECKING:
-    from robustload._fetch.caching import BatchCache
+    from robustload._cache.batches import BatchCache
 
 
 class Fetcher:
@@ -46,15 +48,14 @@ class Fetcher:
             else MapBatches(workspace, assembler, find_substitute)
         )
         self._in_worker = worker is not None
-        self._watching = _rescue.watching() if config.rescue else NO_PATCHES
-        if self._in_worker:  # for good, which spares each batch the patching
-            self._watching.__enter__()
-            self._watching = NO_PATCHES
         self.cache: BatchCache | None = None
         if config.cache is not None:
-            from robustload._fetch import caching
+            from robustload._cache import batches
 
-            self.cache = caching.BatchCache(workspace, config.cache, self._in_worker)
+            self.cache = batches.BatchCache(
+                config.cache, self._paths_of, steps.beat, workspace.warn
+            )
+            workspace.reads = self.cache.reads
         self._first_batch = True
         self._unmade: dict[str, Any] = {}
         """The saved states of generators that the dataset has yet to make."""
@@ -63,8 +64,19 @@ class Fetcher:
         self._random: rng.Snapshot | None = None
         """In a worker, the random state now, where nothing has run since the last batch."""
 
+    def _paths_of(self, index: Any) -> tuple[str, ...]:
+        with self.workspace.aside():
+            return dataset_info.paths_read(self.workspace.config.dataset, index)
+
+    def expect(self, foreseen: Any, queued: Any = ()) -> None:
+        if self.cache is not None:
+            members = self.workspace.config.members
+            later = () if self.workspace.config.stream else map(members, queued)
+            self.cache.expect(map(members, foreseen), later)
+
     def begin(self, state: WorkerState, *, open_stream: bool = False) -> None:
         """Start an epoch, or go on from `state`."""
+        _readers.patch()
         if "dataset" in state:
             own_state.load(self.workspace.config.dataset, state["dataset"])
         held, random = state.get("held", {}), self.workspace.random
@@ -97,18 +109,23 @@ class Fetcher:
         before = random or self._random or workspace.random.snapshot()
         workspace.progress.beat()
         try:
-            with self._watching:
-                if self.cache is None:
+            if self.cache is None:
+                result = self.batches.load(indices, before, loaded)
+            else:
+                config = workspace.config
+                self.cache.begin_batch(() if config.stream else config.members(indices))
+                try:
                     result = self.batches.load(indices, before, loaded)
-                else:
-                    with self.cache.loading(indices):
-                        result = self.batches.load(indices, before, loaded)
-                    result = result._replace(cache=self.cache.take_use())
+                finally:
+                    use = self.cache.end_batch()
+                result = result._replace(cache=use)
             if self._stateful and not workspace.config.stream:
                 state = own_state.state_of(workspace.config.dataset)
                 result = result._replace(changes={"dataset": state})
         except BatchStopped as stopped:
             result = BatchResult(ERROR, events=stopped.events)
+        except StopRun as stop:
+            result = BatchResult(ERROR, error=workspace.capture(LoadError(str(stop))))
         except FAILURES as error:
             workspace.raise_if_interruption(error)
             result = BatchResult(ERROR, error=workspace.capture(error))

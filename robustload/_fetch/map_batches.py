@@ -17,7 +17,7 @@ from robustload._fetch.rows import BatchStopped, Rows
 from robustload._fetch.sample_loader import Failed, Loaded, SampleLoader
 from robustload._fetch.screen import Screening, screen
 from robustload._fetch.tries import Attempt, Opaque
-from robustload._fetch.workspace import NO_PATCHES, Workspace
+from robustload._fetch.workspace import Workspace
 
 FindSubstitute = Callable[[list[Any], set[Hashable]], list[Any]]
 """From the substitutes taken so far and the keys of bad samples: the next substitute, in a list
@@ -70,10 +70,9 @@ class MapBatches:
         screening = screen(workspace, indices)
         if screening.unnamed:
             listen_to_opens()
-        guard = screening.unnamed or workspace.known.check_readers
         context = ReadContext(workspace, self._loader.usual_mode, self._index_now)
         try:
-            with workspace.guarding if guard else NO_PATCHES, context:
+            with context:
                 rows, status, batch = self._load(asked, screening, context, before)
         except BatchStopped as stopped:
             if not self.tries.good:  # nothing has loaded, so the fault may be in the code
@@ -269,7 +268,7 @@ class MapBatches:
         if not rows.indices:
             return EMPTY, None
         self._slots[progress.PHASE] = progress.GETITEMS
-        with self._workspace.routing, ReadContext(self._workspace, Mode.WATCHED, lambda: None):
+        with ReadContext(self._workspace, Mode.WATCHED, lambda: None):
             finished = self.tries.getitems(rows.indices)
         return self._collate_finished(finished)
 

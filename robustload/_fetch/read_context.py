@@ -2,10 +2,11 @@
 
 import copy
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, Self
 
 from robustload import _cache
@@ -14,7 +15,7 @@ from robustload._faults.event import FaultEvent, key_of
 from robustload._faults.file_state import FileState, state_of
 from robustload._faults.known import KnownFile
 from robustload._faults.types import Cause, Kind
-from robustload._fetch import progress
+from robustload._fetch import dataset_info, progress
 from robustload._fetch.config import FetchConfig
 from robustload._fetch.workspace import Workspace
 from robustload._platform import is_system_file
@@ -76,7 +77,7 @@ def listen_to_opens() -> None:
     sys.addaudithook(on_event)
 
 
-class ReadContext:
+class ReadContext(trace.Context):
     """The loader's side of `trace`, for the thread that is inside this context manager.
 
     `index_now` gives the index of the sample that is loading.
@@ -97,6 +98,8 @@ class ReadContext:
         self.rescue = workspace.config.rescue
         self._watched = mode >= Mode.WATCHED
         self.fallback = self.rescue and self._watched
+        self.cache = None if self._watched else workspace.reads or _cache.in_use()
+        self.value_range, self.memo = workspace.config.value_range, workspace.memo
         self.opened: dict[str, FileState | None] = {}
         """From `WATCHED` on: the latest files, each as it was before it was read."""
         self._notes: list[tuple[int, FaultEvent]] = []
@@ -104,14 +107,10 @@ class ReadContext:
 
     def __enter__(self) -> Self:
         self._outer, trace.current.context = trace.current.context, self
-        if self._watched:  # the file and the reader themselves are to be judged
-            self._outer_reads, _cache.current.reads = _cache.current.reads, None
         return self
 
     def __exit__(self, *exception: object) -> None:
         trace.current.context = self._outer
-        if self._watched:
-            _cache.current.reads = self._outer_reads
 
     def take_notes(self, failed_at: int | None = None) -> list[FaultEvent]:
         """The rescues and repairs so far, without those of a position whose sample failed."""
@@ -169,7 +168,7 @@ class ReadContext:
             self.decoding = None
             self._workspace.progress.done_reading()
 
-    def failed(self, path: str | None) -> None:
+    def failed(self, path: str | None, error: Exception | None) -> None:
         self.failed_on, self.read_failed = path, True
         self._failed_at = self._workspace.progress.slots[progress.POSITION]
 
@@ -202,6 +201,41 @@ class ReadContext:
 
     def warn(self, topic: str, message: str) -> None:
         self._workspace.warn(topic, message)
+
+    def tolerated(self, path: str | None, message: str, cause: Cause) -> None:
+        if not any(note.path == path and note.message == message for _, note in self._notes):
+            self.note("repaired", "error", message, path, cause)
+
+    def _spread(self, count: int) -> tuple[Any, list[int]]:
+        dataset = dataset_info.without_subsets(self._workspace.config.dataset)
+        length = 0 if self._workspace.config.stream else dataset_info.length_of(dataset) or 0
+        count = min(count, length)
+        return dataset, [number * length // count for number in range(count)]
+
+    def named_files(self, count: int) -> list[tuple[str, ...]]:
+        dataset, indices = self._spread(count)
+        with self._workspace.aside():
+            return [paths for index in indices if (paths := dataset_info.paths_of(dataset, index))]
+
+    def survey(self, observe: Callable[[Callable[[], object]], Any], count: int) -> list[Any]:
+        dataset, indices = self._spread(count)
+        if not indices or sys.platform != "linux":
+            return []
+        theirs, ours = os.pipe()[::-1]
+        if not (child := os.fork()):
+            try:
+                trace.current.context = context = trace.Context()
+                context.rescue, context.memo = True, {}
+                found = [observe(partial(dataset.__getitem__, index)) for index in indices]
+                with open(theirs, "wb") as file:
+                    pickle.dump(found, file)
+            finally:
+                os._exit(0)
+        os.close(theirs)
+        with open(ours, "rb") as file:
+            data = file.read()
+        os.waitpid(child, 0)
+        return pickle.loads(data) if data else []
 
 
 def _may_be_data(path: str) -> bool:

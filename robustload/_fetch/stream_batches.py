@@ -26,7 +26,7 @@ from robustload._fetch.read_context import FAILURES, Mode, ReadContext
 from robustload._fetch.rows import BatchStopped, Rows
 from robustload._fetch.sample_loader import Loaded, loss_from
 from robustload._fetch.stream_cursor import Cursor, Diverged, ReplayInterrupted
-from robustload._fetch.workspace import NO_PATCHES, Workspace
+from robustload._fetch.workspace import Workspace
 
 _LOSSES_PER_BATCH = 1000
 _DEAD_GENERATOR = (
@@ -120,10 +120,9 @@ class StreamBatches:
         while True:
             watch = cursor.careful or workspace.known.check_readers
             mode = Mode.WATCHED if watch else Mode.PLAIN
-            patches = workspace.routing if self._config.rescue else workspace.guarding
             self._context = ReadContext(workspace, mode, lambda: self._cursor.count)
             try:
-                with patches if watch and self._needs_patches() else NO_PATCHES, self._context:
+                with self._context:
                     if cursor.iterator is None and not cursor.state.get("ended"):
                         self._start_guarding()
                         cursor.rewind(before)
@@ -136,9 +135,6 @@ class StreamBatches:
                 self._retry_replay(error)
             except Diverged as error:
                 rows, again = self._go_on_with_old_iterator(again, error), None
-
-    def _needs_patches(self) -> bool:
-        return self._config.rescue or self._workspace.known.check_readers
 
     def _retry_replay(self, interrupted: ReplayInterrupted) -> None:
         loss = loss_from(self._workspace, interrupted.position, interrupted.error)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from robustload import _platform
 from robustload._faults.classify import ReturnedNone
 from robustload._faults.event import FaultEvent, key_of
-from robustload._fetch import dataset_info, progress, rng
+from robustload._fetch import dataset_info, rng
 from robustload._fetch.read_context import FAILURES, Mode, ReadContext
 from robustload._fetch.screen import screen
-from robustload._fetch.workspace import NO_PATCHES, Workspace
+from robustload._fetch.workspace import Workspace
 
 
 class Opaque:
@@ -47,7 +47,6 @@ class Tries:
         self.getitems: Any = getattr(dataset, "__getitems__", None) if batched else None
         self.good: list[Any] = []
         """The index of a sample that has loaded in this process, once there is one."""
-        self._searched = False
 
     def loaded(self, index: Any) -> None:
         self.good = [index]
@@ -55,16 +54,11 @@ class Tries:
 
     def attempt(self, index: Any, mode: Mode, *, none_is_sample: bool = False) -> Attempt:
         workspace, watched = self._workspace, mode >= Mode.WATCHED
-        patches = workspace.routing if watched else NO_PATCHES
-        if watched and not self._searched:  # routing's first search is not the sample's time
-            self._searched, workspace.progress.slots[progress.PHASE] = True, progress.SETUP
-            with patches:
-                pass
         context = ReadContext(workspace, mode, lambda: index)
         sample = error = None
         before = workspace.random.snapshot()
         workspace.progress.name(index)
-        with patches, context:
+        with context:
             start = _platform.read_count() if watched else None
             try:
                 if mode == Mode.SUSPECT:

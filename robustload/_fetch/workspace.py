@@ -2,17 +2,15 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
+from typing import Any
 
-from robustload import _rescue
 from robustload._faults import classify, policy
 from robustload._faults.event import Event, Mended, Notice
 from robustload._faults.known import KnownFaults
 from robustload._faults.remote import RemoteError
 from robustload._fetch import generators, progress, rng
 from robustload._fetch.config import FetchConfig
-
-NO_PATCHES: AbstractContextManager[None] = nullcontext()
 
 
 class Workspace:
@@ -23,8 +21,8 @@ class Workspace:
     ) -> None:
         self.config, self.known, self.progress = config, known, steps
         self.random = rng.RandomStates(generators.held(config.dataset))
-        self.guarding = _rescue.guarding()
-        self.routing = _rescue.routing() if config.rescue else NO_PATCHES
+        self.reads: Any = None
+        self.memo: dict[str, Any] = {}
         self._worker = worker
         self._notices: list[Notice] = []
         self._topics: set[str] = set()

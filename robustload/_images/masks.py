@@ -24,7 +24,7 @@ def read_mask(path: Source) -> torch.Tensor:
     The result is H×W for palette indices, grey levels, 1-bit images, grey saved as RGB, `.npy`
     arrays and CSV grids, and 3×H×W for a colour mask. `path` is as for `read_image`.
     """
-    if (reads := _cache.current.reads) is None:
+    if (reads := _cache.in_use()) is None:
         labels = _labels(*load(path, chain.EAGER))
     else:
         labels = cached.read(reads, path, chain.EAGER, "mask", "ARRAY", _labels)

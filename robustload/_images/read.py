@@ -95,7 +95,7 @@ def read_image(
         max_pixels,
         page,
     )
-    if (reads := _cache.current.reads) is None:
+    if (reads := _cache.in_use()) is None:
         pixels = _array(request, *load(path, chain.EAGER))
     else:
         key, decode = request.key("array"), partial(_array, request)
@@ -130,7 +130,7 @@ def open_image(
         max_pixels,
         page,
     )
-    if (reads := _cache.current.reads) is None:
+    if (reads := _cache.in_use()) is None:
         return _image(request, *load(path, chain.EAGER))
     key, decode = request.key("image"), partial(_image, request)
     return cached.read(reads, path, chain.EAGER, key, "IMAGE", decode)

@@ -50,7 +50,7 @@ def read_header(source: Source) -> Header:
 
 def read_geometry(source: Source) -> tuple[int, int, int]:
     """An image's height, width and orientation as stored, which a loader's cache keeps too."""
-    if (reads := _cache.current.reads) is None:
+    if (reads := _cache.in_use()) is None:
         return _geometry(*load(source, _HEADER_EAGER))[1:]
     return cached.read(reads, source, _HEADER_EAGER, "geometry", "RECORD", _geometry)[1:]
 

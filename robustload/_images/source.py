@@ -47,7 +47,7 @@ def load(source: Source, eager: int) -> tuple[Data, str | None]:
     if isinstance(source, (str, os.PathLike)):
         path = source if type(source) is str else os.fsdecode(source)
         trace.reading(path, None)
-        if (reads := _cache.current.reads) and (content := reads.content_of(path)):
+        if (reads := _cache.in_use()) and (content := reads.content_of(path)):
             return bytes(content.data), path
         return _read_file(path, eager), path
     # An archive member has a name too, but that is no path.

@@ -26,7 +26,7 @@ from robustload._loader.iterator import EpochIterator
 from robustload._loader.options import DEFAULT_TIMEOUT, LoadOptions
 from robustload._loader.stats import EpochStats
 
-_NEW_NAMES = ("cache", "cache_bytes")
+_NEW_NAMES = ("cache", "cache_bytes", "value_range")
 """A subclass may test for an attribute of such a name, and fill it later. So in a subclass these
 attributes stand for the options only where those are given."""
 _COMMON_NAMES = ("labels", "device", *_NEW_NAMES)
@@ -72,6 +72,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         cache: Keep decoded images: with `True` in memory that the workers share, or in a directory,
             which also serves other ranks and later runs. Either also reads coming files ahead.
         cache_bytes: The cache's greatest size. The default is half of what is free.
+        value_range: The stored values that become black and white where a deep image is made 8-bit.
     """
 
     _state_one_back: dict[str, Any] | None = None
@@ -117,6 +118,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         max_worker_memory: float | Literal["auto"] | None = "auto",
         cache: bool | str | os.PathLike[str] | None = None,
         cache_bytes: float | None = None,
+        value_range: tuple[float, float] | None = None,
     ) -> None:
         given = locals()
         self._given = LoadOptions(**{name: given[name] for name in options.NAMES})

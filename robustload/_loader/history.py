@@ -46,9 +46,9 @@ class History:
         if not options.cache:
             self.cache = None
             return None
-        from robustload._fetch import caching  # here, so that forked workers need not import it
+        from robustload._cache import batches, opening  # noqa: F401
 
-        self.cache = caching.open_cache(options.cache, options.cache_bytes, self.cache)
+        self.cache = opening.open_cache(options.cache, options.cache_bytes, self.cache)
         return self.cache
 
     def forget_indices_if_changed(self, dataset: Any) -> None:

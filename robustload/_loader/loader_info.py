@@ -81,4 +81,5 @@ def fetch_config(loader: Any, options: LoadOptions) -> FetchConfig:
         max_bad=options.max_bad,
         checker=None if labels is None else LabelChecker(labels, loader.dataset, stacked=stacked),
         check_finite=options.check_finite,
+        value_range=options.value_range,
     )

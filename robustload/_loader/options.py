@@ -38,6 +38,7 @@ class LoadOptions:
     max_worker_memory: float | Literal["auto"] | None = "auto"
     cache: bool | str | os.PathLike[str] | None = None
     cache_bytes: float | None = None
+    value_range: tuple[float, float] | None = None
     caller: str = "DataLoader"
     """The function or command through which the user sets these, for advice."""
 

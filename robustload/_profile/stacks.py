@@ -110,7 +110,7 @@ def _input_part(call: _Call, owner: Part) -> Part | None:
     if "/PIL/Image.py" in call.file:
         is_loading = function == "open" or (function == "convert" and owner.kind != "transform")
         return DECODING if is_loading else None
-    if (call.file, function) in ((_BUILT_IN, "imread"), ("robustload/_rescue/opencv.py", "handle")):
+    if function == "_call_imread" or (call.file, function) == (_BUILT_IN, "imread"):
         return READING_AND_DECODING
     is_decoder = bool(_DECODER_FILES.match(call.file))
     if _READS.fullmatch(function) and (not is_decoder or function == "read_file"):

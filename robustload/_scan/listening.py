@@ -38,10 +38,8 @@ def captured_repairs() -> Iterator[list[tuple[str | None, str]]]:
         trace.current.context = outer
 
 
-class _Listener:
-    """A `trace.Context` that stands in for a loader's, and only takes notes."""
-
-    fallback = rescue = False
+class _Listener(trace.Context):
+    """Stands in for a loader's context, and only takes notes."""
 
     def __init__(self) -> None:
         self.repairs: list[tuple[str | None, str]] = []
@@ -58,12 +56,3 @@ class _Listener:
 
     def warn(self, topic: str, message: str) -> None:
         self.repairs.append((None, message))
-
-    def reading(self, path: str | None, decoder: str | None) -> None:
-        pass
-
-    def failed(self, path: str | None) -> None:
-        pass
-
-    def banned(self, path: str | None) -> frozenset[str]:
-        return frozenset()

@@ -7,7 +7,6 @@ not run. Their globals go with them, into the worker's own main module.
 import functools
 import io
 import pickle
-import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,7 +15,6 @@ from typing import Any
 
 import cloudpickle
 
-from robustload._rescue.patching import StandIn
 from robustload._workers.main_module import MainModule
 
 _MAIN = ("__main__", "__mp_main__")
@@ -62,8 +60,6 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented
 
     def _reduce_code(self, code: Any) -> Any:
-        if (target := _patched_target(code)) is not None:
-            return pkgutil.resolve_name, (target,)
         module = code.__module__
         if module in _MAIN and self._can_import(code):
             return NotImplemented
@@ -154,14 +150,3 @@ def _is_loose(name: Any) -> bool:
 def _is_found(package: str, search_path: tuple[str, ...]) -> bool:
     finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
     return any(finder.find_spec(package, None) is not None for finder in finders)
-
-
-def _patched_target(code: Any) -> str | None:
-    """While rescue stands in for an image reader, pickle does not find that reader by its name."""
-    from robustload._rescue.patches import TABLE
-
-    for patch in TABLE:
-        if patch.old is code and patch.get(patch.name) is patch.new:
-            target = patch.new.target if isinstance(patch.new, StandIn) else None
-            return target or f"{code.__module__}:{code.__qualname__}"
-    return None

@@ -41,7 +41,7 @@ class InlineRunner:
     def submit(self, task: Task) -> None:
         self._task = task
         if task.extras is not None and self._fetcher.cache is not None:
-            self._fetcher.cache.expect(task.extras.foreseen)
+            self._fetcher.expect(task.extras.foreseen)
         task.result = self._fetcher.fetch(task.indices, None, task.random)
 
     def wait(self, seconds: float) -> None:

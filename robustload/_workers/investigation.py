@@ -14,7 +14,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, cast
 
-from robustload import _rescue
+from robustload import _readers
 from robustload._faults import policy
 from robustload._faults.blame import Blame, Evidence, FileUse, blame
 from robustload._faults.crash_report import WorkerExit, innermost_frames
@@ -236,7 +236,7 @@ class Investigation:
         event = self._event(_LOSS[self._config.mode], death, verdict.path)
         if verdict.path is not None:
             # Without rescue, the ban alone keeps the file out, and a run with rescue can use it.
-            spared = death.decoder in _rescue.READERS and not self._config.rescue
+            spared = death.decoder in _readers.READERS and not self._config.rescue
             entry = replace(event, keep_out=not spared, file_state=death.opened.get(verdict.path))
             self._log.record(entry, frozenset(filter(None, [death.decoder])))
             self._known.check_files = True
@@ -270,7 +270,7 @@ class Investigation:
 
     def _can_ban(self, death: WorkerExit) -> bool:
         decoder = death.decoder
-        if decoder is None or (decoder in _rescue.READERS and not self._config.rescue):
+        if decoder is None or (decoder in _readers.READERS and not self._config.rescue):
             return False
         if death.cause == "hang" and self._banned:
             return False  # the file itself blocks, and each further try costs a whole timeout
@@ -297,7 +297,7 @@ class Investigation:
 
     def _count_reader(self, death: WorkerExit) -> None:
         reader, known = death.decoder, self._known
-        if reader in _rescue.READERS and death.cause != "killed" and self._config.rescue:
+        if reader in _readers.READERS and death.cause != "killed" and self._config.rescue:
             known.reader_crashes[reader] = known.reader_crashes.get(reader, 0) + 1
             if known.reader_crashes[reader] >= policy.CRASHES_TO_ROUTE:
                 known.routed, known.check_readers = known.routed | {reader}, True
@@ -350,7 +350,7 @@ class Investigation:
                 if death.exit.code is None
                 else f"DataLoader worker (pid(s) {death.pid}) exited unexpectedly."
             )
-        if death.decoder in _rescue.READERS:
+        if death.decoder in _readers.READERS:
             detail += " robustload.read_image reads what that reader crashes on."
         return FaultEvent(
             self._index,

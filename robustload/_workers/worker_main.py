@@ -223,7 +223,7 @@ class _Server:
         if self._fetcher.cache is not None:
             self._channel.receive()
             queued = [message[0] for message in self._channel.messages if type(message) is tuple]
-            self._fetcher.cache.expect(extras.foreseen if extras else (), queued)
+            self._fetcher.expect(extras.foreseen if extras else (), queued)
         if extras is None:
             return self._fetcher.fetch(indices)
         if extras.random is not None:
@@ -259,7 +259,7 @@ class _Server:
         if not dataset_info.paths_of(workspace.config.dataset, trial.index):
             listen_to_opens()
         mode = Mode.SUSPECT if trial.suspect else Mode.WATCHED
-        with workspace.guarding, workspace.aside():  # without rescue too, to name the reader
+        with workspace.aside():
             attempt = fetcher.batches.tries.attempt(trial.index, mode)
         self._slots[progress.PHASE] = progress.IDLE
         loaded, sample = attempt.error is None, None

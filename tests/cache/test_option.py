@@ -1,9 +1,7 @@
 """`cache=` as a loader's option: its batches, its bounds, its faults and its life."""
 
-import builtins
 import copy
 import gc
-import io
 import json
 import os
 import pickle
@@ -14,7 +12,7 @@ import psutil
 import pytest
 import torch
 import torchvision
-from PIL import Image, ImageFile
+from PIL import Image
 from support.cache import (
     ONE_OF_EACH,
     Augmented,
@@ -222,20 +220,7 @@ def test_a_copy_of_a_loader_begins_with_an_empty_cache(paths):
         assert (counts(twin), counts(loader)) == ((0, 12), (12, 0))
 
 
-def test_the_patches_last_only_while_a_batch_loads(paths):
-    def now():
-        return builtins.open, io.open, ImageFile.ImageFile.load, torch.ops.image.decode_png
-
-    before, during = now(), []
-    dataset = Named(paths, lambda path: during.append(now()) or 0)
-    for _ in cached(dataset):
-        assert now() == before
-    assert not set(during[0]) & set(before)
-    epoch(cached(dataset, None))
-    assert during[-1] == before
-
-
-@pytest.mark.parametrize("read", ONE_OF_EACH[:4])
+@pytest.mark.parametrize("read", ONE_OF_EACH[:5])
 def test_a_rescue_is_counted_in_every_epoch(read, paths):
     paths[3].write_bytes(with_bad_checksum(paths[3].read_bytes(), b"IHDR"))
     loader = cached(Named(paths, lambda path: Named([path], read)[0][0]))
@@ -245,8 +230,8 @@ def test_a_rescue_is_counted_in_every_epoch(read, paths):
     assert loader.stats.cache_hits == 11
 
 
-@pytest.mark.parametrize("read", ["opencv", partial(robustload.read_image, allow_truncated=True)])
-def test_a_repair_is_counted_at_every_hit_under_the_files_own_name(read, tmp_path):
+def test_a_repair_is_counted_at_every_hit_under_the_files_own_name(tmp_path):
+    read = partial(robustload.read_image, allow_truncated=True)
     paths = write_images(tmp_path, 2, ".jpg", (64, 64, 3))
     cut = paths[0].read_bytes()[:-1000]
     for path in paths:

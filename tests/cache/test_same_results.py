@@ -21,14 +21,15 @@ from support.cache import (
     facts,
     settle,
     uncached,
-    unreachable,
+    with_opencvs_alias,
     write_images,
 )
 from support.datasets import exif
 from support.rescue import noise
 
 import robustload
-from robustload._rescue import cached_readers, caching
+from robustload._readers import patch
+from robustload._readers.adapters import opencv
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -113,7 +114,9 @@ def test_a_hit_is_what_the_reader_gives(kinds, read):
 @pytest.mark.parametrize("read", [*ONE_OF_EACH, "opencv unchanged", "read_mask"])
 def test_so_it_is_for_odd_files_that_others_wrote(shared_data, read, tmp_path):
     paths = small_files(shared_data)
-    if read == "torchvision":  # it dies of some damaged files, and leaves pixels of others unset
+    if read.startswith(
+        "torch"
+    ):  # these die of some damaged files, and leave pixels of others unset
         paths = [p for p in paths if re.fullmatch(r"[^x].{5}(08|16)\.png", p.name)]
     if read == "imageio":  # it is slow to give up
         paths = [p for p in paths if p.parent.name == "pngsuite" and p.name[0] != "x"][::2]
@@ -122,14 +125,14 @@ def test_so_it_is_for_odd_files_that_others_wrote(shared_data, read, tmp_path):
 
 def test_opencv_reads_from_memory_what_it_reads_from_the_file(shared_data, kinds):
     compared = 0
-    with caching():
-        for path in [*small_files(shared_data), *kinds[:-2]]:
-            if path.stat().st_size:
-                for flags in (cv2.IMREAD_COLOR, cv2.IMREAD_UNCHANGED, cv2.IMREAD_REDUCED_COLOR_2):
-                    image = cached_readers._from_memory(path.read_bytes(), flags)
-                    if image is not None:
-                        assert facts(image) == facts(cv2.imread(str(path), flags)), path
-                        compared += 1
+    patch()
+    for path in [*small_files(shared_data), *kinds[:-2]]:
+        if path.stat().st_size:
+            for flags in (cv2.IMREAD_COLOR, cv2.IMREAD_UNCHANGED, cv2.IMREAD_REDUCED_COLOR_2):
+                image = opencv._from_memory(path.read_bytes(), flags)
+                if image is not None:
+                    assert facts(image) == facts(cv2.imread(str(path), flags)), path
+                    compared += 1
     assert compared > 400
 
 
@@ -212,11 +215,11 @@ def test_a_hit_can_be_resized_in_place_copied_and_exported(tmp_path):
     assert counts(loader) == (3, 0)
 
 
-def test_an_alias_of_opencvs_reader_reads_the_file(tmp_path):
-    dataset = Named(write_images(tmp_path, 3), unreachable)
+def test_an_alias_of_opencvs_reader_is_cached_too(tmp_path):
+    dataset = Named(write_images(tmp_path, 3), with_opencvs_alias)
     loader = cached(dataset)
     assert epoch(loader) == epoch(loader) == uncached(dataset)
-    assert counts(loader) == (0, 0)
+    assert counts(loader) == (3, 0)
 
 
 @pytest.mark.parametrize(

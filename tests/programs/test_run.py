@@ -188,6 +188,7 @@ def test_every_option_that_is_a_plain_value_has_a_flag(capsys):
     assert [name for name in NAMES if f"--{name.replace('_', '-')}" not in text] == [
         "labels",
         "on_fault",
+        "value_range",
     ]
 
 

@@ -12,25 +12,26 @@ import imageio.v3
 import numpy as np
 import pytest
 import tifffile
+import torch
 from PIL import Image, ImageOps, ImageSequence, PngImagePlugin
 from PIL.Image import open as imported_open
 from support.images import specimens
 from support.rescue import READERS, listening, noise, png_bytes
+from torchcodec import decoders as codec
 from torchvision import io as vision
 
 from robustload import DecodeError
-from robustload._rescue import routing
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
-ROUTES = routing()
 COLOR = np.asarray(Image.fromarray(noise(4, 5, 3)).resize((43, 34), Image.Resampling.BILINEAR))
 ALPHA = noise(34, 43, 1)
 DEEP = noise(34, 43, 4, dtype=np.uint16)
 
 
 def _upright(path):
-    return ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+    image = ImageOps.exif_transpose(Image.open(path))
+    return image if image.mode.startswith("I;16") else image.convert("RGBA")
 
 
 CALLS = {
@@ -52,6 +53,13 @@ CALLS = {
         for flags in (-1, 1, 17)
     },
     "pillow by an alias": imported_open,
+    **{
+        f"torchcodec {mode} {dtype}": partial(codec.decode_image, mode=mode, output_dtype=dtype)
+        for mode, dtype in [
+            *(("UNCHANGED", "auto"), ("GRAY", torch.uint8), ("GRAY_ALPHA", "auto")),
+            *(("RGB", torch.uint8), ("RGB_ALPHA", torch.uint16)),
+        ]
+    },
     "imageio v2": imageio.v2.imread,
     "imageio v2 RGB": partial(imageio.v2.imread, pilmode="RGB"),
     "imageio v3": imageio.v3.imread,
@@ -114,6 +122,7 @@ def _tiff(data, photometric="minisblack", **options):
     return partial(tifffile.imwrite, data=data, photometric=photometric, **options)
 
 
+CORNER = Image.fromarray(COLOR).convert("P").getpixel((0, 0))
 TWELVE_BITS = DEEP[..., 0] >> 4
 XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
 TURN = b"MM\0*" + struct.pack(">IHHHIH2xI", 8, 1, 274, 3, 1, 6, 0)
@@ -159,6 +168,7 @@ FILES = {
     "gray-palette.bmp": _gray_palette,
     "gray.gif": _saved("L", optimize=False),
     "clear.gif": _saved("P", transparency=130, background=50, optimize=False),
+    "clear-corner.gif": _saved("P", transparency=CORNER, background=50, optimize=False),
     "canvas.gif": _gif_on_a_larger_canvas,
     "xmp.jpg": _saved("RGB", xmp=XMP),
     "prefixed-exif.webp": _saved("RGB", lossless=True, exif=b"Exif\0\0" * 2 + TURN),
@@ -189,7 +199,7 @@ def _compare(path, lossy):
             continue
         if real is None:
             continue
-        with listening(ROUTES, ban=READERS) as heard:
+        with listening(ban=READERS) as heard:
             ours = call(str(path))
         assert heard.notes == [("rescued", "error", str(path))]
         assert not READERS & {decoder for _, decoder in heard.reads}
@@ -203,7 +213,9 @@ def _compare(path, lossy):
             assert type(ours) is type(real) or isinstance(real, type(ours)), where
         if not _reader_is_wrong(name, path):
             error = np.abs(pixels.astype(float) - expected).mean()
-            assert error <= (1 if lossy or name in GRAY_CALLS else 0), where
+            level = 257 if "torchcodec" in name and pixels.itemsize == 2 else 1
+            rounds = name in GRAY_CALLS or name.startswith("torchcodec GRAY")
+            assert error <= (level if lossy or rounds else 0), where
         compared += 1
     return compared
 
@@ -237,7 +249,7 @@ def test_the_answer_is_the_readers_own_on_real_files(shared_data):
 @pytest.mark.parametrize("name", ["P.tif", "planar.tif", "deep-color.tif"])
 def test_imageio_answers_with_the_plugin_that_it_would_choose(name, read, tmp_path):
     FILES[name](path := tmp_path / name)
-    with listening(ROUTES, ban=READERS) as heard:
+    with listening(ban=READERS) as heard:
         ours = read(path)
     assert heard.notes
     np.testing.assert_array_equal(ours, np.asarray(read(path)), strict=True)
@@ -253,7 +265,7 @@ def test_imageio_answers_with_the_plugin_that_it_would_choose(name, read, tmp_pa
 )
 def test_imageio_gets_luma_and_chroma_where_it_would_itself(write, read, tmp_path):
     write(path := tmp_path / "a.tif")
-    with listening(ROUTES, ban=READERS) as heard:
+    with listening(ban=READERS) as heard:
         ours = read(path)
     assert heard.notes
     np.testing.assert_array_equal(ours, np.asarray(read(path)), strict=True)
@@ -261,7 +273,7 @@ def test_imageio_gets_luma_and_chroma_where_it_would_itself(write, read, tmp_pat
 
 def test_a_tiff_has_pillows_mode_even_where_that_is_not_rgb(tmp_path):
     _saved("YCbCr")(path := tmp_path / "a.tif")
-    with listening(ROUTES, ban=READERS):
+    with listening(ban=READERS):
         ours = Image.open(path)
     with Image.open(path) as real:
         assert (ours.mode, ours.n_frames) == (real.mode, real.n_frames)
@@ -271,7 +283,7 @@ def test_a_rescued_palette_mask_keeps_its_indices_and_its_file_name(tmp_path):
     mask = Image.fromarray(noise(8, 8) % 5)
     mask.putpalette(noise(15).tobytes())
     mask.save(path := tmp_path / "mask.png")
-    with listening(ROUTES, ban=READERS), Image.open(path) as image:
+    with listening(ban=READERS), Image.open(path) as image:
         assert (image.mode, image.format, image.filename) == ("P", "PNG", str(path))
         assert np.array_equal(image, mask)
         assert image.getpalette() == mask.getpalette()
@@ -292,7 +304,7 @@ def test_a_rescued_palette_mask_keeps_its_indices_and_its_file_name(tmp_path):
 def test_the_first_frame_is_never_passed_off_as_all_frames(name, read, tmp_path):
     first, second = (Image.fromarray(noise(8, 8, 3, seed=seed)) for seed in (1, 2))
     first.save(tmp_path / name, save_all=True, append_images=[second])
-    with listening(ROUTES, ban=READERS), pytest.raises(DecodeError, match="frame") as caught:
+    with listening(ban=READERS), pytest.raises(DecodeError, match="frame") as caught:
         read(str(tmp_path / name))
     assert not caught.value._damaged
 
@@ -300,7 +312,7 @@ def test_the_first_frame_is_never_passed_off_as_all_frames(name, read, tmp_path)
 def test_pages_of_different_sizes_are_frames_to_pillow_but_not_to_tifffile(tmp_path):
     small = Image.new("L", (5, 5))
     _saved("RGB", save_all=True, append_images=[small])(path := tmp_path / "a.tif")
-    with listening(ROUTES, ban=READERS):
+    with listening(ban=READERS):
         assert np.array_equal(imageio.v3.imread(path), COLOR)
         with pytest.raises(DecodeError, match="frame"):
             ImageSequence.all_frames(Image.open(path))

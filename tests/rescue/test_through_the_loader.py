@@ -2,16 +2,13 @@
 
 import argparse
 import json
-import logging
 import os
 import signal
-import warnings
 
 import numpy as np
 import pytest
 import torch
 import torchvision
-from PIL import Image
 from support.rescue import (
     READS,
     Files,
@@ -112,18 +109,6 @@ def test_torchvisions_image_folder_gives_16_bit_files_right(workers, tmp_path):
     assert [(fault.action, fault.index) for fault in loader.faults] == [
         ("repaired", index) for index in range(6)
     ]
-
-
-def test_a_convert_that_clips_gives_one_warning_over_workers_and_epochs(tmp_path, caplog):
-    paths = _write(tmp_path, noise(6, 8, 8, dtype=np.uint16))
-    loader = robustload.DataLoader(Files(paths, read_with_pillow), batch_size=2, num_workers=2)
-    with warnings.catch_warnings(record=True) as caught, caplog.at_level(logging.WARNING):
-        warnings.simplefilter("always")
-        for _ in range(2):
-            assert np.array_equal(_pixels(loader)[0], Image.open(paths[0]).convert("RGB"))
-    said = [*caplog.messages, *(str(warning.message) for warning in caught)]
-    assert sum("robustload.open_image" in message for message in said) == 1
-    assert not loader.faults
 
 
 def _shape_with_torchvision(path):

@@ -6,6 +6,7 @@ import cv2
 import imageio.v2
 import numpy as np
 from cv2 import imdecode
+from cv2 import imread as opencv_imread
 from imageio.v3 import imread
 from PIL import Image
 from PIL.Image import open as open_image
@@ -46,11 +47,15 @@ def imageio_v2_as_a_default(path, read=imageio.v2.imread):
     return read(path)
 
 
+def imread_imported(path):
+    return cv2.cvtColor(opencv_imread(path), cv2.COLOR_BGR2RGB)
+
+
 def imdecode_imported(path):
     return cv2.cvtColor(imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
 
 
-WITHOUT_A_SEARCH = (
+ALIASED = (
     pillow_imported,
     pillow_as_a_default,
     pillow_in_torchvisions_loader,
@@ -59,5 +64,6 @@ WITHOUT_A_SEARCH = (
     torchvision_in_two_steps,
     imageio_imported,
     imageio_v2_as_a_default,
+    imdecode_imported,
+    imread_imported,
 )
-ALIASED = (*WITHOUT_A_SEARCH, imdecode_imported)

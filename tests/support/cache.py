@@ -18,6 +18,7 @@ import torchvision
 from cv2 import imread as opencv_alias
 from PIL import Image, ImageOps
 from PIL.Image import open as pillow_alias
+from torchcodec import decoders
 from torchvision.datasets.folder import pil_loader
 from torchvision.io import decode_png, read_file
 from torchvision.io import read_image as torchvision_alias
@@ -168,6 +169,8 @@ READERS = {
     "torchvision gray": partial(_torchvision, mode="GRAY", apply_exif_orientation=True),
     "torchvision alias": lambda path: torchvision_alias(path),
     "torchvision in two steps": _in_two_steps,
+    "torchcodec": lambda path: decoders.decode_image(path),
+    "torchcodec bytes": lambda path: decoders.decode_png(Path(path).read_bytes(), mode="GRAY"),
     "opencv": _opencv,
     "opencv unchanged": _opencv_unchanged,
     "opencv bytes": _imdecode,
@@ -181,11 +184,23 @@ READERS = {
     "open_image sized": partial(robustload.open_image, mode="UNCHANGED", size=(9, 11)),
     "read_mask": robustload.read_mask,
 }
-ONE_OF_EACH = ("pillow", "torchvision", "opencv", "imageio", "read_image", "open_image")
+ONE_OF_EACH = (
+    "pillow",
+    "torchvision",
+    "torchcodec",
+    "opencv",
+    "imageio",
+    "read_image",
+    "open_image",
+)
+
+
+def with_opencvs_alias(path):
+    return opencv_alias(path)
 
 
 def unreachable(path):
-    return opencv_alias(path)
+    return cv2.imreadmulti(path)[1][0]
 
 
 class Unnamed:

@@ -11,6 +11,7 @@ import tifffile
 from PIL import Image
 
 import robustload
+from robustload._faults import trace
 
 HEIGHT, WIDTH = 37, 53
 
@@ -245,10 +246,8 @@ def specimens():
     }
 
 
-class Listener:
+class Listener(trace.Context):
     """Stands where the loader does, and keeps what it hears."""
-
-    fallback = rescue = False
 
     def __init__(self):
         self.reads, self.notes, self.warnings, self.bans = [], [], [], set()

@@ -91,7 +91,7 @@ def repairs():
     """The messages of the repairs that are counted inside the block."""
     messages = []
 
-    class Listener:
+    class Listener(trace.Context):
         def note(self, action, kind, message, path, cause):
             assert (action, kind) == ("repaired", "label")
             messages.append(message)

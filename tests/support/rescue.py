@@ -7,21 +7,25 @@ import numpy as np
 from PIL import Image
 
 from robustload._faults import trace
-from robustload._rescue import READERS as READERS
-from robustload._rescue import routing
+from robustload._readers import READERS as READERS
+from robustload._readers import patch
 
 
-class Recorder:
+class Recorder(trace.Context):
     def __init__(self, *, fallback=True, rescue=True, ban=frozenset()):
         self.fallback, self.rescue, self.ban = fallback, rescue, frozenset(ban)
         self.reads, self.notes, self.warnings = [], [], []
-        self.failures, self.causes = [], []
+        self.failures, self.errors, self.causes, self.damaged, self.memo = [], [], [], [], {}
 
     def reading(self, path, decoder):
         self.reads.append((path, decoder))
 
-    def failed(self, path):
+    def failed(self, path, error):
         self.failures.append(path)
+        self.errors.append(error)
+
+    def tolerated(self, path, message, cause):
+        self.damaged.append((path, cause))
 
     def banned(self, path):
         return self.ban
@@ -35,14 +39,14 @@ class Recorder:
 
 
 @contextmanager
-def listening(context=None, **settings):
-    """Run inside `context`, a fresh routing by default, with a `Recorder` as the listener."""
-    trace.current.context = recorder = Recorder(**settings)
+def listening(**settings):
+    """Run as if inside a load, by default a sample's second try, with a `Recorder` as context."""
+    patch()
+    outer, trace.current.context = trace.current.context, Recorder(**settings)
     try:
-        with context or routing():
-            yield recorder
+        yield trace.current.context
     finally:
-        trace.current.context = None
+        trace.current.context = outer
 
 
 def noise(*shape, dtype=np.uint8, seed=0):
@@ -72,6 +76,12 @@ def read_with_torchvision(path):
     return read_image(path).permute(1, 2, 0).numpy()
 
 
+def read_with_torchcodec(path):
+    from torchcodec.decoders import decode_image
+
+    return decode_image(path).permute(1, 2, 0).numpy()
+
+
 def read_with_opencv(path):
     import cv2
 
@@ -84,7 +94,10 @@ def read_with_imageio(path):
     return imread(path)
 
 
-READS = (read_with_pillow, read_with_torchvision, read_with_opencv, read_with_imageio)
+READS = (
+    *(read_with_pillow, read_with_torchvision, read_with_torchcodec),
+    *(read_with_opencv, read_with_imageio),
+)
 
 
 class Files:

@@ -17,7 +17,7 @@ from support.loader import Clean, assert_same, seed_all
 from support.workers import NEW_PROCESS, run_script
 from torch.utils import data
 
-from robustload import DataLoader, LoadError, _rescue
+from robustload import DataLoader, LoadError, _readers
 
 
 def loader_of(dataset, **arguments):
@@ -109,14 +109,14 @@ def test_a_module_that_import_would_not_find_goes_by_value(tmp_path, monkeypatch
     assert [(type(row), row.number) for row in rows] == [(module.Row, n) for n in range(4)]
 
 
-def test_an_alias_of_a_reader_can_be_sent_while_rescue_stands_in_for_it(tmp_path):
+def test_an_alias_of_a_reader_can_be_sent_once_the_readers_are_patched(tmp_path):
     def read(dataset, _):
         return dataset.opencv(dataset.path).shape, dataset.pillow(dataset.path).size
 
     Image.new("RGB", (5, 4)).save(path := str(tmp_path / "one.png"))
     dataset = Calls(read, 1, opencv=cv2.imread, pillow=Image.open, path=path)
-    with _rescue.guarding():
-        batches = iter(loader_of(dataset, batch_size=None))
+    _readers.patch()
+    batches = iter(loader_of(dataset, batch_size=None))
     assert list(batches) == [[[4, 5, 3], [5, 4]]]
 
 

@@ -119,7 +119,7 @@ class Guard:
             workspace.pause(decision.delay if isinstance(decision, Retry) else 0)
             context, watched = ReadContext(workspace, Mode.WATCHED, self._position), True
             try:
-                with workspace.routing, context:
+                with context:
                     outputs = again()
             except FAILURES as failure:
                 workspace.raise_if_interruption(failure)

@@ -10,10 +10,18 @@ import sys
 import zipfile
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from robustload._cache import current, forms
+import PIL
+from PIL import Image, ImageFile
+
+from robustload._cache import forms, in_use
 from robustload._cache.files import LARGEST_FILE, Content, MemoryFile, Stamp, stamp_of
+from robustload._readers import tolerated
+from robustload._readers.read import path_of
+
+if TYPE_CHECKING:
+    from robustload._cache.reads import CachedReads
 
 _DECODERS = {
     ("PIL.JpegImagePlugin", "jpeg"),
@@ -45,34 +53,29 @@ class _Done:
         return -1, 0
 
 
-def load(original: Callable[..., Any], image: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Handles the `load` of an image file."""
-    reads = current.reads
-    if reads is None or reads.decoding or args or kwargs or not _can_be_kept(image):
-        return original(image, *args, **kwargs)
-    if not getattr(original, "__globals__", {}).get("__name__", "").startswith("PIL."):
-        return original(image)  # the program's own function, which may do anything
+def load(reads: "CachedReads", original: Callable[..., Any], image: Any) -> Any:
+    """In place of `original(image)`, which is Pillow's `load`."""
+    if reads.decoding or not _can_be_kept(image):
+        return tolerated.load(original, image)
 
     def decode() -> forms.Pixels:
-        if reads.decoding and (black := forms.black_pixels(image.mode, image.size)):
+        if black := reads.decoding and forms.black_pixels(image.mode, image.size):
             image.im = black.core
-            original(image)
-            return black if image.im is black.core else forms.Pixels(image.im)
-        original(image)
-        return forms.Pixels(image.im)
+        tolerated.load(original, image)
+        return black if black and image.im is black.core else forms.Pixels(image.im)
 
     if type(raw := _raw(image.fp)) is io.FileIO and not isinstance(raw.name, int):
         if (stamp := stamp_of(raw.fileno())) is None:
-            return original(image)
+            return tolerated.load(original, image)
         path, read = os.fsdecode(raw.name), partial(_content_of, image)
         pixels = reads.from_stamp(path, stamp, read, _request(image), forms.PIXELS, decode)
-    elif (content := _content_of(image, None, None)) is not None:
+    elif (content := _content_of(image, path_of(image), None)) is not None:
         pixels = reads.from_bytes(content, _request(image), forms.PIXELS, decode)
     else:
-        return original(image)
+        return tolerated.load(original, image)
     if image.tile:
         return _finish_with(pixels.core, image, original)
-    return sys.modules["PIL.Image"].Image.load(image)
+    return Image.Image.load(image)
 
 
 def _raw(file: Any) -> Any:
@@ -84,7 +87,7 @@ def _request(image: Any) -> bytes:
     codec, extents, offset, options = image.tile[0]
     if codec == "jpeg2k":
         options = options[:3]  # then comes a descriptor
-    truncated = bool(sys.modules["PIL.ImageFile"].LOAD_TRUNCATED_IMAGES)
+    truncated = "reported" if ImageFile.LOAD_TRUNCATED_IMAGES else False
     how = image.mode, image.size, codec, extents, offset, options, image.decoderconfig, truncated
     return _versions() + repr((how, image.info.get("interlace"))).encode()
 
@@ -122,7 +125,7 @@ def _content_of(image: Any, path: str | None, stamp: Stamp | None) -> Content | 
 
 def _finish_with(pixels: Any, image: Any, load_it: Callable[[Any], Any]) -> Any:
     """Have Pillow do the rest of a load: the palette, a PNG's late text, the file's closing."""
-    sys.modules["PIL.Image"].DECODERS[_DONE] = _Done
+    Image.DECODERS[_DONE] = _Done  # type: ignore[assignment]
     tile = image.tile[0]
     image.im, image.tile = pixels, [type(tile)(_DONE, tile.extents, tile.offset)]
     if image.format != "TIFF":
@@ -137,8 +140,8 @@ def _finish_with(pixels: Any, image: Any, load_it: Callable[[Any], Any]) -> Any:
 
 
 def _versions() -> bytes:
-    core = vars(sys.modules["PIL.Image"].core)
-    return _as_bytes(sys.modules["PIL"].__version__, *map(core.get, _VERSIONS))
+    core = vars(Image.core)  # type: ignore[attr-defined]
+    return _as_bytes(PIL.__version__, *map(core.get, _VERSIONS))
 
 
 @cache
@@ -158,7 +161,7 @@ class _StillDecoder:
         return partial(self._frame, method) if name in ("get_next", "get_frame") else method
 
     def _frame(self, method: Callable[..., Any], *args: Any) -> Any:
-        if (reads := current.reads) is None:
+        if (reads := in_use()) is None:
             return method(*args)
         request = repr((self._request, args)).encode()
         return reads.from_bytes(self._content, request, forms.RECORD, partial(method, *args))
@@ -169,7 +172,7 @@ def _new_decoder(
 ) -> Any:
     """`module` has the library's version under the name `version`, and the decoder's `get_info`
     has the number of frames at `frames_at`."""
-    decoder, reads = make(data, *args), current.reads
+    decoder, reads = make(data, *args), in_use()
     if reads is None or reads.decoding or decoder.get_info()[frames_at] != 1:
         return decoder
     library = getattr(sys.modules[module], version, None)

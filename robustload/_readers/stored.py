@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from robustload._faults.types import DecodeError
-from robustload._images import chain, color
+from robustload._images import chain, color, sniff
 from robustload._images.formats import png
 from robustload._images.source import Source, load, refusal
 from robustload._images.types import Array, Header
 
-_PLUGINS = {"GIF": "Gif", "JPEG": "Jpeg", "PNG": "Png", "TIFF": "Tiff"}
+_PLUGINS = {"BMP": "Bmp", "GIF": "Gif", "JPEG": "Jpeg", "PNG": "Png", "TIFF": "Tiff"}
 """Pillow's plugins that read a header in Python alone, and so cannot crash on it."""
 
 
@@ -50,17 +50,22 @@ class Stored:
             raise self.beyond(f"{header.samples} bands")
         return pixels, None
 
-    def on_background(self) -> tuple[Array, Array | None]:
-        """A GIF's `colors`, with its background colour wherever its frame paints nothing."""
-        pixels, alpha = self.colors()
-        painted = np.ones_like(pixels[..., :1], bool) if alpha is None else alpha > 0
+    def painted(self, alpha: Array | None) -> Array:
+        """H×W×1: where a GIF's first frame paints its canvas. `alpha` is that of `colors`."""
+        size = self.header.height, self.header.width, 1
+        painted: Array = np.ones(size, bool) if alpha is None else alpha > 0
         if self.in_pillow is not None:
             left, top, right, bottom = self.in_pillow.dispose_extent
             painted[:top] = painted[bottom:] = painted[:, :left] = painted[:, right:] = False
+        return painted
+
+    def on_background(self) -> tuple[Array, Array | None]:
+        """A GIF's `colors`, with its background colour wherever its frame paints nothing."""
+        pixels, alpha = self.colors()
         flags, index = self.data[10:12]
         listed = flags & 0x80 and index < 2 << (flags & 7)
         background = self.data[13 + 3 * index : 16 + 3 * index] if listed else bytes(3)
-        return np.where(painted, pixels, np.frombuffer(background, np.uint8)), alpha
+        return np.where(self.painted(alpha), pixels, np.frombuffer(background, np.uint8)), alpha
 
     def gray(self, pixels: Array, red: float) -> Array:
         """Colours as grey. A PNG's are mixed as libpng does it, with this weight for red."""
@@ -128,6 +133,21 @@ def locate(source: Source, path: str | None) -> Stored:
     """Read the file and its header. `path` names a source that is only bytes."""
     data, _ = load(source, chain.EAGER)
     return Stored(*chain.admit(data, path, chain.MAX_PIXELS))
+
+
+def problem_with(source: Source, path: str | None, only: str | None = None) -> DecodeError | None:
+    """Why the decoder chain refuses an image, if it does. With `only`, other formats pass."""
+    try:
+        data, _ = load(source, chain.EAGER)
+        if only is None or sniff.identify(data) == only:
+            header, data, path = chain.admit(data, path, chain.MAX_PIXELS)
+            # At libjpeg's greatest reduction, all of the coded data is still read.
+            chain.run(header, data, path, shrink=8 if only == "JPEG" else 1)
+    except DecodeError as error:
+        return error
+    except (OSError, TypeError, ValueError):  # The source cannot be read, so nothing is known.
+        pass
+    return None
 
 
 def high_bytes(pixels: Array) -> Array:

@@ -1,18 +1,32 @@
-"""What `cv2.imread` gives for a stored image: H×W or H×W×C, blue first."""
+"""`cv2.imread` and `cv2.imdecode`, which give H×W or H×W×C arrays, blue first, or else `None`."""
 
 import io
 import re
-from functools import cache
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from numbers import Integral
+from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image
+from xxhash import xxh3_64_hexdigest
 
-from robustload._images import color, depth
+from robustload._cache.files import read_content, stamp_of
+from robustload._faults.trace import current
+from robustload._faults.types import DecodeError
+from robustload._images import color, depth, sniff
 from robustload._images.formats import ifd
 from robustload._images.types import Array
-from robustload._rescue.stored import Stored, as_rgb, high_bytes
+from robustload._readers import grey_fill
+from robustload._readers.adapters.files import fromfile
+from robustload._readers.patching import Patch, is_original, original_of
+from robustload._readers.read import Reader, Request, is_path
+from robustload._readers.stored import Stored, as_rgb, high_bytes
 
+_JPEG_NAMES = (".jpg", ".jpeg", ".jpe", ".jfif")
+_KEYWORDS = frozenset({"filename", "flags"})
+_GDAL, _BGR_AND_RGB = 8, 1 | 256
 _EXTRA_SAMPLES, _STRAIGHT_ALPHA = 338, 2
 _PREFIXED_EXIF = re.compile(rb"EXIF....Exif\0\0", re.DOTALL)
 _ANYTHING = cv2.IMREAD_COLOR | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
@@ -24,7 +38,75 @@ _REDUCED = {
 }
 
 
-def imread(stored: Stored, flags: int) -> Array:
+def _imread(filename: Any, flags: Any = 1) -> Request | None:
+    return _request("imread", filename, flags) if is_path(filename) else None
+
+
+def _imdecode(buf: Any, flags: Any) -> Request | None:
+    if not isinstance(buf, np.ndarray) or buf.dtype != "uint8" or buf.squeeze().ndim > 1:
+        return None
+    return _request("imdecode", buf.reshape(-1), flags)
+
+
+def _request(name: str, source: Any, flags: Any) -> Request | None:
+    if type(flags) is not int and not isinstance(flags, Integral):
+        return None
+    flags, context = int(flags), current.context
+    odd = flags != -1 and (flags & _GDAL or flags & _BGR_AND_RGB == _BGR_AND_RGB)
+    # Only with rescue is a result checked before it is kept.
+    key = cv2.__version__, _build(cv2.getBuildInformation), name, flags, context and context.rescue
+    return Request(source, None if odd else partial(_shaped, flags=flags), repr(key).encode())
+
+
+@cache
+def _build(information: Callable[[], str]) -> str:
+    """Builds of one OpenCV come with different decoders."""
+    return xxh3_64_hexdigest(information().encode())
+
+
+def _call_imread(function: Any, path: str | None, /, *args: Any, **kwargs: Any) -> Any:
+    """Where the file's bytes are needed anyway, they are decoded in place of a second reading."""
+    if (context := current.context) is None or path is None:
+        return function(*args, **kwargs)
+    reads, data, image = context.cache, None, None
+    flags = args[1] if len(args) == 2 else kwargs.get("flags", 1)
+    if is_original(function) and len(args) + len(kwargs) <= 2 and kwargs.keys() <= _KEYWORDS:
+        checks = context.rescue and path.lower().endswith(_JPEG_NAMES)
+        if reads is not None and (checks or reads.speed.is_slow):
+            content = reads.content_of(path, read=checks)
+        else:
+            content = read_content(path, stamp) if checks and (stamp := stamp_of(path)) else None
+        if content is not None:
+            image = _from_memory(data := bytes(content.data), flags)
+    if image is None:
+        image = function(*args, **kwargs)
+    if context.rescue:
+        grey_fill.check(image, data or path, path)
+    return image
+
+
+def _from_memory(data: bytes, flags: Any) -> Any:
+    """What `cv2.imread` gives for a file of these bytes, or `None` where `imdecode` may differ."""
+    same = grey_fill.is_whole(data) or (format := sniff.identify(data)) in ("PNG", "WEBP", "BMP")
+    if not same and format == "TIFF":  # Only `imread` fails on one that lies sideways.
+        with suppress(DecodeError):
+            same = sniff.parse(data, None)[0].orientation == 1
+    usual = type(flags) is int and (flags == -1 or not flags & _GDAL)
+    if same and usual and (imdecode := original_of(cv2.imdecode)):
+        with suppress(cv2.error):
+            return imdecode(np.frombuffer(data, np.uint8), flags)
+    return None
+
+
+def _call_imdecode(function: Any, path: str | None, /, *args: Any, **kwargs: Any) -> Any:
+    image, data = function(*args, **kwargs), args[0] if args else kwargs.get("buf")
+    checks = image is not None and current.context and current.context.rescue
+    if checks and isinstance(data, np.ndarray) and data.item(0) == 0xFF:
+        grey_fill.check(image, data.tobytes(), path)
+    return image
+
+
+def _shaped(stored: Stored, flags: int) -> Array:
     header = stored.header
     whole = flags == cv2.IMREAD_UNCHANGED
     shrink = next((factor for flag, factor in _REDUCED.items() if flags & flag and not whole), 1)
@@ -57,6 +139,8 @@ def _rotates(stored: Stored, flags: int) -> bool:
 @cache
 def _rotates_webp(prefixed: bool) -> bool:
     """Older versions read no EXIF in a WebP, and newer ones none that has a JPEG's prefix."""
+    from PIL import Image
+
     exif, file = Image.Exif(), io.BytesIO()
     exif[ifd.ORIENTATION] = 6
     Image.new("RGB", (2, 1)).save(file, "WEBP", exif=b"Exif\0\0" * prefixed + exif.tobytes())
@@ -124,3 +208,11 @@ def _converted(stored: Stored, pixels: Array, flags: int) -> Array:
     if pixels.dtype not in (np.uint8, np.uint16):
         raise stored.beyond(f"{pixels.dtype} samples and no IMREAD_ANYDEPTH")
     return high_bytes(pixels)
+
+
+_reader = partial(Reader, "cv2.imread", form="ARRAY")
+PATCHES = (
+    Patch("cv2:imread", _reader("filename", _imread, call=_call_imread), find_aliases=True),
+    Patch("cv2:imdecode", _reader("buf", _imdecode, call=_call_imdecode), find_aliases=True),
+    Patch("numpy:fromfile", fromfile),
+)
