@@ -80,7 +80,7 @@ def main():
             args=["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"],
         )
         page = browser.new_page(
-            viewport={"width": 1280, "height": 1370}, color_scheme="dark" if args.dark else "light"
+            viewport={"width": 1280, "height": 1352}, color_scheme="dark" if args.dark else "light"
         )
         page.goto(file.as_uri())
         page.screenshot(path=args.file, full_page=args.whole)

@@ -69,8 +69,8 @@ def _scan(scanner: Scanner, named: list[tuple[str, Any]]) -> None:
     places = [p for part in layout.parts for p in (part.source, part.partner) if _is_place(p)]
     project.given = given
     project.folders = list(dict.fromkeys(filter(os.path.isdir, given + places)))
-    project.protect([*given, *places])
-    project.protect(path for root in project.folders for path, _ in scanner.tree.below(root))
+    inner = (path for root in project.folders for path, _ in scanner.tree.below(root))
+    project.protect([*given, *places, *filter(os.path.islink, inner)])
     project.watch(filter(os.path.isfile, places))
     folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in given + places]
     findings.root = common_folder(folders)

@@ -161,7 +161,7 @@ def test_nothing_in_a_yolo_export_leads_a_program_back_to_write_in_the_source(tm
     images = [line for s in ("train", "val") for line in (clean / f"{s}.txt").read_text().split()]
     labels = [Path(image.replace("/images/", "/labels/")).with_suffix(".txt") for image in images]
     assert train(zip(images, (int(own.read_text()[0]) for own in labels), strict=True)) == 7
-    # What Ultralytics and labelling tools write.
+    # What YOLOv5 and labelling tools write.
     for file in (*labels, labels[0].parent.with_suffix(".cache"), clean / "images/p2.jpg"):
         file.write_text("written by the program")
     assert snapshot(root) == before and (clean / "images/p0.jpg").is_symlink()

@@ -60,7 +60,7 @@ def _make(path: str, content: Content) -> None:
 
 
 def _would_be_rewritten(file: str) -> bool:
-    """Ultralytics saves a JPEG again, in place, if anything follows its end mark."""
+    """YOLOv5 saves a JPEG again, in place, if anything follows its end mark."""
     with open(file, "rb", buffering=0) as image:
         if image.read(2) != b"\xff\xd8":
             return False
