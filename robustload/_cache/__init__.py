@@ -5,6 +5,7 @@
 | `store`, `index` | Bytes by key, in files that processes share. |
 | `opening` | The store that a loader's options ask for. |
 | `forms` | Arrays, tensors and Pillow images, to and from such bytes. |
+| `deferred` | Pixels that a Pillow image gets only when code asks for them. |
 | `files` | A file's bytes, and the evidence that the file has not changed. |
 | `read_ahead` | Threads that fetch files, and the measure that turns them on. |
 | `remarks` | The repairs and warnings that a hit makes again. |

@@ -24,6 +24,8 @@ class Form(NamedTuple):
     not come back the same."""
     blank: Callable[[Any], Blank]
     """From a description: a buffer for the payload, and a call that gives the value afterwards."""
+    again: Callable[[bytes | memoryview], Any] | None = None
+    """With `PIXELS` or `IMAGE`: decodes a file's bytes later. A read may then give a `Deferred`."""
 
 
 def _pack_array(array: Any) -> Packed | None:
@@ -154,13 +156,14 @@ def _pack_image(image: Any) -> Packed:
 def _blank_image(description: Any) -> Blank:
     buffer, pixels = _blank_pixels(description[0])
 
-    def finish() -> Any:
-        image = sys.modules["PIL.Image"].Image()._new(pixels().core)
-        if description[1]:
-            image.info["exif"] = bytes.fromhex(description[1])
-        return image
+    return buffer, lambda: image_of(pixels().core, bytes.fromhex(description[1]))
 
-    return buffer, finish
+
+def image_of(core: Any, exif: bytes) -> Any:
+    image = sys.modules["PIL.Image"].Image()._new(core)
+    if exif:
+        image.info["exif"] = exif
+    return image
 
 
 def _pack_record(record: Any) -> Packed | None:

@@ -7,20 +7,26 @@ the readers that must open a file.
 
 A request is bytes that tell all that a result depends on besides the file, the decoder's version
 included.
+
+Where the fixed steps of a `Compose` take an image, only their result is kept, as a *part*. With it
+goes an *outline*: the image's mode and size, which also shows that it decodes without a remark. A
+read that finds an outline decodes nothing, unless other code then asks for the pixels.
 """
 
+import errno
 import io
 import json
 import os
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from xxhash import xxh3_128_digest as digest_of
 
 from robustload._cache import CacheUse, forms
+from robustload._cache.deferred import MODES, Deferred
 from robustload._cache.files import LARGEST_FILE, Content, Stamp, read_content, stamp_of
-from robustload._cache.forms import RECORD, Form
+from robustload._cache.forms import PIXELS, RECORD, Form, Pixels
 from robustload._cache.opening import Cache
 from robustload._cache.read_ahead import LARGEST_FETCHED, ReadAhead, StorageSpeed
 from robustload._cache.remarks import Remarks, repeat
@@ -28,6 +34,7 @@ from robustload._faults import trace
 
 _T = TypeVar("_T")
 _ENCODED = b"the file as it is"
+_OUTLINE = b"outline"
 _HAS_FILES = digest_of(b"some file is kept as it is")
 _REFUSALS = 16
 """After so many in a row, the store counts as full until the next epoch."""
@@ -101,6 +108,8 @@ class CachedReads:
         if link and (found := self._get(link, form, path)) is not None:
             self._hits += 1
             return found  # type: ignore[no-any-return]
+        if link and form.again and (found := self._outlined(link, form, path, None)):
+            return cast(_T, found)
         if (content := read(path, stamp)) is None:
             return decode()
         return self.from_bytes(content, request, form, decode, link)
@@ -122,17 +131,49 @@ class CachedReads:
             if link:
                 self._store.link(link, key)
             return found  # type: ignore[no-any-return]
+        if form.again and (found := self._outlined(key, form, content.path, content)):
+            if link:
+                self._store.link(_outline_key(link), _outline_key(key))
+            return cast(_T, found)
+        result, remarks = self._decode(content, decode)
+        if not content.is_unchanged():
+            return result
+        if form.again and not remarks and (core := _core_of(result)).mode in MODES:
+            exif = getattr(result, "info", {}).get("exif", b"")
+            outline = key, core.mode, *core.size, exif.hex(), content.digest.hex()
+            return cast(_T, _Undecided(self, form, outline, link, None, result).deferred())
+        self._keep_result(key, link, form, result, remarks)
+        return result
+
+    def _decode(self, content: Content, decode: Callable[[], _T]) -> tuple[_T, list[Any]]:
         self._misses += 1
         context = trace.current.context
         remarks: Any = Remarks(context, content.path)
         try:
             self.decoding, trace.current.context = content, context and remarks
-            result = decode()
+            return decode(), remarks.made
         finally:
             self.decoding, trace.current.context = None, context
-        if content.is_unchanged() and not self._put(key, link, form, result, remarks.made):
-            self._not_kept += self._refusals > 0
-        return result
+
+    def _keep_result(
+        self, key: bytes, link: bytes | None, form: Form, value: Any, remarks: list[Any]
+    ) -> bool:
+        kept = self._put(key, link, form, value, remarks)
+        self._not_kept += not kept and self._refusals > 0
+        return kept
+
+    def _outlined(
+        self, key: bytes, form: Form, path: str | None, content: Content | None
+    ) -> Deferred | None:
+        """`content` is `None` where `key` stands for a file that has long been unchanged."""
+        if (outline := self._get(_outline_key(key), RECORD, path)) is None:
+            return None
+        self._hits += 1
+        if content is not None:  # The program may go on to use its buffer for other bytes.
+            source: Any = Content(bytes(content.data), path)
+        else:
+            source = os.path.abspath(path or "")
+        return _Undecided(self, form, outline, None if content else key, source).deferred()
 
     def content_of(self, path: str, *, read: bool = False) -> Content | None:
         """A file's bytes, if they were fetched ahead or are kept, or with `read` in any case."""
@@ -213,6 +254,64 @@ class CachedReads:
         return kept
 
 
+class _Undecided:
+    """A decoded image, or one with an outline, until it is known what to keep of it."""
+
+    def __init__(
+        self,
+        reads: CachedReads,
+        form: Form,
+        outline: tuple[Any, ...],
+        link: bytes | None,
+        source: Content | str | None,
+        value: Any = None,
+    ) -> None:
+        self._reads, self._form, self._outline, self._link = reads, form, outline, link
+        self._source, self._value, self._is_kept = source, value, False
+
+    def deferred(self) -> Deferred:
+        _, mode, width, height, exif, _ = self._outline
+        return Deferred(mode, (width, height), self._whole, self._part, bytes.fromhex(exif))
+
+    def _whole(self) -> Any:
+        value = self._decoded()
+        if not self._is_kept:
+            self._is_kept = True
+            self._reads._keep_result(self._outline[0], self._link, self._form, value, [])
+        return _core_of(value)
+
+    def _part(self, steps: object, make: Callable[[Any], Any]) -> Any:
+        reads, key = self._reads, self._outline[0]
+        part_key = digest_of(key + repr((reads.versions, steps)).encode())
+        if (found := reads._get(part_key, PIXELS, None)) is not None:
+            return found.core
+        core = make(_core_of(self._decoded()))
+        if reads._keep_result(part_key, None, PIXELS, Pixels(core), []):
+            link = self._link and _outline_key(self._link)
+            reads._put(_outline_key(key), link, RECORD, self._outline, [])
+        return core
+
+    def _decoded(self) -> Any:
+        if self._value is None:
+            content: Any = self._source
+            if isinstance(path := content, str):
+                content = (stamp := stamp_of(path)) and read_content(path, stamp)
+                if not content or content.digest.hex() != self._outline[-1]:
+                    raise OSError(errno.ESTALE, "changed or removed after it was opened", path)
+            self._reads._hits -= 1
+            again: Any = self._form.again
+            self._value, _ = self._reads._decode(content, partial(again, content.data))
+        return self._value
+
+
+def _core_of(value: Any) -> Any:
+    return value.core if type(value) is Pixels else value.im
+
+
+def _outline_key(key: bytes) -> bytes:
+    return digest_of(key + _OUTLINE)
+
+
 _parsed = lru_cache(1024)(json.loads)
 
 
@@ -224,7 +323,8 @@ def _prepare(form: Form, text: bytes) -> tuple[memoryview, tuple[Callable[[], An
 
 def _is_cached(cache: Cache, requests: set[bytes], path: str, stamp: Stamp) -> bool:
     links = (stamp.key(path, request) for request in tuple(requests))
-    return any(link and cache.store.has(link) for link in links)
+    has = cache.store.has
+    return any(link and (has(link) or has(_outline_key(link))) for link in links)
 
 
 def _opened_and_tried(open_it: Callable[[], _T]) -> _T:

@@ -19,6 +19,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from robustload._cache import deferred
 from robustload._fuse.finding import V1, V2, has_compose, is_own
 from robustload._import_hook import ImportHook
 
@@ -60,6 +61,7 @@ def _patch() -> None:
         compose: Any = getattr(sys.modules.get(module), "Compose", None)
         if compose is not None and is_own(original := getattr(compose, method), "torchvision"):
             setattr(compose, method, _fused(original, many=module == V2))
+            deferred.switch_on()
 
 
 def _fused(original: Callable[..., Any], many: bool) -> Callable[..., Any]:

@@ -19,8 +19,13 @@ from robustload._fuse.finding import is_own
 from robustload._fuse.lazy_image import LazyImage, is_plain, real
 from robustload._fuse.route import route
 
-_GEOMETRY = {"Resize", "CenterCrop", "RandomCrop", "RandomResizedCrop"}
-_GEOMETRY |= {"RandomHorizontalFlip", "RandomVerticalFlip"}
+_FIXED = {"Resize", "CenterCrop"}
+_GEOMETRY = _FIXED | {
+    "RandomCrop",
+    "RandomResizedCrop",
+    "RandomHorizontalFlip",
+    "RandomVerticalFlip",
+}
 _BY_VALUE = {"ToTensor", "PILToTensor", "ToImage", "ToPureTensor"}
 _BY_VALUE |= {"ToDtype", "ConvertImageDtype", "Normalize"}
 _METHODS = ("__call__", "forward", "transform", "get_params", "make_params", "_compiled_call_impl")
@@ -35,9 +40,12 @@ def run(steps: Iterable[Any], inputs: tuple[Any, ...]) -> Any:
         route.begin()
     if len(inputs) > 1:
         return _run_on_several(steps, inputs)
-    value, waiting, settings = inputs[0], [], []
+    value, waiting, settings, is_fixed = inputs[0], [], [], True
     for step in steps:
         name = _known_name(step)
+        if is_fixed and name not in _FIXED:
+            is_fixed = name not in _GEOMETRY  # such a step may only call `convert`
+            _keep(value)
         if name in _BY_VALUE and (setting := _setting(step, name)) is not None:
             waiting.append(step)
             settings.append(setting)
@@ -48,7 +56,14 @@ def run(steps: Iterable[Any], inputs: tuple[Any, ...]) -> Any:
             value = padded_crop.apply(step, real(value))
         else:
             value = step(_lazy(value) if name in _GEOMETRY else real(value))
+    if is_fixed:
+        _keep(value)
     return tables.apply(waiting, tuple(settings), value) if waiting else real(value)
+
+
+def _keep(value: Any) -> None:
+    if type(value) is LazyImage:
+        value.keep()
 
 
 def _run_on_several(steps: Iterable[Any], inputs: Any) -> Any:

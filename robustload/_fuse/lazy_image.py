@@ -9,9 +9,12 @@ from typing import Any
 
 from PIL import Image
 
+from robustload._cache import in_use
+from robustload._cache.deferred import Deferred
 from robustload._fuse.finding import is_own
 from robustload._fuse.pixels import Axis
 from robustload._fuse.route import route
+from robustload._readers.pillow_cache import load_deferred
 
 _FLIPS = {Image.Transpose.FLIP_LEFT_RIGHT: (-1, 1), Image.Transpose.FLIP_TOP_BOTTOM: (1, -1)}
 _INTS = {int}
@@ -32,7 +35,8 @@ def _are_pillows(module: str, *methods: object) -> bool:
 
 class LazyImage(Image.Image):
     def __init__(self, source: Image.Image) -> None:
-        self.source, self._mode, self._size = source, source.mode, source.size
+        self.source: Any = source
+        self._mode, self._size = source.mode, source.size
         self.calls: tuple[tuple[Any, ...], ...] = ()
         """What Pillow would have been asked to do to `source`: methods' names and arguments."""
         self.resizing: tuple[range, range, tuple[int, int], Any] | None = None
@@ -72,9 +76,17 @@ class LazyImage(Image.Image):
         """Decode the source, as Pillow would now, and tell whether it is what its header said."""
         if self.calls:
             return True
-        (source := self.source).load()
-        said = self._mode, self._size
-        return (source.mode, source.size) == said == (source.im.mode, source.im.size)
+        source = self.source
+        if source._im is None and in_use():
+            load_deferred(source)
+        if type(source._im) is not Deferred:
+            source.load()
+        pixels, said = source._im, (self._mode, self._size)
+        return (source.mode, source.size) == said == (pixels.mode, pixels.size)
+
+    def core(self) -> Any:
+        """The pixels of the source, only to be read."""
+        return pixels.whole() if type(pixels := self.source._im) is Deferred else self.source.im
 
     def _then(self, call: tuple[Any, ...], x: range, y: range) -> "LazyImage":
         after = object.__new__(LazyImage)
@@ -85,23 +97,35 @@ class LazyImage(Image.Image):
     def real(self) -> Image.Image:
         """The image that this stands for. It becomes the source."""
         if self.calls:
-            LazyImage.__init__(self, self._by_kernel() or self._by_pillow())
-        return self.source
+            LazyImage.__init__(self, self._made_from(self.core()))
+        return self.source  # type: ignore[no-any-return]
 
-    def _by_kernel(self) -> Image.Image | None:
+    def keep(self) -> None:
+        """The calls so far are the same in every epoch. A cache may keep their result."""
+        part = getattr(self.source._im, "part", None)
+        if (
+            part
+            and self.calls
+            and self.width * self.height < self.source.width * self.source.height
+        ):
+            core = part(self.calls, lambda whole: self._made_from(whole).im)
+            LazyImage.__init__(self, self.source._new(core))
+
+    def _made_from(self, core: Any) -> Image.Image:
+        def by_pillow() -> Image.Image:
+            image: Image.Image = self.source if core is self.source._im else self.source._new(core)
+            for name, *arguments in self.calls:
+                image = getattr(image, name)(*arguments)
+            return image
+
         if route.kernel is None or route.is_off or self.resizing is None or self._mode == "P":
-            return None
+            return by_pillow()
         x, y, size, resample = self.resizing
         axes = Axis(x, size[0], self.x), Axis(y, size[1], self.y)
-        if (core := route.kernel.resized(self.source.im, *axes, resample)) is None:
-            return None
-        return route.checked((self._mode, resample), self.source._new(core), self._by_pillow)
-
-    def _by_pillow(self) -> Image.Image:
-        image = self.source
-        for name, *arguments in self.calls:
-            image = getattr(image, name)(*arguments)
-        return image
+        if (made := route.kernel.resized(core, *axes, resample)) is None:
+            return by_pillow()
+        image: Image.Image = self.source._new(made)
+        return route.checked((self._mode, resample), image, by_pillow)
 
 
 def real(value: Any) -> Any:

@@ -119,7 +119,7 @@ def _look_up(value: Any, table: torch.Tensor, out: torch.Tensor) -> None:
     elif type(value) is LazyImage:
         if value.resizing:
             value.real()
-        route.kernel.look_up_image(value.source.im, value.x, value.y, table, out)
+        route.kernel.look_up_image(value.core(), value.x, value.y, table, out)
     elif type(value) is np.ndarray:
         down, across, channel = value.strides
         route.kernel.look_up(0, value.ctypes.data, (channel, down, across), table, out)

@@ -24,15 +24,22 @@ def read(
 ) -> _T:
     """`decode(*load(source, eager))`, or what that gave before. The `repr` of `request` tells all
     else that the result depends on, and `form` names the result's kind in `_cache.forms`."""
-    from robustload._cache import files, forms
+    from robustload._cache import deferred, files, forms
 
+    is_path, kind = isinstance(source, (str, os.PathLike)), getattr(forms, form)
     if isinstance(source, (str, os.PathLike)):
-        trace.reading(path := os.fsdecode(source), None)
-        asked = repr((reads.versions, request, sorted(trace.banned(path)))).encode()
-        return reads.from_file(
-            path, asked, getattr(forms, form), lambda: decode(*load(path, eager))
-        )
-    data, name = load(source, eager)
+        name: str | None = os.fsdecode(source)
+        trace.reading(name, None)
+    else:
+        data, name = load(source, eager)
+    if form == "IMAGE" and deferred.is_on:
+        kind = kind._replace(again=lambda data: decode(data, name))
     asked = repr((reads.versions, request, sorted(trace.banned(name)))).encode()
-    content = files.Content(data[:], name)
-    return reads.from_bytes(content, asked, getattr(forms, form), lambda: decode(data, name))
+    if is_path and name is not None:
+        found = reads.from_file(name, asked, kind, lambda: decode(*load(name, eager)))
+    else:
+        content = files.Content(data[:], name)
+        found = reads.from_bytes(content, asked, kind, lambda: decode(data, name))
+    if isinstance(found, deferred.Deferred):
+        return forms.image_of(found, found.exif)  # type: ignore[no-any-return]
+    return found

@@ -33,6 +33,8 @@ from robustload._images import chain, dataset_depth, sniff
 from robustload._images.dataset_depth import MEASURED, Decision, DeepImage
 from robustload._images.source import label
 from robustload._images.types import Array, Header
+from robustload._readers import pillow_cache
+from robustload._readers.patching import is_original
 from robustload._readers.read import path_of
 
 _SIXTEEN_BITS = frozenset({"I;16", "I;16B", "I;16L", "I;16N"})
@@ -43,6 +45,8 @@ _SURVEYED, _NAMED = 2 * MEASURED, 8 * MEASURED
 _ENTRIES = ("__getitem__", "__getitems__", "__iter__", "__next__")
 _HERE = os.path.dirname(__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PASSED = _HERE, os.path.join(_PACKAGE, "_fuse", "")
+"""The folders whose code stands between the calls of the program."""
 _KEEP = Decision("keep")
 
 _Place = tuple[Any, ...]
@@ -80,6 +84,8 @@ def convert(function: Callable[..., Any], image: Any, /, *args: Any, **kwargs: A
         ours = wanted and not (current.in_reader or current.decoder)
         if context and ours and isinstance(mode, str) and mode not in _DEEP and mode != "1":
             image = _in_8_bits(context, image, mode)
+    elif current.context and not (current.in_reader or current.decoder) and is_original(function):
+        return pillow_cache.convert(function, image, *args, **kwargs)
     return function(image, *args, **kwargs)
 
 
@@ -121,7 +127,7 @@ def _in_8_bits(context: trace.Context, image: Any, mode: str) -> Any:
 def _place(mode: str) -> _Place:
     calls, frame = [], sys._getframe(1)
     while frame := frame.f_back:  # type: ignore[assignment]
-        if (file := frame.f_code.co_filename).startswith(_HERE):
+        if (file := frame.f_code.co_filename).startswith(_PASSED):
             continue
         if file.startswith(_PACKAGE):
             break

@@ -7,6 +7,7 @@ So the image is Pillow's own, with its class, palette, metadata and `draft`.
 import io
 import os
 import sys
+import threading
 import zipfile
 from collections.abc import Callable
 from functools import cache, partial
@@ -15,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 import PIL
 from PIL import Image, ImageFile
 
-from robustload._cache import forms, in_use
+from robustload._cache import deferred, forms, in_use
+from robustload._cache.deferred import Deferred
 from robustload._cache.files import LARGEST_FILE, Content, MemoryFile, Stamp, stamp_of
 from robustload._readers import tolerated
 from robustload._readers.read import path_of
@@ -31,12 +33,15 @@ _DECODERS = {
     ("PIL.Jpeg2KImagePlugin", "jpeg2k"),
 }
 """By the image class's module. Raw formats have no decoding to save."""
+_DEFERRED = ("PIL.JpegImagePlugin", "PIL.PngImagePlugin")
 _REREADABLE = (io.BufferedReader, io.BytesIO, io.FileIO, zipfile.ZipExtFile)
 _PNG_END = b"IEND\xaeB`\x82"
 _ORIENTATION = 274
 _DONE = "robustload"
 _LIBRARIES = ("libjpeg_turbo", "jpeglib", "zlib", "zlib_ng", "libtiff", "jp2klib")
 _VERSIONS = tuple(f"{name}_version" for name in _LIBRARIES)
+_deferring = threading.local()
+"""Its `image` is the id of one whose caller has no use for what `load` returns."""
 
 
 class _Done:
@@ -64,18 +69,61 @@ def load(reads: "CachedReads", original: Callable[..., Any], image: Any) -> Any:
         tolerated.load(original, image)
         return black if black and image.im is black.core else forms.Pixels(image.im)
 
+    form = forms.PIXELS
+    if getattr(_deferring, "image", 0) == id(image):
+        state = image._mode, image._size, image.tile[:], image.decoderconfig
+        form = form._replace(again=partial(_decode_again, original, type(image), state))
+    pixels: Any
     if type(raw := _raw(image.fp)) is io.FileIO and not isinstance(raw.name, int):
         if (stamp := stamp_of(raw.fileno())) is None:
             return tolerated.load(original, image)
         path, read = os.fsdecode(raw.name), partial(_content_of, image)
-        pixels = reads.from_stamp(path, stamp, read, _request(image), forms.PIXELS, decode)
+        pixels = reads.from_stamp(path, stamp, read, _request(image), form, decode)
     elif (content := _content_of(image, path_of(image), None)) is not None:
-        pixels = reads.from_bytes(content, _request(image), forms.PIXELS, decode)
+        pixels = reads.from_bytes(content, _request(image), form, decode)
     else:
         return tolerated.load(original, image)
+    if type(pixels) is Deferred:
+        if image.tile:
+            _finish_with(Image.new(image.mode, (0, 0)).im, image, original)
+        image.im = pixels
+        return None
     if image.tile:
         return _finish_with(pixels.core, image, original)
     return Image.Image.load(image)
+
+
+def _decode_again(load_it: Callable[[Any], Any], kind: Any, state: Any, data: bytes) -> Any:
+    image = kind(io.BytesIO(data))
+    image._mode, image._size, image.tile, image.decoderconfig = state
+    load_it(image)
+    return forms.Pixels(image.im)
+
+
+def load_deferred(image: Any) -> None:
+    """Load a plain JPEG or PNG file so that it holds a `Deferred`. Leave any other image alone."""
+    if not (deferred.is_on and type(image).__module__ in _DEFERRED and image._im is None):
+        return
+    if image.mode not in deferred.MODES or getattr(image, "is_animated", False) or not image.tile:
+        return
+    _deferring.image = id(image)
+    try:
+        image.load()
+    finally:
+        _deferring.image = 0
+    if type(core := vars(image)["_im"]) is not Deferred:
+        image.im = Deferred(core.mode, core.size, lambda: core)
+
+
+def convert(function: Callable[..., Any], image: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Pillow's `convert`. From RGB or grey to the same, or to RGB, it shares the pixels."""
+    if deferred.is_on and len(args) == 1 and not kwargs and args[0] in ("RGB", image.mode):
+        load_deferred(image)
+        pixels = image._im
+        shares = type(pixels) is Deferred and (pixels.mode, pixels.size) == (image.mode, image.size)
+        if shares and "transparency" not in image.info:
+            return image._new(pixels.converted(args[0]))
+    return function(image, *args, **kwargs)
 
 
 def _raw(file: Any) -> Any:

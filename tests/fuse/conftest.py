@@ -1,10 +1,12 @@
 from importlib.util import find_spec
 
 import pytest
+from PIL import Image
 from torchvision import transforms
 from torchvision.transforms import v2
 
 from robustload import _fuse
+from robustload._cache import deferred
 from robustload._fuse import compose, tables
 from robustload._fuse.route import route
 
@@ -25,6 +27,8 @@ def fused(request, monkeypatch):
     monkeypatch.setattr(tables, "_tables", {})
     monkeypatch.setattr(transforms.Compose, "__call__", transforms.Compose.__call__)
     monkeypatch.setattr(v2.Compose, "forward", v2.Compose.forward)
+    monkeypatch.setattr(Image.Image, "im", Image.Image.im)
+    monkeypatch.setattr(deferred, "is_on", False)
     _fuse.activate()
     yield route
     _fuse._hook.remove()
