@@ -65,12 +65,15 @@ def _patch() -> None:
 
 
 def _fused(original: Callable[..., Any], many: bool) -> Callable[..., Any]:
+    from torch.compiler import is_compiling
+
     run: Any = None
 
     @wraps(original)
     def fused(self: Any, *inputs: Any, **named: Any) -> Any:
         nonlocal run
-        if named or not (len(inputs) == 1 or (many and inputs)) or (many and not self.transforms):
+        usual = (inputs and self.transforms) if many else len(inputs) == 1
+        if named or not usual or is_compiling():
             return original(self, *inputs, **named)
         if run is None:
             from robustload._fuse.compose import run

@@ -78,7 +78,8 @@ def _is_plain_tensor(value: Any) -> bool:
     images = getattr(sys.modules.get("torchvision.tv_tensors"), "Image", None)
     if type(value) not in (torch.Tensor, images):
         return False
-    return bool(value.is_cpu and value.layout is torch.strided and not value.is_nested)
+    is_traced = torch._C._is_tracing() or not torch._C._has_storage(value)  # as under `vmap`
+    return not is_traced and value.is_cpu and value.layout is torch.strided and not value.is_nested
 
 
 def _learn(steps: Sequence[Any], key: tuple[Any, ...], value: Any, result: Any) -> _Plan | None:

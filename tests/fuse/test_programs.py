@@ -184,6 +184,21 @@ def test_an_image_that_is_not_loaded_fails_or_turns_where_it_would(fused, t):
     assert not fused.is_off
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("fused", ["kernel"], indirect=True)
+def test_a_compose_can_be_compiled_traced_and_mapped(fused):
+    compose = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
+    images = torch.randint(256, (2, 3, 9, 9), dtype=torch.uint8)
+    assert_same(compose, lambda: images[0])
+    expected = ordinary(compose)(images)
+    assert torch.equal(torch.vmap(compose)(images), expected)
+    traced = torch.jit.trace(lambda image: compose(image), images[0])
+    compiled = torch.compile(compose, backend="eager", fullgraph=True)
+    assert torch.equal(traced(images[1]), expected[1])
+    assert torch.equal(compiled(images[1]), expected[1])
+
+
 def test_a_crop_beyond_pillows_limit_warns(fused, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)
     for crop in (transforms.CenterCrop(48), transforms.RandomCrop(48, padding=2)):
