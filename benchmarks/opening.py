@@ -1,7 +1,8 @@
-"""Time and memory to open a large table and a large COCO file, and a tenth of each.
+"""Time and memory to open a large table, COCO file and YOLO folder, and a tenth of each.
 
 Each figure comes from a forked process of its own, so that one run's heap never serves another.
-The peers are the csv module, which only splits the table into rows, and pycocotools. Linux only.
+The peers are the csv module, which only splits the table into rows, pycocotools, and a loop that
+splits each label file into numbers. Linux only.
 """
 
 import argparse
@@ -71,6 +72,20 @@ def make_coco(path, count):
     path.write_text(json.dumps(document))
 
 
+def make_yolo(root, count):
+    """Four boxes to an image."""
+    root.mkdir()
+    make_images(root / "images", count)
+    (root / "labels").mkdir()
+    for n in range(count):
+        lines = (f"{(n + k) % 80} 0.3{k} 0.5{n % 97} 0.25 0.125\n" for k in range(4))
+        (root / "labels" / f"{n:08}.txt").write_text("".join(lines))
+
+
+def yolo_numbers(folder):
+    return [list(map(float, path.read_text().split())) for path in folder.iterdir()]
+
+
 def csv_rows(path):
     with open(path, newline="") as file:
         return list(csv.reader(file))
@@ -118,6 +133,10 @@ def rows(root, scale, rounds):
     apart(make_coco, path, count // 10)
     ours, theirs = partial(DetectionDataset, images, path), partial(COCO, str(path))
     yield row(f"COCO, {count // 10:,} images", ours, "pycocotools", theirs, rounds)
+    make_yolo(root := root / "yolo", count // 20)
+    ours = partial(DetectionDataset, root / "images", root / "labels")
+    theirs = partial(yolo_numbers, root / "labels")
+    yield row(f"YOLO, {count // 20:,} images", ours, "a loop", theirs, rounds)
 
 
 def main():

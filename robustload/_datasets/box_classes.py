@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robustload._datasets import class_names
+from robustload._datasets import class_names, splits
 from robustload._datasets.annotations.model import Annotations
-from robustload._datasets.notices import notice, some
-from robustload._faults.types import LabelError
+from robustload._datasets.annotations.read import has_same_names, read_annotations
+from robustload._datasets.notices import muted, notice, some
 from robustload._labels.boxes import BACKGROUND
 from robustload._labels.table import ClassesArgument, Table, parse_whole
-from robustload._tables import fold
+from robustload._tables import fold, label_error
 
 LEFT_OUT = 0
 
@@ -27,6 +28,28 @@ class Numbering:
     """The id for each of the annotations' names, or `LEFT_OUT`."""
     file_ids: dict[int, Any]
     """For each id, the one that the files use."""
+
+
+def agreed_numbering(
+    found: Annotations, images: str, annotations: str, encoding: str | None
+) -> Numbering:
+    """The numbering of these annotations, with the ids of the training split beside them."""
+    theirs: list[Any] = []
+    if other := splits.reference_for(annotations):
+        their_images = splits.reference_for(images) or images
+        # A YOLO line of any length has its class first.
+        format = "yolo-pose" if found.format == "yolo" else found.format
+        with muted(), suppress(OSError, ValueError):  # That split says so itself, when opened.
+            if not has_same_names(found, their_images, other, encoding):
+                reference = read_annotations(their_images, other, format, encoding)
+                theirs = number_classes(reference, None, other).classes[1:]
+    unnamed = found.format == "yolo" and found.names == list(map(str, found.ids))
+    if theirs and (not len(found.boxes) or (unnamed and len(found.ids) <= len(theirs))):
+        return number_classes(found, theirs, annotations)
+    alone = number_classes(found, None, annotations)
+    own = class_names.spelt_as(alone.classes[1:], theirs)
+    agreed = splits.agreed_classes(own, theirs, annotations, other or "")
+    return alone if agreed == alone.classes[1:] else number_classes(found, agreed, annotations)
 
 
 def number_classes(found: Annotations, classes: ClassesArgument, source: str) -> Numbering:
@@ -45,7 +68,7 @@ def number_classes(found: Annotations, classes: ClassesArgument, source: str) ->
     else:
         wanted = _wanted(classes, distinct, found.format)
     if not wanted:
-        raise LabelError(f"There are no boxes in {source}, and no classes were given.")
+        raise label_error(f"There are no boxes in {source}, and no classes were given.")
 
     listed = (raw for raw in wanted if isinstance(raw, str))
     aliases = aliases or class_names.matches({*distinct, *found.names}, listed)
@@ -62,7 +85,7 @@ def number_classes(found: Annotations, classes: ClassesArgument, source: str) ->
         left_out[name] += count * (id_ == LEFT_OUT)
     if left_out := +left_out:
         if left_out == +used:
-            raise LabelError(
+            raise label_error(
                 f"None of the classes [{some(list(wanted), 100)}] is among the labels in "
                 f"{source}, which are [{some(sorted(left_out), 100)}]. Pass those as classes=, or "
                 "leave classes= out."

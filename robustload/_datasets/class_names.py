@@ -1,14 +1,19 @@
 """Class names as people type them.
 
-Two spellings are one class if they differ only in letter case, spacing or a final full stop.
-Single letters keep their case: in a dataset of characters, `a` is not `A`.
+Two spellings are one class if they differ only in spacing or a final full stop, or in letter case
+where one is a rare slip. Single letters keep their case: among characters, `a` is not `A`.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from robustload._datasets.notices import notice, some
-from robustload._tables import fold, tidy
+from robustload._tables import fold, label_error, tidy
+
+_RECURRING = 3
+_SLIPS = 0.2
+"""A spelling that has this share of the commonest one's uses is no slip."""
 
 
 def _key(name: str) -> str:
@@ -20,12 +25,30 @@ def spellings(counts: Mapping[str, int], source: str) -> dict[str, str]:
     groups = defaultdict(list)
     for name in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
         groups[_key(tidy(name))].append(name)
-    if merged := [group for group in groups.values() if len(set(map(tidy, group))) > 1]:
+    if meant := [group for group in groups.values() if _differ_on_purpose(group, counts)]:
+        merged, apart = [tidy(group[0]) for group in groups.values()], set(map(tidy, counts))
+        choices = f"classes={sorted(apart)}", f"classes={sorted(merged)}"
+        if len(apart) > 100:
+            choices = "all the spellings in classes=", "one spelling of each class in classes="
+        raise label_error(
+            f"{source}: the labels {some(meant[0])} differ only in letter case, and are too common "
+            f"to be slips. To keep them apart, pass {choices[0]}; to merge them, {choices[1]}."
+        )
+    if several := [group for group in groups.values() if len(set(map(tidy, group))) > 1]:
         notice(
-            f"{source}: the spellings in each of {some(merged)} count as one class. "
+            f"{source}: the spellings in each of {some(several)} count as one class. "
             "To keep them apart, list both in classes=."
         )
     return {name: tidy(group[0]) for group in groups.values() for name in group}
+
+
+def _differ_on_purpose(group: list[str], counts: Mapping[str, int]) -> bool:
+    """Whether a second letter case is common or, in a code such as `Aa`, recurs at all."""
+    uses = Counter[str]()
+    for name in group:
+        uses[tidy(name).removesuffix(".")] += counts[name]
+    (name, most), *others = uses.most_common(2)
+    return any(count >= max(_RECURRING, _SLIPS * most * (len(name) > 2)) for _, count in others)
 
 
 def matches(names: Iterable[str], classes: Iterable[str]) -> dict[str, str]:
@@ -41,3 +64,9 @@ def matches(names: Iterable[str], classes: Iterable[str]) -> dict[str, str]:
         elif len(close := loose.get(_key(tidy(name)), [])) == 1:
             found[name] = close[0]
     return found
+
+
+def spelt_as(names: list[Any], classes: list[Any]) -> list[Any]:
+    """The names, each in the spelling that `classes` has for it, if any."""
+    found = matches(*([one for one in both if isinstance(one, str)] for both in (names, classes)))
+    return [found.get(name, name) for name in names]

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from robustload._datasets.csv_layout import LABEL_WORDS, Column, Layout, column_index, word
 from robustload._datasets.files import is_image
 from robustload._datasets.notices import some
-from robustload._faults.types import LabelError
-from robustload._tables import number
+from robustload._tables import label_error, number
 from robustload._tables.table import HEAD
 
 BLANK = re.compile(r"|nan|null|n/a|<na>|#(n/a|div/0!|value!|ref!|name\?|num!|null!)", re.I)
 NA = "NA"
-"""R writes this for a missing value. Among numbers it is one; among names it may be a name."""
-_NEITHER = re.compile(
-    r"|unnamed\d+|id|index|idx|row|split|set|subset|usage|k?fold|isvalid|width|height|date|time"
-    r"|timestamp|source|url|license|author|notes?|comments?|remarks?"
+"""R writes this for a missing value. Among codes such as EU it is a name."""
+_BOOKKEEPING = re.compile(
+    r"|unnamed\d+|id|index|idx|row|split|set|subset|usage|k?fold|isvalid|date|time|timestamp|url"
+    r"|license|notes?|comments?|remarks?"
 )
+_FEWEST_SERIALS = 8
 _SPLIT = re.compile(r"(data)?(split|set)|subset|usage|partition|phase")
 
 
@@ -35,20 +35,33 @@ def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> l
     words = {column: word(str(layout.title(column))) for column in others}
     if layout.header:
         others = [column for column in others if layout.header[column]]
+    sizes = {"width", "height"} if {"width", "height"} <= set(words.values()) else set()
     plausible = [
-        c for c in others if not _NEITHER.fullmatch(words[c]) and not any(map(is_image, cells(c)))
+        c
+        for c in others
+        if not (_BOOKKEEPING.fullmatch(words[c]) or words[c] in sizes)
+        and not any(map(is_image, cells(c)))
     ]
-    named = [column for column in plausible if LABEL_WORDS.fullmatch(words[column])]
+    # Numbers that never recur are no classes. Unless they count up, they may be measurements.
+    unique = [
+        c
+        for c in plausible
+        if (words[c].endswith("id") or not LABEL_WORDS.fullmatch(words[c]))
+        and _never_recur(cells(c))
+        and _never_recur(layout.column(c))
+    ]
+    plausible = [c for c in plausible if c not in unique or not _count_up(layout.column(c))]
+    named = [c for c in plausible if LABEL_WORDS.fullmatch(words[c]) and c not in unique]
     flags = [c for c in plausible if _is_flag(cells(c))]
-    if len(plausible) == 1 or len(named) == 1:
+    if len(named) == 1 or (len(plausible) == 1 and plausible[0] not in unique):
         return named or plausible
     if flags and flags == plausible:
         return flags
     if not others:
-        raise LabelError(f"{table.name} has no column of labels beside its images.")
+        raise label_error(f"{table.name} has no column of labels beside its images.")
     titles = list(map(layout.title, named or plausible or others))
     several_hint = f" or label_column={list(map(layout.title, flags))}" if len(flags) > 1 else ""
-    raise LabelError(
+    raise label_error(
         f"{table.name}: the label column could be {some(titles, 50)}. "
         f"Say which, as in label_column={titles[0]!r}{several_hint}."
     )
@@ -62,6 +75,16 @@ def split_cells(layout: Layout) -> list[str]:
         if _SPLIT.fullmatch(title):
             return layout.column(column)
     return []
+
+
+def _never_recur(cells: list[str]) -> bool:
+    """Whether each row has a whole number of its own."""
+    return len(set(cells)) == len(cells) >= _FEWEST_SERIALS and all(map(str.isdecimal, cells))
+
+
+def _count_up(cells: list[str]) -> bool:
+    numbers = [int(cell[-18:]) for cell in cells]
+    return max(numbers) - min(numbers) < 2 * len(numbers)
 
 
 def _is_flag(cells: list[str]) -> bool:

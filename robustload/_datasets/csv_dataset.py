@@ -1,27 +1,28 @@
 """`CsvDataset`: a table of file names and labels. A bad row costs that row alone."""
 
 import os
-from collections.abc import Callable, Sequence, Sized
-from pathlib import Path
+import re
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
-from robustload._datasets import csv_label_lists, csv_labels, pictures
-from robustload._datasets.csv_columns import label_columns, split_cells
-from robustload._datasets.csv_layout import Column, Layout, find_layout
+from robustload._datasets import csv_labels, namesakes, pictures
+from robustload._datasets.csv_columns import split_cells
+from robustload._datasets.csv_layout import Column, Layout, home_of, word
+from robustload._datasets.csv_reading import TableReader
 from robustload._datasets.files import PathArray, absolute
-from robustload._datasets.notices import notice, some
-from robustload._faults.types import LabelError
+from robustload._datasets.notices import MAX_BAD, Casualties, charge, notice, some
 from robustload._images import options
 from robustload._labels.table import ClassesArgument
-from robustload._tables import TextDecoder, from_frame, read_table
+from robustload._tables import label_error
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _IDS = np.dtype(np.int64)
+_BOX_COLUMN = re.compile(r"xmin|xmax|xtl|xcenter|b?box(es)?[xywh\d]?")
 
 
 class CsvDataset(Dataset[tuple[Any, Any]]):
@@ -29,12 +30,13 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
 
     Args:
         csv: The table: a file, or a pandas DataFrame, whose row `i` is sample `i`.
-        root: The folder that its names start from. By default it is looked for beside the table
-            or, for a DataFrame, in the current directory.
+        root: The folder that its names start from. By default it is looked for beside the table,
+            in the folders beside it, and in the current directory.
         image_column: A name or a position. By default, the column that names existing files.
         label_column: A name or a position, or a list of them for several targets to an image.
         classes: The labels in id order, `{label: id}` or a count. By default whole numbers are
-            their own ids, and names are numbered in sorted order.
+            their own ids, and names are numbered in sorted order or, for `val.csv` or `test.csv`
+            beside `train.csv`, as there.
         mode: As for `read_image`.
         size: The shorter side, or `(height, width)`.
         transform: Applied to the image.
@@ -43,7 +45,9 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         missing: With several columns of 0 and 1, the target that a blank or -1 stands for.
         encoding: The file's encoding, if that is not UTF-8, UTF-16, UTF-32 or Windows-1252.
         label_separator: What parts several labels in one cell, such as `" "` or `"|"`. The target
-            is then a float32 row with 1 for each of those classes.
+            is then a float32 row with 1 for each of those classes. `""`: each cell is one label.
+        value_range: The stored values that are black and white in images deeper than 8 bits.
+        max_bad: How many images may have rows of different classes, as for `DataLoader`.
     """
 
     def __init__(
@@ -61,38 +65,53 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         missing: float | None = None,
         encoding: str | None = None,
         label_separator: str | None = None,
+        value_range: Sequence[float] | None = None,
+        max_bad: float | None = MAX_BAD,
     ) -> None:
-        if label_separator == "" or not isinstance(label_separator, str | None):
+        if not isinstance(label_separator, str | None):
             raise ValueError(f"label_separator must be text such as ' ', not {label_separator!r}")
         options.channels(mode)
         sides = None if size is None else options.size(size)
-        self._read = pictures.sized_reader(reader, mode, sides)
         # Our readers tell the loader of each file before they open it.
-        self._announces_reads = pictures.is_ours(reader)
+        self._announces_reads = ours = pictures.is_ours(reader)
         self.transform = transform
         image_column, label_column, classes = map(as_builtin, (image_column, label_column, classes))
-        decode = TextDecoder(encoding)
-        if isinstance(csv, str | os.PathLike):
-            path = absolute(csv)
-            table = read_table(Path(path).read_bytes(), path, decode, label_separator)
-        else:
-            table = from_frame(csv)
-        self._csv, self._unit = table.name, "row" if table.is_frame else "line"
         root = None if root is None else absolute(root)
-        layout = find_layout(table, root, image_column, any_type=not pictures.is_ours(reader))
-        self._finder = layout.finder
-        self._names = PathArray(layout.column(layout.image))
-        self._lines = layout.lines()
-        self._splits = PathArray(split_cells(layout))  # for a scan, which looks for leaks
+        tables = TableReader(
+            image_column, label_column, missing, label_separator, encoding, any_type=not ours
+        )
 
-        found = _read_labels(layout, label_column, classes, missing, label_separator)
+        layout, decode = tables.layout(csv, root)
+        self._csv, self._unit = layout.table.name, "row" if layout.table.is_frame else "line"
+        self._finder, names = layout.finder, layout.column(layout.image)
+        self._names, self._lines = PathArray(names), layout.lines()
+        self._splits = PathArray(split_cells(layout))  # for a scan, which looks for leaks
+        decode.confirm(names)
+        repeated = namesakes.keep_spellings_apart(self._finder, names)
+        fix = "Pass root=, the folder that holds the images of all the rows."
+        searched = None if root else home_of(layout.table)
+        namesakes.check_dropped_folders(self._finder, names, self._csv, fix, searched)
+
+        # A split with values in place of classes has an empty list of them.
+        if classes is None or (isinstance(classes, Sized) and not len(classes)):
+            found = tables.agreed_labels(layout, decode, root)
+        else:
+            found = tables.labels(layout, decode, classes)
+        self._casualties = list(_conflicts(layout, names, repeated, found))
+        charge(self._casualties, max_bad)
         self.labels, self.classes, self.targets = found.spec, found.classes, found.targets
         self._problems = PathArray(found.problems)
         if bad := len(self) - found.problems.count(""):
             first = self._problem(next(row for row, text in enumerate(found.problems) if text))
             if 2 * bad > len(self):
-                raise LabelError(f"{bad} of {len(self)} rows have no usable label. {first}")
+                raise label_error(f"{bad} of {len(self)} rows have no usable label. {first}")
             notice(f"{bad} row(s) have no usable label and will fail. {first}")
+
+        reader = pictures.in_mode(reader, mode)
+        chosen = pictures.chosen_options(
+            reader, len(names), lambda row: layout.finder.path(names[row]), value_range
+        )
+        self._read = pictures.sized_reader(reader, sides, chosen)
 
     def __len__(self) -> int:
         return len(self._names)
@@ -107,7 +126,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         if self._problems[index]:
-            raise LabelError(self._problem(index))
+            raise label_error(self._problem(index))
         path = self._finder.written(name := self._names[index])
         if not os.path.isfile(path):  # Opening a pipe would wait for ever.
             path = self._finder.require(name, self._where(index))
@@ -130,50 +149,20 @@ def as_builtin(argument: Any) -> Any:
     return argument.tolist() if hasattr(argument, "tolist") else argument
 
 
-def _read_labels(
-    layout: Layout,
-    wanted: Column | Sequence[Column] | None,
-    classes: ClassesArgument,
-    missing: float | None,
-    separator: str | None,
-) -> csv_labels.Labels:
-    source = layout.table.name
-    if isinstance(classes, Sized) and not len(classes):
-        classes = None  # those of a split with values in place of classes
-    if wanted is None and not separator and isinstance(classes, list) and len(classes) > 1:
-        wanted = classes if set(classes) <= set(layout.header or ()) else None
-    columns = label_columns(layout, wanted)
-    several = len(columns) > 1 or not isinstance(wanted, str | int | None)
-    if separator and (len(columns) != 1 or missing is not None):
-        raise ValueError("label_separator= splits the cells of one label_column, without missing=")
-    if several and not separator and classes is not None:
-        ordered = label_columns(layout, classes) if isinstance(classes, Sequence) else []
-        if sorted(ordered) != sorted(columns):
-            titles = some(list(map(layout.title, columns)), 50)
-            raise LabelError(f"{source}: classes must list the label columns, which are {titles}.")
-        columns = ordered
-    cells = {layout.title(column): layout.column(column) for column in columns}
-    if not 0 < len(cells) == len(columns):
-        titles = some(list(map(layout.title, columns)), 50)
-        raise LabelError(f"{source}: the label columns need distinct names, not [{titles}].")
-    overlong = layout.overlong()
-    for values in cells.values():
-        for row in overlong:
-            values[row] = ""
-    delimiter = layout.table.delimiter
-    excess = f"the row has over {layout.width} cells. Quote any cell that holds {delimiter!r}"
-    if 2 * len(overlong) > len(lines := layout.lines()):
-        raise LabelError(f"{source}, line {lines[overlong[0]]}: {excess}.")
-    if separator:
-        found = csv_label_lists.from_column(cells.popitem()[1], separator, classes, source)
-    elif several:
-        found = csv_labels.from_columns(cells, missing, source)
-    elif missing is None:
-        column = cells.popitem()[1]
-        csv_label_lists.suggest_separator(column, classes, source)
-        found = csv_labels.from_column(column, classes, source)
-    else:
-        raise ValueError("missing= fills columns of 0 and 1: give label_column as a list")
-    for row in overlong:
-        found.problems[row] = excess
-    return found
+def _conflicts(
+    layout: Layout, names: list[str], repeated: list[int], found: csv_labels.Labels
+) -> Iterator[Casualties]:
+    """The images that have rows of different classes. `repeated` are the rows to look at."""
+    ids: dict[str, set[int]] = {}
+    for row in repeated if found.targets.dtype == _IDS else ():
+        ids.setdefault(names[row], set()).update({int(found.targets[row])} - {-1})
+    if torn := [name for name in ids if len(ids[name]) > 1]:
+        boxes = any(_BOX_COLUMN.fullmatch(word(title)) for title in layout.header or ())
+        yield Casualties(
+            len(torn),
+            1 if boxes else len(names) - len(repeated) + len(ids),  # A total of 1 allows none.
+            f"{layout.table.name}: {len(torn)} image(s) have rows of different classes; "
+            f"{torn[0]!r} has {some([found.classes[id_] for id_ in sorted(ids[torn[0]])])}",
+            "For several labels to an image, list them in one cell and pass label_separator=. "
+            "For boxes, convert the table to a format of DetectionDataset.",
+        )

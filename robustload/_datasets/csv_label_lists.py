@@ -7,10 +7,9 @@ import numpy as np
 from robustload._datasets import csv_labels
 from robustload._datasets.csv_columns import BLANK
 from robustload._datasets.notices import notice
-from robustload._faults.types import LabelError
 from robustload._labels.binary import Binary
 from robustload._labels.table import ClassesArgument
-from robustload._tables import number
+from robustload._tables import label_error, number
 
 _USUAL_SEPARATORS = ",;|/+ "
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
@@ -29,9 +28,9 @@ def from_column(
     labels = [label for cell in cells for label in split[cell]]
     single = csv_labels.from_column(labels, classes, source)
     if not single.classes:
-        raise LabelError(f"{source}: the labels have fractions, so they are not classes.")
+        raise label_error(f"{source}: the labels have fractions, so they are not classes.")
     if len(cells) * len(single.classes) > _MOST_TARGETS:
-        raise LabelError(
+        raise label_error(
             f"{source}: {len(cells):,} rows of {len(single.classes):,} classes are more than "
             f"{_MOST_TARGETS:,} targets. If the ids have gaps, list them in classes=."
         )
@@ -45,28 +44,38 @@ def from_column(
     return csv_labels.Labels(Binary(), single.classes, targets, problems)
 
 
-def suggest_separator(cells: list[str], classes: ClassesArgument, source: str) -> None:
-    """Warn if cells look like combinations of fewer labels, unless `classes` lists those cells."""
+def refuse_unsplit(cells: list[str], classes: ClassesArgument, source: str) -> None:
+    """Raise if cells look like combinations of fewer labels, unless `classes` lists those cells."""
     given = set(map(str, classes)) if isinstance(classes, list | tuple | dict) else set()
     distinct = {cell for cell in set(cells) if not BLANK.fullmatch(cell)}
     text = sorted(cell for cell in distinct - given if number(cell) is None)
     for separator in _USUAL_SEPARATORS:
         split = {cell: _split(cell, separator) for cell in text if separator in cell}
         lists = {cell: labels for cell, labels in split.items() if len(labels) > 1}
-        if lists and _are_combinations(lists, distinct - lists.keys()):
-            notice(
-                f"{source}: cells such as {min(lists, key=len)[:80]!r} look like several labels, "
-                f"but each cell counts as one. To split them, pass label_separator={separator!r}."
+        if lists and _are_combinations(lists, distinct - lists.keys(), separator):
+            raise label_error(
+                f"{source}: cells such as {min(lists, key=len)[:80]!r} look like several labels. "
+                f"To split them, pass label_separator={separator!r}. If each cell is one class, "
+                "pass label_separator=''."
             )
-            return
 
 
-def _are_combinations(lists: dict[str, list[str]], singles: set[str]) -> bool:
-    """Whether the cells recombine a few labels. Long names have more words than names."""
+def _are_combinations(lists: dict[str, list[str]], singles: set[str], separator: str) -> bool:
+    """Whether the cells recombine a few labels.
+
+    Long names have more words than there are names, and names such as `red oak` all have as many.
+    """
     labels = singles.union(*lists.values())
-    return len(labels) < len(lists) + len(singles) or any(
-        _is_bracketed(cell) or singles.issuperset(parts) for cell, parts in lists.items()
-    )
+    of_singles = sum(map(singles.issuperset, lists.values()))
+    if any(map(_is_bracketed, lists)) or 2 * of_singles >= len(lists):
+        return True
+    if separator in ";|":
+        return len(labels) < len(singles) + sum(map(len, lists.values()))
+    recombined = len(labels) < len(lists) + len(singles)
+    if separator != " ":
+        return recombined or of_singles > 0
+    varied = bool(singles) or len(set(map(len, lists.values()))) > 1
+    return recombined and varied
 
 
 def _is_bracketed(cell: str) -> bool:

@@ -8,7 +8,7 @@ whole class would be lost.
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,14 +17,13 @@ from numpy.typing import NDArray
 
 from robustload._datasets import class_names
 from robustload._datasets.csv_columns import BLANK, NA, flag, is_missing
-from robustload._datasets.notices import notice, some
-from robustload._faults.types import LabelError
+from robustload._datasets.notices import some
 from robustload._labels.binary import Binary
 from robustload._labels.classes import Classes
 from robustload._labels.spec import Spec
 from robustload._labels.table import ClassesArgument
 from robustload._labels.values import Values
-from robustload._tables import number
+from robustload._tables import label_error, number
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MOST_IDS = 2**22
@@ -46,10 +45,11 @@ def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labe
     counts = Counter(cells)
     filled = {cell: count for cell, count in counts.items() if not BLANK.fullmatch(cell)}
     if not filled:
-        raise LabelError(f"{source}: the label column is empty.")
+        raise label_error(f"{source}: the label column is empty.")
     numbers = {cell: value for cell in filled if (value := _finite(cell)) is not None}
     numeric = 2 * sum(map(filled.__getitem__, numbers)) > sum(filled.values()) - counts[NA]
-    if numeric:
+    codes = all(len(cell) <= 3 and cell.isupper() for cell in filled)
+    if numeric or not (NA in classes if isinstance(classes, Collection) else codes):
         filled.pop(NA, None)
     whole = {
         cell: int(cell if cell.isdecimal() else value)  # a float is too short for a long id
@@ -66,11 +66,6 @@ def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labe
     if classes is None:
         spellings = class_names.spellings(filled, source)
         classes = sorted(set(spellings.values()))
-        if NA in classes:
-            notice(
-                f"{source}: {NA!r}, the label of {counts[NA]} row(s), counts as a class. If it "
-                "means that the label is missing, empty those cells or remove the rows."
-            )
 
     spec = Classes(classes)
     known = list(classes) if isinstance(classes, Mapping) else spec._raw_classes()
@@ -89,7 +84,7 @@ def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labe
             {whole.get(cell, cell) for cell in filled}, key=lambda v: (type(v) is str, v)
         )
         advice = f"classes={found}" if len(found) <= 100 else "a list of them all as classes="
-        raise LabelError(
+        raise label_error(
             f"{source}: the label(s) {some(list(unknown))} are not among the classes "
             f"{some(known, 20)}.{' The labels look 1-based.' * one_based} Mend those rows or, "
             f"to number the table's labels in order, pass {advice}."
@@ -137,7 +132,7 @@ def _count(whole: dict[str, int], source: str) -> int:
     """The number of classes. Ids are never renumbered, so the largest id decides."""
     largest = max(whole.values(), default=0)
     if largest >= _MOST_IDS:
-        raise LabelError(
+        raise label_error(
             f"{source}: the label {largest} is too large for a class id (the limit is "
             f"{_MOST_IDS - 1}). To number the labels from 0, list them in classes=."
         )
@@ -153,7 +148,7 @@ def _numbers(
     commas = [cell for cell in values if "," in cell and "." not in cell]
     points = [cell for cell in values if "." in cell and "," not in cell]
     if commas and (points or all(map(_THOUSANDS.fullmatch, commas))):
-        raise LabelError(
+        raise label_error(
             f"{source}: {what} holds {some([*commas[:2], *points[:2]])}, so a comma could mark "
             "decimals or thousands. Save the numbers with a decimal point and no other separator."
         )

@@ -15,11 +15,10 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from robustload._datasets.files import is_image, is_litter
+from robustload._datasets.files import is_image, subfolders
 from robustload._datasets.finder import Finder, locate
 from robustload._datasets.notices import notice, some
-from robustload._faults.types import LabelError
-from robustload._tables import Table, fold, number
+from robustload._tables import Table, fold, label_error, number
 from robustload._tables.table import HEAD
 
 Column = str | int
@@ -103,7 +102,7 @@ def find_layout(
             column if finders[column].matches(head[0][column]) else head[0][column] or column
             for column in likely
         ]
-        raise LabelError(
+        raise label_error(
             f"{table.name}: the image column could be {some(titles)}. "
             f"Say which, as in image_column={titles[0]!r}."
         )
@@ -130,7 +129,7 @@ def _refuse_joined_rows(layout: Layout) -> None:
         first, *others = table.delimiter.join(table.row(row)).split("\n")
         if (row < layout.rows.start or is_row(first)) and any(map(is_row, others)):
             line = table.lines[row]
-            raise LabelError(
+            raise label_error(
                 f"{table.name}, line {line}: a quotation mark joins the lines up to "
                 f"{line + len(others)} into one row. Close it at the end of its cell, or remove it."
             )
@@ -152,11 +151,16 @@ def _worth_trying(columns: dict[int, list[str]]) -> dict[int, list[str]]:
     return {column: _names(columns[column]) for column in chosen}
 
 
+def home_of(table: Table) -> str:
+    """The folder in which a table's images are looked for, unless the user names one."""
+    return os.path.dirname(table.name) or os.getcwd()
+
+
 def _finders(
     table: Table, root: str | None, names: dict[int, list[str]], any_type: bool
 ) -> dict[int, Finder]:
     """A finder for each column that names images or, failing that, files of another type."""
-    home = root or os.path.dirname(table.name) or os.getcwd()
+    home = root or home_of(table)
     if found := _search_folders(table.name, home, root is None, names, any_type=False):
         return found
     found = _search_folders(table.name, home, root is None, names, any_type=True)
@@ -164,7 +168,7 @@ def _finders(
         return found
     examples = [values[-1][:100] for values in names.values() if values]
     files = [path for c in found for name in names[c] for path in found[c].matches(name)]
-    raise LabelError(
+    raise label_error(
         f"{table.name}: no column names an image in {home} (one row has {some(examples)}). "
         + (f"To read files such as {files[0]}, pass a reader= that knows them. " if files else "")
         + "If the table has rows of images, pass root=, the folder that their names start from."
@@ -182,7 +186,7 @@ def _search_folders(
             if (finders := _in_folder(os.path.join(home, folder), names, any_type))
         }
         if len(found) > 1:
-            raise LabelError(
+            raise label_error(
                 f"{path}: the images could be in {some(list(found))}. Pass root= or, if they are "
                 "spread over those folders, begin each name with its folder."
             )
@@ -194,8 +198,7 @@ def _search_folders(
 def _likely_folders(path: str, home: str, beside: bool) -> Iterator[list[str]]:
     """Groups of folders in or at `home`, the likeliest first."""
     yield [home]
-    with os.scandir(home) as entries:
-        inner = sorted(e.name for e in entries if os.path.isdir(e) and not is_litter(e.name))
+    inner = subfolders(home)
     stem = fold(os.path.splitext(os.path.basename(path))[0])
     parts = {stem, *re.split(r"[\W_]+", stem)}
     own = {part + ending for part in parts for ending in ("", "_images", "images")}
@@ -251,21 +254,21 @@ def column_index(table: Table, head: list[list[str]], column: Column) -> int:
     """The position of a column that the user named."""
     if isinstance(column, int):
         if not -table.width <= column < table.width:
-            raise LabelError(f"{table.name} has no column {column}: it has {table.width}.")
+            raise label_error(f"{table.name} has no column {column}: it has {table.width}.")
         return column % table.width
     head = head[: 1 if table.is_frame else 30]
     for spelling in (str, word):
         for row in head:
             found = [index for index, cell in enumerate(row) if spelling(cell) == spelling(column)]
             if len(found) > 1:
-                raise LabelError(
+                raise label_error(
                     f"{table.name}: the columns {found} are all called {column!r}. Give a number."
                 )
             if found:
                 return found[0]
     titles = max(head, key=lambda row: sum(map(bool, row)), default=None)
     has = f"Its columns are {some(titles, 50)}" if titles else "It has no header, so give a number"
-    raise LabelError(f"{table.name} has no column {column!r}. {has}.")
+    raise label_error(f"{table.name} has no column {column!r}. {has}.")
 
 
 def word(title: str) -> str:

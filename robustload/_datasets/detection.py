@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,19 @@ from torch.nn.functional import pad
 from torch.utils.data import Dataset
 from torchvision import tv_tensors
 
-from robustload._datasets.annotations.fitting import fit
+from robustload._datasets import orientation
+from robustload._datasets.annotations.fitting import fit, misplaced
 from robustload._datasets.annotations.read import read_annotations
-from robustload._datasets.box_classes import LEFT_OUT, number_classes
+from robustload._datasets.box_classes import LEFT_OUT, agreed_numbering, number_classes
 from robustload._datasets.files import absolute
-from robustload._datasets.pictures import Pictures, Shape, is_scaled, is_turned, mismatch
+from robustload._datasets.notices import MAX_BAD, charge
+from robustload._datasets.pictures import Pictures
+from robustload._datasets.shapes import Shape, is_scaled, is_turned, mismatch
 from robustload._faults import trace
-from robustload._faults.types import LabelError
 from robustload._images import options
 from robustload._labels.boxes import Boxes
 from robustload._labels.table import ClassesArgument
+from robustload._tables import label_error
 
 Target = dict[str, Any]
 
@@ -36,13 +39,17 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         images: The folder of images.
         annotations: The folder of annotation files, or a COCO or CVAT file.
         classes: The names in id order, or `{name: id}`. Boxes of other classes are left out.
+            By default, `val` or `test` has the classes of a `train` beside it.
         format: `"kitti"`, `"yolo"`, `"voc"`, `"coco"`, `"labelme"` or `"cvat"`. By default it is
-            told from the files.
+            told from the files. `"yolo-pose"` and `"yolo-seg"` say that long lines hold
+            keypoints, or outlines.
         size: The shorter side, or `(height, width)`.
         size_multiple: Pad right and bottom with zeros, last of all, to sides that it divides.
         transforms: Called with the image and the target, as `transforms.v2` are.
         reader: Called with an image's path in place of `read_image`.
         encoding: The annotations' encoding, if that is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        value_range: The stored values that are black and white in images deeper than 8 bits.
+        max_bad: How many images or annotations may lack their partner, as for `DataLoader`.
     """
 
     def __init__(
@@ -57,15 +64,22 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         transforms: Callable[[Any, Target], Any] | None = None,
         reader: Callable[[str], Any] | None = None,
         encoding: str | None = None,
+        value_range: Sequence[float] | None = None,
+        max_bad: float | None = MAX_BAD,
     ) -> None:
         if size_multiple is not None and not options.is_count(size_multiple):
             raise ValueError(f"size_multiple must be a whole number above 0, not {size_multiple!r}")
-        self._pictures = Pictures(reader, size)
         self._multiple = int(size_multiple or 1)
         self.transforms = transforms
-        found = read_annotations(absolute(images), absolute(annotations), format, encoding)
-        self._found = replace(found, pairing=None)  # which has an object for each file
-        numbering = number_classes(self._found, classes, absolute(annotations))
+        images, annotations = absolute(images), absolute(annotations)
+        self._found = found = read_annotations(images, annotations, format, encoding)
+        self._casualties = [*found.casualties, *misplaced(found)]
+        charge(self._casualties, max_bad)
+        if classes is None:
+            numbering = agreed_numbering(found, images, annotations, encoding)
+        else:
+            numbering = number_classes(found, classes, annotations)
+        self._pictures = Pictures(reader, size, len(found), found.image_path, value_range)
         self._ids = numbering.ids
         self.classes = numbering.classes
         self.category_ids = numbering.file_ids
@@ -78,7 +92,7 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
 
     def sample_path(self, index: int) -> str | tuple[str, str]:
         """The image's file and, if it has one of its own, its annotation's."""
-        image = self._found.finder.path(self._found.images[index])
+        image = self._found.image_path(index)
         own = self._found.own_source(index)
         return (image, own) if own else image
 
@@ -90,11 +104,10 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         found = self._found
         index = range(len(found))[index]
         if problem := found.problems[index]:
-            raise LabelError(problem)
+            raise label_error(problem)
         path = found.finder.require(found.images[index], found.entry(index))
-        stated = found.sizes[index].tolist()
-        stated = stated if all(0 < side < np.inf for side in stated) else None
-        image, shape = self._pictures.read(path, stated)
+        stated = found.stated_size(index)
+        image, shape = self._pictures.read(path, stated, lambda: self._witnesses)
         if stated and tuple(stated) != shape:
             self._check_size(index, stated, shape, path)
         target = self._target(index, stated or shape, (image.shape[-2], image.shape[-1]), path)
@@ -104,11 +117,17 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
             target = self._check(target)
         return _padded(image, target, self._multiple)
 
+    @cached_property
+    def _witnesses(self) -> orientation.Witnesses:
+        found = self._found
+        sized = np.flatnonzero((found.sizes > 0).all(axis=1)).tolist()
+        return orientation.find_witnesses(sized, found.image_path, found.stated_size)
+
     def _check_size(self, index: int, stated: Sequence[float], shape: Shape, path: str) -> None:
         """Count a repair if the boxes were drawn on a resized copy of the image, or else raise."""
         problem = mismatch(f"{self._found.entry(index)}: the stated size", stated, path, shape)
         if is_turned(stated, shape) or not is_scaled(stated, shape):
-            raise LabelError(
+            raise label_error(
                 f"{problem}, so the boxes may not lie on their objects. Correct the size or, if "
                 "the image was rotated or cropped, use the one that was annotated."
             )

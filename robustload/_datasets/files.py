@@ -56,6 +56,17 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
+def subfolders(folder: str) -> list[str]:
+    """The sorted names of the folders right in `folder`, without litter."""
+    with os.scandir(folder) as entries:
+        return sorted(e.name for e in entries if _is_folder(e) and not is_litter(e.name))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # `is_dir` raises on a link that points at itself.
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
 def walk_entries(
     root: str, on_skip: Callable[[str, OSError | None], None] | None = None
 ) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
@@ -82,9 +93,7 @@ def walk_entries(
             on_skip(folder, error)
             continue
         for entry in entries:
-            # `is_dir` raises on a link that points at itself.
-            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-            if is_folder:
+            if is_folder := _is_folder(entry):
                 pending.append((entry.path, f"{prefix}{entry.name}/", above | {real}))
             yield prefix + entry.name, entry, is_folder
 

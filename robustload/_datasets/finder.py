@@ -17,9 +17,8 @@ import numpy as np
 
 from robustload._datasets.files import PathArray, is_image
 from robustload._datasets.notices import some
-from robustload._faults.types import LabelError
 from robustload._images.sniff import EXTENSIONS
-from robustload._tables import fold
+from robustload._tables import fold, label_error, printable
 from robustload._tables.text import find_encoding
 
 _TICK_NS = 20_000_000
@@ -43,6 +42,8 @@ class Finder:
         self, root: str, parts: int = 0, unpadded: bool = False, any_type: bool = False
     ) -> None:
         self.root, self.parts, self.unpadded, self.any_type = root, parts, unpadded, any_type
+        self.exact = frozenset[str]()
+        """Names that must be spelt as their files are, though they may lack the extension."""
 
     @cached_property
     def _prefix(self) -> str:
@@ -53,6 +54,9 @@ class Finder:
         if os.path.isfile(written := self.written(name)):
             return [written]
         folder, base = os.path.split(written)
+        if name in self.exact:
+            found = _search(folder, lambda listing: listing.files(base, False, self.any_type))
+            return [path for path in found if _stem(os.path.basename(path)) == base]
         return _search(
             _folder(folder), lambda listing: listing.files(base, self.unpadded, self.any_type)
         )
@@ -65,21 +69,21 @@ class Finder:
     def require(self, name: str, where: str) -> str:
         """The file, or an error that begins with `where`."""
         if not name:
-            raise LabelError(f"{where}: the image's name is missing.")
+            raise label_error(f"{where}: the image's name is missing.")
         found = self.matches(name)
         if not found:
             written = self.written(name)
             message = f"{where} names the image {name[:300]!r}, which {_why_missing(written)}"
-            raise FileNotFoundError(errno.ENOENT, message, written)
+            raise FileNotFoundError(errno.ENOENT, printable(message), written)
         if len(found) > 1:
-            raise LabelError(f"{where}: {name!r} could be {some(found)}. Write the name in full.")
+            raise label_error(f"{where}: {name!r} could be {some(found)}. Write the name in full.")
         return found[0]
 
     def written(self, name: str) -> str:
         """Where the name points, whether or not a file is there."""
         if "/" not in name and "\\" not in name:  # the usual case, for every sample
             return self._prefix + name
-        return os.path.join(self.root, os.sep.join(_parts(name)[-self.parts :]))
+        return os.path.join(self.root, os.sep.join(parts_of(name)[-self.parts :]))
 
 
 def _why_missing(path: str) -> str:
@@ -109,7 +113,7 @@ def locate(names: Sequence[str], root: str, any_type: bool = False) -> Finder | 
     decided once for all names, so a missing file is never exchanged for its namesake.
     """
     tried = _probes(names)
-    split = {tuple(_parts(name)) for name in tried}
+    split = {tuple(parts_of(name)) for name in tried}
     padded = any(re.match(r"0\d", parts[-1]) for parts in split)
     unpadded = not padded and 2 * len(split) > len(tried)  # numbers that recur are labels
     lengths = range(min(max(map(len, split), default=0) - 1, _DEEPEST), 0, -1)
@@ -118,7 +122,7 @@ def locate(names: Sequence[str], root: str, any_type: bool = False) -> Finder | 
     return next((finder for finder in finders if any(map(finder.matches, tried))), None)
 
 
-def _parts(name: str) -> list[str]:
+def parts_of(name: str) -> list[str]:
     return name.replace("\\", "/").split("/")
 
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torchvision
 
-from robustload._datasets.files import PathArray, is_litter, walk_entries
-from robustload._faults.types import LabelError
+from robustload._datasets import pictures, splits
+from robustload._datasets.files import PathArray, subfolders, walk_entries
 from robustload._images import options
 from robustload._images.read import open_image
 from robustload._images.sniff import EXTENSIONS
 from robustload._labels.classes import Classes
+from robustload._tables import label_error, printable
 
 Sample = tuple[str, int]
 
@@ -22,8 +23,13 @@ Sample = tuple[str, int]
 class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
     """Images in a folder per class: `root/cat/1.jpg`, `root/dog/a/2.png`.
 
-    The arguments are torchvision's. `classes` gives the class names in id order, for a split that
-    must agree with another. `size` is passed on to `loader`, which resizes while it decodes.
+    The arguments are torchvision's, and these:
+
+    Args:
+        classes: The class names in id order. By default they are the sorted folder names or, for
+            `val` or `test` beside `train`, those of `train`.
+        size: The shorter side, or `(height, width)`, for a `loader` that resizes as it decodes.
+        value_range: The stored values that are black and white in images deeper than 8 bits.
     """
 
     def __init__(
@@ -37,6 +43,7 @@ class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
         *,
         classes: Sequence[str] | None = None,
         size: int | tuple[int, int] | None = None,
+        value_range: Sequence[float] | None = None,
     ) -> None:
         # torchvision's own constructor would make a Python object for each file.
         torchvision.datasets.VisionDataset.__init__(
@@ -53,26 +60,32 @@ class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
 
         directory = os.path.expanduser(root)
         self.classes, self.class_to_idx = self.find_classes(directory)
+        present, agreed = self.class_to_idx, None
         if classes is not None:
-            present = self.classes
-            self.classes = _names(classes, present, directory)
-            self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
-        # One split may lack some of another's classes.
+            agreed = _names(classes, self.classes, directory)
+        elif type(self).find_classes is ImageFolder.find_classes:
+            agreed = splits.folder_classes(directory)
+        if agreed is not None:
+            self.classes = agreed
+            self.class_to_idx = {name: number for number, name in enumerate(agreed)}
         self.samples = self.imgs = self.make_dataset(
             directory,
-            self.class_to_idx,
+            self.class_to_idx
+            if classes is not None
+            else {name: self.class_to_idx[name] for name in present},
             self.extensions,
             is_valid_file,
-            allow_empty or classes is not None,
+            allow_empty or classes is not None,  # One split may lack some of another's classes.
         )
         if not (self.samples or allow_empty):
             raise FileNotFoundError(f"There are no images in the class folders of {directory!r}.")
         self.labels = Classes(self.classes)
+        samples = self.samples  # A subclass's own methods may not work yet.
+        chosen = pictures.chosen_options(loader, len(samples), lambda n: samples[n][0], value_range)
+        self._chosen = loader, chosen
 
     def find_classes(self, directory: str) -> tuple[list[str], dict[str, int]]:
-        with os.scandir(directory) as entries:
-            names = sorted(e.name for e in entries if e.is_dir() and not is_litter(e.name))
-        if not names:
+        if not (names := subfolders(directory)):
             raise FileNotFoundError(
                 f"Couldn't find any class folder in {directory!r}. "
                 "Each class needs a folder of its own there, such as 'cat/1.jpg'."
@@ -94,8 +107,8 @@ class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
         }
         if not allow_empty and (empty := [name for name in files if not files[name]]):
             raise FileNotFoundError(
-                f"Found no valid file for the classes {', '.join(empty)} in {directory!r}. "
-                "Remove those folders, or pass allow_empty=True to keep them as classes."
+                f"Found no valid file for the classes {printable(', '.join(empty))} in "
+                f"{directory!r}. Remove those folders, or pass allow_empty=True to keep them."
                 + (f" Supported extensions are: {', '.join(extensions)}" if extensions else "")
             )
         ids = np.repeat([class_to_idx[name] for name in files], list(map(len, files.values())))
@@ -110,7 +123,11 @@ class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         path, target = self.samples[index]
-        image = self.loader(path) if self._size is None else self.loader(path, size=self._size)
+        loader = self.loader
+        chosen = self._chosen[1] if loader is self._chosen[0] else {}  # A program may swap it.
+        if self._size is not None:
+            chosen = {**chosen, "size": self._size}
+        image = loader(path, **chosen)
         return (
             image if self.transform is None else self.transform(image),
             target if self.target_transform is None else self.target_transform(target),
@@ -198,7 +215,7 @@ def _names(classes: Sequence[str], present: list[str], directory: str) -> list[s
     if len(set(names)) < len(names):
         raise ValueError(f"classes has a name twice: {names}")
     if unknown := sorted(set(present) - set(names)):
-        raise LabelError(
+        raise label_error(
             f"The folders {unknown} in {directory!r} are not among the classes {names}. "
             "Rename the folders, or add them to classes."
         )

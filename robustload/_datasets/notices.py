@@ -1,11 +1,60 @@
 """What a dataset says while it opens: everything that it leaves out is counted and named."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from robustload._faults import policy
+from robustload._tables.messages import label_error, printable
+
+MAX_BAD = 0.01
+
+_muted = ContextVar("muted", default=False)
+
+
+class Casualties(NamedTuple):
+    """Samples or boxes that a dataset leaves out, or changes, for one reason."""
+
+    number: int
+    total: int
+    message: str
+    advice: str = ""
 
 
 def notice(message: str) -> None:
-    logging.getLogger("robustload").warning("robustload: %s", message)
+    if not _muted.get():
+        logging.getLogger("robustload").warning("robustload: %s", printable(message))
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Give no notices, while a dataset looks into another split."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
+
+
+def charge(casualties: Iterable[Casualties], max_bad: float | None) -> None:
+    """Name the casualties, or raise if they are more than a loader's `max_bad` would allow."""
+    if not (max_bad is None or (max_bad >= 0 and (isinstance(max_bad, int) or max_bad <= 1))):
+        raise ValueError(f"max_bad must be a count, a share from 0 to 1 or None, not {max_bad!r}")
+    found = [one for one in casualties if one.number]
+    if over := [
+        one
+        for one in found
+        if one.number > policy.allowance(max_bad, one.total, counted_so_far=False)
+    ]:
+        said = " ".join(f"{one.message}. {one.advice}".rstrip() for one in over)
+        raise label_error(
+            f"{said} That is more than max_bad={max_bad} allows. If it is meant, give the dataset "
+            f"max_bad={max(one.number for one in over)}."
+        )
+    for one in found:
+        notice(one.message)
 
 
 def some(values: Sequence[object], most: int = 10) -> str:

@@ -6,15 +6,14 @@ partner share a name, and every file that is left over is reported.
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from robustload._datasets import affixes
 from robustload._datasets.files import is_image, walk
-from robustload._datasets.notices import notice, some
-from robustload._faults.types import LabelError
-from robustload._tables import fold
+from robustload._datasets.notices import Casualties, notice, some
+from robustload._tables import fold, label_error
 
 
 def _affix(words: str) -> re.Pattern[str]:
@@ -26,6 +25,7 @@ _PARTNER_WORDS = _affix(
     r"gt(?:fine|coarse)_labelids|seg(?:mentation)?[-_]?mask|masks?|gt|ground[-_ ]?truth"
     r"|seg|segmentation|labels?|lbl|ann|anno|annotations?|target|manual1"
 )
+_NEXT_WORD = re.compile(r"[-_. ]+(?=[^\W\d])")
 _GRIDS = (".npy", ".csv", ".tsv", ".txt")
 _IMAGE_WORDS = _affix("images?|img|leftimg8bit|sat|rgb|input|raw|training|test")
 
@@ -44,14 +44,14 @@ class Pairing:
     by_affix: bool = False
     """The names differ by an affix that is not among the usual ones, and was learnt from them."""
 
-    def report(self, partner: str, fate: str = "are left out") -> None:
-        """Name the files without a partner, or raise if there is no pair at all.
+    def casualties(self, partner: str) -> list[Casualties]:
+        """The files without a partner, or an error if there is no pair at all.
 
-        `partner` is the word for a mask or label file, and `fate` says what becomes of lone images.
+        `partner` is the word for a mask or a label file.
         """
-        clashes = f"These share one name, so rename or remove the extras: {some(self.ambiguous)}."
+        clashes = f"These share one name, so rename or remove the extras: {some(self.ambiguous)}"
         if not self.pairs:
-            raise LabelError(
+            raise label_error(
                 f"No image in {self.image_root} has a {partner} of the same name in "
                 f"{self.partner_root}. "
                 + (
@@ -64,18 +64,42 @@ class Pairing:
         if self.by_affix:
             image, other = self.pairs[0]
             notice(f"files in {self.partner_root} are paired as {other!r} is with {image!r}")
-        if lone := self.lone_images:
-            notice(
-                f"{len(lone)} image(s) in {self.image_root} have no {partner} and {fate}: "
-                f"{some(lone)}"
-            )
-        if lone := self.lone_partners:
-            notice(
-                f"{len(lone)} {partner}(s) in {self.partner_root} have no image and are left out: "
-                f"{some(lone)}"
-            )
-        if self.ambiguous:
-            notice(f"{len(self.ambiguous)} sample(s) in {self.image_root} are left out. {clashes}")
+        images, partners = self.lone_images, self._stray_partners()
+        samples = len(self.pairs) + len(self.ambiguous)
+        return [
+            Casualties(
+                len(images),
+                samples + len(images),
+                f"{len(images)} of the images in {self.image_root} have no {partner} and are left "
+                f"out: {some(images)}",
+            ),
+            Casualties(
+                len(partners),
+                samples + len(partners),
+                f"{len(partners)} of the {partner}s in {self.partner_root} have no image and are "
+                f"left out: {some(partners)}",
+            ),
+            Casualties(
+                len(self.ambiguous),
+                samples,
+                f"{len(self.ambiguous)} sample(s) in {self.image_root} are left out. {clashes}",
+            ),
+        ]
+
+    def _stray_partners(self) -> list[str]:
+        """The lone partners, less the further files of a paired image, such as `1_color.png`."""
+        if not self.lone_partners:
+            return []
+        stems = (list(map(_folded, pair)) for pair in self.pairs)
+        shared = map(os.path.commonprefix, stems)
+        counts = Counter(name.rstrip("-_. ") for name in shared)
+
+        def is_further(stem: str) -> bool:
+            return any(counts[stem[: cut.start()]] == 1 for cut in _NEXT_WORD.finditer(stem, 1))
+
+        if further := [name for name in self.lone_partners if is_further(_folded(name))]:
+            notice(f"{len(further)} file(s) in {self.partner_root} are not used: {some(further)}")
+        return sorted(set(self.lone_partners).difference(further))
 
 
 def pair_masks(images: str, masks: str) -> Pairing:

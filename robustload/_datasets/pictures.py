@@ -1,4 +1,4 @@
-"""Images for the datasets whose targets lie on the image, and must stay aligned with it."""
+"""How the datasets read their images: with our readers or the user's, and at one size."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,62 +8,106 @@ import numpy as np
 import torch
 from PIL import Image
 
+from robustload._datasets import orientation
+from robustload._datasets.pixel_choices import reader_options
+from robustload._datasets.shapes import Shape
 from robustload._images import options
 from robustload._images.read import open_image, read_image
 from robustload._images.sniff import read_geometry
 
-Shape = tuple[int, int]
+Reader = Callable[..., Any]
 Size = int | Shape | None
 
 
 class Pictures:
-    """Reads float32 images at one size, with `read_image` or the user's reader."""
+    """Reads the float32 images on which masks or boxes lie, with `read_image` or `reader`."""
 
     def __init__(
-        self, reader: Callable[[str], Any] | None, size: int | Sequence[int] | None
+        self,
+        reader: Reader | None,
+        size: int | Sequence[int] | None,
+        count: int,
+        path_of: Callable[[int], str],
+        value_range: Sequence[float] | None,
     ) -> None:
         self.reader = reader
         self.size = None if size is None else options.size(size)
+        self._options = chosen_options(reader, count, path_of, value_range)
 
-    def read(self, path: str, stated: Sequence[float] | None) -> tuple[torch.Tensor, Shape]:
-        """The image, and its height and width before it was resized.
-
-        It is turned upright, unless the size that its annotation has `stated` shows that the
-        annotation was made on the pixels as they are stored.
-        """
+    def read(
+        self,
+        path: str,
+        stated: orientation.Stated,
+        witnesses: Callable[[], orientation.Witnesses],
+    ) -> tuple[torch.Tensor, Shape]:
+        """The image, turned as it was labelled, and its height and width before it was resized."""
         if self.reader is not None:
-            image = _as_tensor(self.reader(path))
+            image = _as_tensor(self.reader(path, **self._options))
             shape = image.shape[-2], image.shape[-1]
             if not image.is_floating_point():
                 image = image.float() / (1 if image.dtype is torch.bool else _white(image, path))
             return _resized(image.float(), self.size), shape
-        height, width, orientation = read_geometry(path)
-        sideways = orientation > 4
-        upright = stated is None or not sideways or not is_turned(stated, (width, height))
-        image = read_image(path, "RGB", upright, dtype=torch.float32, size=self.size)
-        return image, (width, height) if upright and sideways else (height, width)
+        height, width, turn = geometry = read_geometry(path)
+        upright = orientation.is_upright(path, geometry, stated, witnesses)
+        image = read_image(
+            path, "RGB", upright, dtype=torch.float32, size=self.size, **self._options
+        )
+        return image, (width, height) if upright and turn > 4 else (height, width)
 
 
-def is_ours(reader: Callable[[str], Any] | None) -> bool:
+def is_ours(reader: Reader | None) -> bool:
     """Whether `reader` is `read_image` or `open_image`, by default or with bound arguments."""
     return (reader.func if type(reader) is partial else reader) in (None, read_image, open_image)
 
 
-def sized_reader(
-    reader: Callable[[str], Any] | None, mode: str, size: Size
-) -> Callable[[str], Any]:
-    """The call that gives a path's image at `size`. Our own readers resize while they decode."""
-    if reader is None:
-        return partial(read_image, mode=mode, size=size)
+def chosen_options(
+    reader: Reader | None,
+    count: int,
+    path_of: Callable[[int], str],
+    value_range: Sequence[float] | None,
+) -> dict[str, Any]:
+    """The further arguments with which `reader` suits all of a dataset's `count` images.
+
+    What the user has bound to the reader stands. `None` is `read_image` in RGB.
+    """
+    bound = _bound(reader)
+    dtype = bound.get("dtype", torch.uint8)
+    free = is_ours(reader) and bound.get("value_range") is None and dtype is not None
+    if value_range is not None and not free:
+        raise ValueError(
+            f"value_range={value_range!r} is passed on to read_image or open_image, but the "
+            f"reader {reader!r} chooses its own range. Give one of the two."
+        )
     if not is_ours(reader):
-        return partial(_read_with, reader, size=size)
-    given = reader.keywords if type(reader) is partial else {}
-    # RGB is the default, which cannot be told from a choice.
-    asked: dict[str, Any] = {} if mode == "RGB" or "mode" in given else {"mode": mode}
-    if given.get("size") is not None:
-        return partial(_read_with, partial(reader, **asked), size=size)
-    asked["size"] = size
-    return partial(reader, **asked)
+        return {}
+    usual = "UNCHANGED" if getattr(reader, "func", reader) is read_image else "RGB"
+    opaque = options.channels(bound.get("mode", usual)) in (1, 3)
+    return reader_options(
+        count,
+        path_of,
+        None if value_range is None else options.value_range(value_range),
+        scales=free and dtype is torch.uint8,
+        drops_alpha=opaque and bound.get("background") is None,
+    )
+
+
+def in_mode(reader: Reader | None, mode: str) -> Reader:
+    """The reader, with `mode` if it is ours and has none. RGB cannot be told from no choice."""
+    if reader is None:
+        return partial(read_image, mode=mode)
+    takes_mode = is_ours(reader) and mode != "RGB" and "mode" not in _bound(reader)
+    return partial(reader, mode=mode) if takes_mode else reader
+
+
+def sized_reader(reader: Reader, size: Size, chosen: dict[str, Any]) -> Reader:
+    """The call that gives a path's image at `size`. Our own readers resize while they decode."""
+    if is_ours(reader) and _bound(reader).get("size") is None:
+        return partial(reader, size=size, **chosen)
+    return partial(_read_with, partial(reader, **chosen), size=size)
+
+
+def _bound(reader: Reader | None) -> dict[str, Any]:
+    return reader.keywords if type(reader) is partial else {}
 
 
 def _read_with(reader: Callable[[str], Any], path: str, size: Size) -> Any:
@@ -72,22 +116,6 @@ def _read_with(reader: Callable[[str], Any], path: str, size: Size) -> Any:
     if size is None or isinstance(image, Image.Image):
         return _resized(image, size)
     return _resized(_as_tensor(image), size)
-
-
-def is_scaled(shape: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether two shapes have the same proportions, to the nearest pixel."""
-    (height, width), (other_height, other_width) = sorted([tuple(shape), tuple(other)])
-    return abs(height * other_width - width * other_height) <= max(other_height, other_width)
-
-
-def is_turned(shape: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether one shape is the other with height and width exchanged, at any scale."""
-    swapped = tuple(shape) == tuple(other)[::-1] != tuple(other)
-    return swapped or (is_scaled(shape, other[::-1]) and not is_scaled(shape, other))
-
-
-def mismatch(what: str, shape: Sequence[float], path: str, actual: Shape) -> str:
-    return f"{what} is {shape[1]:g}×{shape[0]:g}, but the image {path} is {actual[1]}×{actual[0]}"
 
 
 def _as_tensor(image: Any) -> torch.Tensor:
@@ -101,7 +129,7 @@ def _as_tensor(image: Any) -> torch.Tensor:
 def _white(image: torch.Tensor, path: str) -> int:
     if image.dtype not in (torch.uint8, torch.uint16):
         raise TypeError(
-            f"reader= gave {image.dtype} for {path}, whose range is not known. Have it give "
+            f"reader= gave {image.dtype} for {path!r}, whose range is not known. Have it give "
             "floats, as read_image does with dtype=torch.float32 and value_range=(low, high)."
         )
     return torch.iinfo(image.dtype).max

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,20 @@ import torch
 from torch.utils.data import Dataset
 from torchvision import tv_tensors
 
+from robustload._datasets import orientation
 from robustload._datasets.files import PathArray, absolute, is_image
+from robustload._datasets.notices import MAX_BAD, charge
 from robustload._datasets.pairing import pair_masks
-from robustload._datasets.pictures import Pictures, Shape, is_scaled, is_turned, mismatch
+from robustload._datasets.pictures import Pictures
+from robustload._datasets.shapes import Shape, is_scaled, is_turned, mismatch
+from robustload._datasets.stored_masks import agreed_spec, read_values, summary_of_all
 from robustload._faults import trace
 from robustload._faults.types import LabelError
 from robustload._images import color
-from robustload._images.masks import are_lossy, read_mask
+from robustload._images.masks import read_mask
 from robustload._images.sniff import read_geometry
-from robustload._labels.inference import fitting_mask
 from robustload._labels.mask import Mask
-from robustload._loader.infer_labels import summarise
+from robustload._tables import label_error, printable
 
 
 class SegmentationFolder(Dataset[tuple[Any, Any]]):
@@ -29,10 +33,13 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
         images: The folder of images.
         masks: The folder of masks: images, `.npy` arrays or CSV grids.
         labels: The `Mask` that turns stored values into ids. By default every mask is read once
-            to find it. Give the other splits `train.labels`.
+            to find it, and so are those of a `train` beside `val` or `test`.
         size: The shorter side, or `(height, width)`. Masks are resized by nearest neighbour.
+            Without it, a mask must have the proportions of its image.
         transforms: Called with the image and the mask, as `transforms.v2` are.
         reader: Called with an image's path in place of `read_image`.
+        value_range: The stored values that are black and white in images deeper than 8 bits.
+        max_bad: How many images or masks may lack their partner, as for `DataLoader`.
     """
 
     def __init__(
@@ -44,25 +51,27 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
         size: int | Sequence[int] | None = None,
         transforms: Callable[[Any, Any], Any] | None = None,
         reader: Callable[[str], Any] | None = None,
+        value_range: Sequence[float] | None = None,
+        max_bad: float | None = MAX_BAD,
     ) -> None:
         if not isinstance(labels, Mask | None):
             raise TypeError(f"labels must be a Mask, such as Mask([0, 255]), not {labels!r}")
-        self._pictures = Pictures(reader, size)
         self.transforms = transforms
         images, masks = absolute(images), absolute(masks)
         pairing = pair_masks(images, masks)
-        pairing.report("mask")
+        charge(pairing.casualties("mask"), max_bad)
         self._images = PathArray(os.path.join(images, name) for name, _ in pairing.pairs)
         self._masks = PathArray(os.path.join(masks, name) for _, name in pairing.pairs)
+        paths = self._images
+        self._pictures = Pictures(reader, size, len(paths), paths.__getitem__, value_range)
         if labels is None:
             try:
-                summary = summarise(_StoredMasks(self._masks))
-                summary.lossy = are_lossy(self._masks)
-                labels = fitting_mask(summary)
+                labels = agreed_spec(summary_of_all(self._masks), images, masks)
             except LabelError as error:
                 raise _from(masks, error) from None
         self.labels = labels
         self.classes = labels._raw_classes()
+        self._by_colour = labels._table.colours
         self._check = labels._for_output()
 
     def __len__(self) -> int:
@@ -74,9 +83,13 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         image_path, mask_path = self.sample_path(index)
-        mask = _upright(_ids(self.labels, _read_labels(mask_path), mask_path), mask_path)
+        mask = _ids(self.labels, read_values(mask_path, self._by_colour), mask_path)
+        if (turn := _orientation(mask_path)) != 1:  # Painted over its photo, it turns with that.
+            mask = torch.from_numpy(color.upright(mask.numpy()[..., None], turn)[..., 0].copy())
         stated = mask.shape[0], mask.shape[1]
-        image, shape = self._pictures.read(image_path, stated)
+        image, shape = self._pictures.read(
+            image_path, stated, lambda: self._witnesses if turn == 1 else {}
+        )
         if stated != shape:
             self._check_size(stated, shape, image_path, mask_path)
         sample = tv_tensors.Image(image), tv_tensors.Mask(_nearest(mask, *image.shape[-2:]))
@@ -85,39 +98,34 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
         image, mask = self.transforms(*sample)
         return image, _ids(self._check, mask, f"{mask_path}, after the transforms")
 
+    @cached_property
+    def _witnesses(self) -> orientation.Witnesses:
+        return witnesses_among(self._images, self._masks)
+
     def _check_size(self, stated: Shape, shape: Shape, image_path: str, mask_path: str) -> None:
         """Count a repair if a mask of another size may be fitted to its image, or else raise."""
         problem = mismatch("the mask", stated, image_path, shape)
         if is_turned(stated, shape):
-            raise LabelError(f"{mask_path}: {problem}. One of them is rotated; turn it back.")
+            raise label_error(f"{mask_path}: {problem}. One of them is rotated; turn it back.")
         if self._pictures.size is None and not is_scaled(stated, shape):
-            raise LabelError(
+            raise label_error(
                 f"{mask_path}: {problem}. If both show the same area, pass size= to resize them "
                 "together."
             )
         trace.repaired(f"{problem}, so the mask was resized to fit", mask_path)
 
 
-class _StoredMasks(Dataset[tuple[int, torch.Tensor]]):
-    """The masks without their images, to infer their spec from."""
+def witnesses_among(images: Sequence[str], masks: Sequence[str]) -> orientation.Witnesses:
+    """The sideways photos whose masks show how the dataset was labelled."""
 
-    def __init__(self, paths: PathArray) -> None:
-        self._paths = paths
+    def size_of(index: int) -> orientation.Stated:
+        return read_mask(masks[index]).shape[-2:] if _orientation(masks[index]) == 1 else None
 
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    def sample_path(self, index: int) -> str:
-        return self._paths[index]
-
-    def __getitem__(self, index: int) -> tuple[int, torch.Tensor]:
-        return index, _read_labels(self._paths[index])
+    return orientation.find_witnesses(range(len(images)), images.__getitem__, size_of)
 
 
-def _read_labels(path: str) -> torch.Tensor:
-    """`read_mask`, with the colours last where a width of 1 would pass for their axis."""
-    mask = read_mask(path)
-    return mask.permute(1, 2, 0) if mask.ndim == 3 and mask.shape[2] == 1 else mask
+def _orientation(mask: str) -> int:
+    return read_geometry(mask)[2] if is_image(mask) else 1
 
 
 def _ids(spec: Mask, mask: Any, source: str) -> torch.Tensor:
@@ -130,15 +138,8 @@ def _ids(spec: Mask, mask: Any, source: str) -> torch.Tensor:
 
 def _from(source: str, error: LabelError) -> LabelError:
     """The same error, which the loader pools with others, under the name of its file."""
-    error.args = (f"{source}: {error}",)
+    error.args = (f"{printable(source)}: {error}",)
     return error
-
-
-def _upright(mask: torch.Tensor, path: str) -> torch.Tensor:
-    """Apply the mask file's EXIF orientation, which a mask painted over its photo keeps."""
-    if not is_image(path) or (orientation := read_geometry(path)[2]) == 1:
-        return mask
-    return torch.from_numpy(color.upright(mask.numpy()[..., None], orientation)[..., 0].copy())
 
 
 def _nearest(mask: torch.Tensor, height: int, width: int) -> torch.Tensor:

@@ -80,6 +80,23 @@ def blend(pixels: Array, background: tuple[float, ...], white: float) -> Array:
     return cast(pixels[..., :-1] * opacity + behind * (1 - opacity), pixels.dtype)
 
 
+def backdrop(pixels: Array, white: float) -> tuple[float] | None:
+    """White or black, to blend on, if most of a drawing would vanish with its alpha.
+
+    That is so where the ink has the colour that the transparent sheet hides, as a canvas saves it.
+    """
+    opacity = pixels[..., -1]
+    clearest = int(opacity.argmin())
+    if 2.0 * opacity.flat[clearest] >= opacity.max():
+        return None
+    sheet = pixels[divmod(clearest, pixels.shape[1])][:-1]
+    like_sheet = np.logical_and.reduce([pixels[..., at] == level for at, level in enumerate(sheet)])
+    hidden = 2 * opacity.sum(where=like_sheet, dtype=float) >= opacity.sum(dtype=float)
+    if like_sheet.all() or (hidden and 2 * opacity.mean(dtype=float) < white):
+        return (255,) if 2 * sheet.mean() < white else (0,)
+    return None
+
+
 def widen(pixels: Array, channels: int, white: float) -> Array:
     """Grey repeated as RGB, and alpha added or dropped, as `channels` asks.
 

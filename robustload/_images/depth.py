@@ -4,14 +4,47 @@ The scale comes from the format or from `value_range`, never from the image's ow
 nothing is clipped unless `value_range` says where.
 """
 
+from typing import Literal, NamedTuple
+
 import numpy as np
 
 from robustload._faults import trace
+from robustload._images import dataset_depth
 from robustload._images.color import cast
 from robustload._images.source import label, refusal
 from robustload._images.types import Array, Decoded
 
 _WHITE = {1: 255, 2: 65535}
+
+
+class DatasetRange(NamedTuple):
+    """A dataset's `value_range`. Unlike the range of one read, it leaves 8-bit images alone."""
+
+    value_range: tuple[float, float] | None
+    source: Literal["given", "decided", "unknown"]
+    """The user gave it, a sample of the deep images decided it, or the sample had none."""
+
+    def for_image(self, decoded: Decoded) -> tuple[float, float] | None:
+        """The range for one image. One that the decision has not foreseen is judged alone."""
+        header, decided = decoded.header, self.value_range
+        if not dataset_depth.is_deep(header):
+            return None
+        if self.source == "given" or (self.source == "decided" and decided is None):
+            return decided
+        if header.kind == "u" and header.peak < 65535:
+            return None
+        if decided and header.kind == "u" and decoded.pixels.max() <= decided[1]:
+            return decided
+        facts = dataset_depth.measure(decoded.pixels, header, decoded.path)
+        if decided and header.kind != "f" and max(facts.high, -facts.low) <= 2 * decided[1]:
+            if header.kind == "u" or facts.low < 0 or facts.high > decided[1]:
+                message = f"values outside the dataset's range, {decided}, were clipped"
+                trace.repaired(message, decoded.path, kind="error", cause="clipped")
+            return decided
+        alone = dataset_depth.decide([facts])
+        if alone.action == "stop":
+            raise refusal(decoded.path, f"it is unlike the dataset's other images. {alone.problem}")
+        return alone.value_range
 
 
 def white_of(dtype: np.dtype[np.generic]) -> int:
@@ -25,15 +58,19 @@ def convert(
     alpha: bool,
     dtype: np.dtype[np.generic],
     value_range: tuple[float, float] | None,
+    alone: bool,
 ) -> Array:
-    """Expanded pixels as uint8, uint16 or floats from 0 to 1. `alpha`: the last channel is that."""
+    """Expanded pixels as uint8, uint16 or floats from 0 to 1.
+
+    `alpha`: the last channel is that. `alone`: no dataset has vouched for the format's range.
+    """
     unsigned = pixels.dtype.kind == "u"
     peak = decoded.peak if unsigned else 1
     if value_range is not None:
         return _window(pixels, decoded.path, alpha, dtype, value_range, peak)
     if not unsigned:
         _require_unit_range(pixels, decoded.path)
-    elif peak >= 65535 and dtype.itemsize == 1:
+    elif alone and peak >= 65535 and dtype.itemsize == 1:
         _warn_if_dark(pixels[..., :-1] if alpha else pixels, peak, decoded.path)
     return rescale(pixels, peak, dtype)
 

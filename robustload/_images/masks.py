@@ -3,8 +3,6 @@
 import io
 import math
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 import torch
@@ -22,7 +20,8 @@ def read_mask(path: Source) -> torch.Tensor:
     """Read the labels that a mask stores, as int64; fractional values stay float.
 
     The result is H×W for palette indices, grey levels, 1-bit images, grey saved as RGB, `.npy`
-    arrays and CSV grids, and 3×H×W for a colour mask. `path` is as for `read_image`.
+    arrays and CSV grids, and 3×H×W for a colour mask. A mask in which only alpha varies is
+    refused. `path` is as for `read_image`.
     """
     if (reads := _cache.in_use()) is None:
         labels = _labels(*load(path, chain.EAGER))
@@ -45,15 +44,6 @@ def _labels(data: Data, name: str | None) -> Array:
     return _as_ids(labels, name)
 
 
-def are_lossy(paths: Sequence[str]) -> bool:
-    """Whether any of a few dozen masks, taken from all over the list, is in a lossy format."""
-    for path in paths[:: len(paths) // 50 + 1]:
-        with suppress(OSError):  # An array, a grid or a broken file.
-            if sniff.read_header(path).lossy:
-                return True
-    return False
-
-
 def _is_grid(head: bytes, path: str | None) -> bool:
     if path is not None and path.lower().endswith(_GRID_SUFFIXES):
         return not diagnose.is_other_format(head)
@@ -61,9 +51,10 @@ def _is_grid(head: bytes, path: str | None) -> bool:
 
 
 def _from_image(header: Header, data: bytes, path: str | None) -> Array:
-    if header.other_pages:
+    decoded = pages.whole_image(header, data, path)
+    if decoded.header.other_pages:
         pages.warn_of_other_pages(header, path)
-    samples = chain.run(header, data, path).pixels
+    samples = decoded.pixels
     if header.color == "palette":
         return samples[..., 0]
     if header.color == "cmyk":

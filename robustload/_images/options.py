@@ -15,7 +15,8 @@ class _NotChosen(int):
 
 
 FIRST_PAGE = _NotChosen(0)
-"""The default of `page=`. Unlike an explicit 0, it warns where further pages are left out."""
+"""The default of `page=`. Unlike an explicit 0, it reads the pages that are declared to be
+channels, and warns where other pages are left out."""
 
 _CHANNELS = {
     "UNCHANGED": 0,

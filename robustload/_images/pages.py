@@ -1,8 +1,11 @@
-"""The pages of a TIFF and the frames of an animation, for `page=`."""
+"""The pages of a TIFF and the frames of an animation, for `page=` and for channels in pages."""
 
+import copy
 import os
 from collections.abc import Iterator
 from functools import partial
+
+import numpy as np
 
 from robustload._faults import trace
 from robustload._faults.types import DecodeError
@@ -16,6 +19,26 @@ _FRAME_DECODERS = {
     **dict.fromkeys(("GIF", "PNG", "WEBP", "AVIF", "JPEG"), "pillow"),
     "JXL": "imagecodecs",
 }
+
+
+def whole_image(
+    header: Header,
+    data: bytes,
+    path: str | None,
+    shrink: int = 1,
+    allow_truncated: bool = False,
+    max_pixels: int | None = chain.MAX_PIXELS,
+) -> Decoded:
+    """The stored samples of a file's first image: its first page, or all that are its channels."""
+    if not header.channel_pages:
+        return chain.run(header, data, path, shrink, allow_truncated)
+    first, *others = decode(header, data, path, "all", allow_truncated, max_pixels)
+    if any(page.pixels.dtype != first.pixels.dtype or page.header.samples > 1 for page in others):
+        raise refusal(path, "its channels differ in type; read them one by one, with page=")
+    joined = copy.copy(header)
+    joined.samples, joined.other_pages = len(others) + 1, 0
+    planes = np.stack([page.pixels[..., 0] for page in (first, *others)], axis=2)
+    return Decoded(planes, joined, first.decoder, path)
 
 
 def warn_of_other_pages(header: Header, path: str | None) -> None:

@@ -45,9 +45,10 @@ def read(
     dtype: np.dtype[np.generic] | None,
     size: resize.Size | None,
     max_pixels: int | None,
+    deep_too: bool = True,
 ) -> Array | None:
     """H×W×C pixels as `read_image` is asked for them, except that bytes stay bytes; or `None` if
-    the chain is needed."""
+    the chain is needed. Without `deep_too`, that is so for every 16-bit file."""
     if not data.startswith(_SIGNATURE) or len(data) > _LARGEST:
         return None
     try:
@@ -65,6 +66,7 @@ def read(
         not 0 < width * height <= _MOST_PIXELS
         or (max_pixels is not None and max_pixels < _MOST_PIXELS)
         or (channels and channels != samples and channels != 3)
+        or (bits == 16 and not deep_too)
         or (bits == 16 and dtype is not None and dtype.itemsize == 1)  # which may need a warning
     ):
         return None

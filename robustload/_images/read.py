@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from robustload import _cache
+from robustload._faults import trace
 from robustload._images import cached, chain, color, depth, options, pages, plain_png, resize
+from robustload._images.depth import DatasetRange
 from robustload._images.source import Source, load, refusal
 from robustload._images.types import Array, Data, Decoded, Header
 
@@ -36,7 +38,7 @@ class _Request(NamedTuple):
     dtype: np.dtype[np.generic] | None
     channels: int
     rotate: bool
-    window: tuple[float, float] | None
+    window: tuple[float, float] | DatasetRange | None
     sides: resize.Size | None
     behind: tuple[float, ...] | None
     allow_truncated: bool
@@ -70,14 +72,17 @@ def read_image(
             `ImageReadMode`. Unchanged, a palette gives its colours and CMYK gives RGB.
         apply_exif_orientation: Turn the image upright.
         dtype: `torch.uint8` or `torch.uint16` (scaled by the format's full range), a float type
-            (0 to 1) or `None` (as stored).
+            (0 to 1) or `None` (as stored). Fewer than 8 bits are always scaled.
         value_range: The stored values that become black and white; others are clipped.
         size: Resize to this shorter side, or to `(height, width)`.
         background: Blend transparent pixels on this colour (0 to 255, or a name) and drop alpha.
         allow_truncated: Fill in what a truncated file lacks, as a counted repair.
-        max_pixels: Refuse a file whose header claims more.
+        max_pixels: Refuse a file whose header claims more. An image counts once for every four
+            bands or stacked pages, and a TIFF's tile counts if it is larger. A GIF, animated WebP
+            or run-length BMP of over 2²⁴ pixels, and over 4,096 for each byte, needs `None`.
         page: Which page of a TIFF or frame of an animation to read, from 0. `"all"` reads each
-            page of the first one's size with the other arguments, and stacks their channels.
+            page of the first one's size, but no thumbnail or pyramid level, and stacks them.
+            By default the first is read, or all if the TIFF declares them to be its channels.
     """
     if dtype not in _DTYPES:
         raise ValueError(
@@ -164,7 +169,7 @@ def _request(
     mode: str | Enum,
     rotate: bool,
     dtype: np.dtype[np.generic] | None,
-    value_range: Sequence[float] | None,
+    value_range: Sequence[float] | DatasetRange | None,
     size: int | Sequence[int] | None,
     background: options.Background | None,
     allow_truncated: bool,
@@ -172,7 +177,11 @@ def _request(
     page: options.Page,
 ) -> _Request:
     channels = options.channels(mode)
-    window = None if value_range is None else options.value_range(value_range)
+    window: tuple[float, float] | DatasetRange | None
+    if value_range is None or isinstance(value_range, DatasetRange):
+        window = value_range
+    else:
+        window = options.value_range(value_range)
     if window and dtype is None:
         raise ValueError("value_range rescales, and dtype=None keeps the stored values; give one")
     behind = None if background is None else options.background(background, channels)
@@ -190,26 +199,26 @@ def _read(request: _Request, data: Data, path: str | None) -> tuple[Array, Decod
 
     8-bit pixels are left for `_in_type`: bytes are quickest to convert, to resize and to cache.
     """
-    dtype, channels, rotate, window, sides, behind, allow_truncated, max_pixels, page, chosen = (
-        request
-    )
-    if not (window or behind or page) and type(data) is bytes:
-        plain = plain_png.read(data, path, channels, dtype, sides, max_pixels)
+    dtype, channels, rotate, window, sides, _, allow_truncated, max_pixels, page, chosen = request
+    if not page and type(window) is not tuple and type(data) is bytes:
+        plain = plain_png.read(data, path, channels, dtype, sides, max_pixels, window is None)
         if plain is not None:
             return plain, None
     header, data, path = chain.admit(data, path, max_pixels)
     if not page:
-        if header.other_pages and not chosen:
-            pages.warn_of_other_pages(header, path)
         target = _target(header, path, sides, rotate, max_pixels)
         shrink = resize.shrink_factor(header, target) if target else 1
-        decoded = chain.run(header, data, path, shrink, allow_truncated)
-        return _convert(decoded, channels, rotate, dtype, window, behind, target, shrink), decoded
+        if chosen:
+            decoded = chain.run(header, data, path, shrink, allow_truncated)
+        else:
+            decoded = pages.whole_image(header, data, path, shrink, allow_truncated, max_pixels)
+            if decoded.header.other_pages:
+                pages.warn_of_other_pages(header, path)
+        return _convert(decoded, request, target, shrink), decoded
     stack = []
     for decoded in pages.decode(header, data, path, page, allow_truncated, max_pixels):
         target = _target(decoded.header, path, sides, rotate, max_pixels)
-        pixels = _convert(decoded, channels, rotate, dtype, window, behind, target, 1)
-        stack.append(_in_type(pixels, dtype))
+        stack.append(_in_type(_convert(decoded, request, target, 1), dtype))
     if len({(pixels.dtype, pixels.shape[:2]) for pixels in stack}) > 1:
         raise refusal(path, "its pages differ in type or orientation; read them one by one")
     if len(stack) == 1:
@@ -236,23 +245,18 @@ def _target(
 
 
 def _convert(
-    decoded: Decoded,
-    channels: int,
-    rotate: bool,
-    dtype: np.dtype[np.generic] | None,
-    window: tuple[float, float] | None,
-    behind: tuple[float, ...] | None,
-    target: tuple[int, int] | None,
-    shrink: int,
+    decoded: Decoded, request: _Request, target: tuple[int, int] | None, shrink: int
 ) -> Array:
     """Stored samples as they were asked for. The decoder may have scaled them by `shrink`."""
+    dtype, channels, rotate, asked, _, behind = request[:6]
+    window = asked.for_image(decoded) if isinstance(asked, DatasetRange) else asked
     header = decoded.header
     pixels = color.expand(decoded.pixels, header)
     if not (channels or target or behind or window or rotate) and (
         dtype is None or (dtype is _BYTE and header.depth <= 8 and header.kind == "u")
     ):
         return np.ascontiguousarray(pixels)
-    alpha = _has_alpha(header)
+    alpha = header.transparent
     if channels and pixels.shape[2] - alpha not in (1, 3):
         if header.color == "gray":
             raise _bands_refusal(decoded)
@@ -262,7 +266,11 @@ def _convert(
     if dtype is None or late:
         white = decoded.peak if header.kind == "u" else 1
     else:
-        pixels, white = depth.convert(pixels, decoded, alpha, dtype, window), depth.white_of(dtype)
+        pixels = depth.convert(pixels, decoded, alpha, dtype, window, alone=asked is None)
+        white = depth.white_of(dtype)
+    if alpha and channels % 2 and not behind and (behind := color.backdrop(pixels, white)):
+        message = f"it is drawn in its alpha channel, so it was blended on background={behind[0]}"
+        trace.repaired(message, decoded.path, kind="error", cause="channels")
     if alpha and behind:
         pixels, alpha = color.blend(pixels, behind, white), False
     elif alpha and channels % 2:
@@ -284,12 +292,6 @@ def _in_type(pixels: Array, dtype: np.dtype[np.generic] | None) -> Array:
     if dtype is None or dtype is _BYTE or pixels.dtype != _BYTE:
         return pixels
     return depth.rescale(pixels, 255, dtype)
-
-
-def _has_alpha(header: Header) -> bool:
-    if header.palette is not None and header.palette.shape[1] == 4:
-        return True
-    return header.alpha or header.key is not None
 
 
 def _bands_refusal(decoded: Decoded) -> Exception:

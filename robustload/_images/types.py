@@ -59,6 +59,8 @@ class Header:
     other_pages: int = field(default=0, init=False)
     """A TIFF's further pages of the first page's size, which reading one page leaves out.
     Thumbnails, pyramid levels and transparency masks do not count."""
+    channel_pages: bool = field(default=False, init=False)
+    """A TIFF declares that this page and its `other_pages` are the channels of one image."""
     page: int = field(default=0, init=False)
     """Which page of a TIFF this header describes."""
     canvas: bool = field(default=False, init=False)
@@ -77,6 +79,12 @@ class Header:
         if self.palette is not None:
             return int(self.palette.shape[1]) + self.alpha
         return self.samples + (self.key is not None) - (self.color == "cmyk")
+
+    @property
+    def transparent(self) -> bool:
+        """Whether the last of the `channels` is alpha."""
+        in_palette = self.palette is not None and self.palette.shape[1] == 4
+        return self.alpha or in_palette or self.key is not None
 
     @property
     def upright_size(self) -> tuple[int, int]:

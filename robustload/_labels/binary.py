@@ -15,7 +15,7 @@ from robustload._labels.table import parse_whole
 class Binary(Spec):
     """Targets for binary cross-entropy, single or multi-label: float32 in 0 to 1, shape kept.
 
-    `missing` replaces NaN, which counts as a repair.
+    `missing` replaces NaN, `None` and blank text, but not -1. That counts as a repair.
     """
 
     def __init__(self, *, missing: float | None = None) -> None:

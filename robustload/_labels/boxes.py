@@ -1,5 +1,6 @@
 """`Boxes`: every box that comes out has an area, and a label that is a foreground class."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -25,20 +26,32 @@ from robustload._tree import replaced
 
 BACKGROUND = "__background__"
 
-_PER_IMAGE = ("boxes", "labels", "image", "image_id", "size", "orig_size")
-"""Fields that are not cut along with the boxes, though they may be as long."""
+_OF_THE_IMAGE = re.compile(
+    r"\b(image|img|im|ori|orig|shape|size|scale|pad|padding|hw|crop|mean|std|metas?|file|path)\b"
+)
+_OF_A_BOX = re.compile(
+    r"\b(b?box(es)?|masks|areas?|(is)?crowd|keypoints|kpts|segmentations?|segments|polygons|scores?"
+    r"|labels|class(es)?|cls|categor(y|ies)|ids|instances?|tracks?|difficult(y|ies)?|occlu[a-z]+"
+    r"|truncat[a-z]+|ignored?|visib[a-z]+|angles?|attributes|annotations|names|notes|texts)\b"
+)
 
 
 class Boxes(TableSpec):
     """torchvision's detection target: `boxes` as float32 `N×4` xyxy, `labels` as int64 `N`.
 
+    Plain boxes are xyxy in pixels; `tv_tensors.BoundingBoxes` are converted by their format.
     A count `n` means foreground classes: it accepts 1 to `n` (0 to `n - 1` without `background`)
     and shifts nothing. Raw values are numbered from 1 (from 0 without `background`). A box without
-    area is dropped with its label, which counts as a repair.
+    area is dropped with its label, which counts as a repair. So are its rows in the fields that
+    `per_box` names or, by default, in those with a usual name, such as `masks` and `area`.
     """
 
     def __init__(
-        self, classes: int | Iterable[Any] | Mapping[Any, int], *, background: bool = True
+        self,
+        classes: int | Iterable[Any] | Mapping[Any, int],
+        *,
+        background: bool = True,
+        per_box: Iterable[str] | None = None,
     ) -> None:
         if classes is None:
             raise TypeError("Boxes needs its classes: a count, a list or a {raw: id} dict")
@@ -47,9 +60,12 @@ class Boxes(TableSpec):
         self._table = Table(classes, first=1 if background else 0)
         if self._table.colours:
             raise TypeError("Boxes takes numbers or names as classes")
+        names = [per_box] if isinstance(per_box, str) else per_box
+        self._per_box = None if names is None else tuple(names)
 
     def _arguments(self) -> dict[str, Any]:
-        return super()._arguments() | ({} if self._table.first else {"background": False})
+        arguments = super()._arguments() | ({} if self._table.first else {"background": False})
+        return arguments | ({} if self._per_box is None else {"per_box": self._per_box})
 
     def _convert(self, label: Any) -> Any:
         fields = named(label)
@@ -73,9 +89,30 @@ class Boxes(TableSpec):
 
             changes["boxes"] = wrap(changes["boxes"], like=given, format=BoundingBoxFormat.XYXY)
         if not keep.all():
-            changes |= _kept(fields, keep)
+            changes |= _kept(fields, self._fields_of_boxes(fields, len(keep)), keep)
             trace.repaired(f"{(~keep).sum()} box(es) without area were dropped with their labels")
         return replaced(label, changes)
+
+    def _fields_of_boxes(self, fields: Mapping[Any, Any], count: int) -> list[Any]:
+        """The other fields that have a row for each box. Being as long does not prove that."""
+        as_long = [
+            name
+            for name, value in fields.items()
+            if (isinstance(value, list) or getattr(value, "ndim", 0) > 0)
+            and len(value) == count
+            and name not in ("boxes", "labels")
+        ]
+        if self._per_box is not None:
+            return [name for name in as_long if name in self._per_box]
+        kinds = {name: _is_per_box(name, fields[name]) for name in as_long}
+        known = tuple(name for name in as_long if kinds[name])
+        if unclear := tuple(name for name in as_long if kinds[name] is None):
+            raise InvalidLabel(
+                f"a box without area must be dropped, but {listing(unclear)} may or may not have "
+                f"a row for each box. Name the fields that do, as in per_box={known + unclear} or "
+                f"per_box={known}"
+            )
+        return list(known)
 
     def _advise(self, summary: Summary) -> str:
         table = self._table
@@ -124,13 +161,20 @@ def _corners(given: Any) -> Array:
     return boxes
 
 
-def _kept(fields: Mapping[Any, Any], keep: Array) -> dict[Any, Any]:
-    """The other fields that have a row for each box, without the rows of dropped boxes."""
+def _is_per_box(name: object, value: Any) -> bool | None:
+    """Whether a field has a row for each box, as far as its name or its type tells."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]", " ", str(name)).lower()
+    if is_tv_tensor(value, "Mask"):
+        return bool(value.ndim > 2)
+    if _OF_THE_IMAGE.search(words) and "box" not in words:
+        return False
+    return True if _OF_A_BOX.search(words) else None
+
+
+def _kept(fields: Mapping[Any, Any], names: list[Any], keep: Array) -> dict[Any, Any]:
+    """The named fields, without the rows of dropped boxes."""
     kept: dict[Any, Any] = {}
-    for name, value in fields.items():
-        rows = isinstance(value, list) or getattr(value, "ndim", 0) > 0
-        if name in _PER_IMAGE or not rows or len(value) != len(keep):
-            continue
+    for name, value in ((name, fields[name]) for name in names):
         if isinstance(value, list):
             kept[name] = [item for item, wanted in zip(value, keep, strict=True) if wanted]
         elif is_tv_tensor(value, "TVTensor"):

@@ -7,6 +7,7 @@ from robustload._labels.binary import Binary
 from robustload._labels.boxes import Boxes
 from robustload._labels.classes import Classes
 from robustload._labels.mask import Mask
+from robustload._labels.meaning import require_one_meaning
 from robustload._labels.patterns import find_blur, find_scale, layout, rescaled
 from robustload._labels.spec import Spec
 from robustload._labels.summary import Summary
@@ -49,6 +50,7 @@ def fitting_spec(summary: Summary) -> Spec:
 def fitting_mask(summary: Summary) -> Mask:
     """The `Mask` for labels that are masks, or a `LabelError` that says why there is none."""
     _require_values(summary)
+    require_one_meaning(summary)
     scale = find_scale(summary) if "f" in summary.kinds else None
     whole = rescaled(summary, scale)
     blur = find_blur(whole or summary)

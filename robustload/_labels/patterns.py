@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from robustload._labels.arrays import in_order
-from robustload._labels.summary import Summary
+from robustload._labels.summary import FEW_CLASSES, Summary
 
 PRECISION = 6e-5
 """How far off a scaled value may be: enough for a text file with four decimals."""
 
 _VOIDS = (255, 65535, -100, -1)
-_FEW_CLASSES = 35
-"""Palettes and benchmarks number their classes below this; grey levels lie further apart."""
 _BLACK_AND_WHITE = (0, 255)
 _FILLS_AREAS = 0.2
 """Of a real class's pixels, at least this share equal their neighbours."""
@@ -99,7 +97,7 @@ def layout(values: Iterable[Any], *, mask: bool) -> tuple[Any, int | None]:
         return (2 if ids == [1] else ids), void
     if ids and ids[0] >= 0:
         even = len({after - before for before, after in pairwise(ids)}) <= 1
-        few = mask and ids[-1] < _FEW_CLASSES and (void is not None or not even)
+        few = mask and ids[-1] < FEW_CLASSES
         if few or (ids[-1] < 2 * len(ids) and not (even and ids[-1] >= len(ids))):
             return ids[-1] + 1, void
     return (ids, void) if ids and void is not None and void < 0 else (raws, None)
@@ -127,7 +125,7 @@ def find_blur(summary: Summary) -> Blur | None:
     if compressed := _compressed(summary, levels):
         return compressed
     ids = values.keys() - {find_void(values)}
-    if not strays or ids == set(range(min(len(ids), _FEW_CLASSES))):
+    if not strays or ids == set(range(min(len(ids), FEW_CLASSES))):
         return None
     if max(values) <= 255:
         levels += [end for end in _BLACK_AND_WHITE if end in values and end not in levels]

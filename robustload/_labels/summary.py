@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
+from PIL import Image
 
 from robustload._labels.arrays import Array, InvalidLabel, as_array, as_planes, is_one_hot, plain
 from robustload._labels.fields import named
@@ -13,6 +14,8 @@ from robustload._labels.lookup import distinct, runs
 
 Form = Literal["scalar", "vector", "mask", "array", "boxes", "unreadable"]
 
+FEW_CLASSES = 35
+"""Palettes and benchmarks number their classes below this; grey levels lie further apart."""
 _MOST_PER_LABEL = 4096
 _MOST_VALUES = 250_000
 
@@ -39,15 +42,32 @@ class Summary:
     """Whether `values` has every value that occurs."""
     lossy: bool = False
     """Whether the labels come from files whose compression shifts values, as JPEG's does."""
+    styles: dict[str, str] = field(default_factory=dict)
+    """The ways in which masks are stored, each with a file if one is known. A mask is "palette" or
+    "plain", and one of "colours", "ids" (small numbers), "white" (on black), "blank" or "other"."""
+    palette: dict[str, str] = field(default_factory=dict)
+    """Each palette entry that is in use, as "index red green blue", with a file."""
 
     @classmethod
-    def of(cls, label: Any) -> Self:
-        """The summary of one label."""
-        summary = cls()
+    def of(
+        cls, label: Any, file: str = "", palette: Array | None = None, lossy: bool = False
+    ) -> Self:
+        """The summary of one label. The other arguments describe the file that it came from."""
+        if isinstance(label, cls):
+            return label
+        if isinstance(label, Image.Image) and label.mode == "P":
+            palette = np.reshape(label.getpalette() or [], (-1, 3))
+        summary = cls(lossy=lossy)
         try:
             summary.forms[summary._read(label)] = 1
         except InvalidLabel:
             summary.forms["unreadable"] = 1
+        if summary.forms["mask"] and summary.high > 0:
+            storage = "plain" if palette is None else "palette"
+            summary.styles = dict.fromkeys((summary._style(), storage), file)
+        if palette is not None:
+            used = [index for index in summary.values if index in range(len(palette))]
+            summary.palette = {" ".join(map(str, [i, *palette[i, :3]])): file for i in used}
         return summary
 
     def merge(self, other: "Summary") -> Self:
@@ -64,6 +84,8 @@ class Summary:
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.complete &= other.complete
         self.lossy |= other.lossy
+        for ours, theirs in ((self.styles, other.styles), (self.palette, other.palette)):
+            ours.update({key: min(file, ours.get(key, file)) for key, file in theirs.items()})
         return self
 
     @property
@@ -75,6 +97,16 @@ class Summary:
     def form(self) -> Form:
         """The commonest form of the labels that could be read."""
         return next((f for f, _ in self.forms.most_common() if f != "unreadable"), "unreadable")
+
+    def _style(self) -> str:
+        values = self.values.keys()
+        if any(isinstance(value, tuple) for value in values):
+            return "colours"
+        if values in ({0, 255}, {0, 65535}) or (self.lossy and 250 <= self.high <= 255):
+            return "white"
+        if values == {255}:
+            return "blank"
+        return "ids" if all(value in range(FEW_CLASSES) for value in values) else "other"
 
     def _read(self, label: Any) -> Form:
         if (fields := named(label)) is not None and "boxes" in fields:

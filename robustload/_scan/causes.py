@@ -28,7 +28,7 @@ _CRASHED = (
     "Where a line of your code is named, it called what crashed. Try the file with each decoder: "
     "`robustload replay FILE`."
 )
-_OWN_RANGE = "Pass value_range=(low, high) to the reader, the same for the whole dataset."
+_OWN_RANGE = "Pass value_range=(low, high) to the dataset or the reader, the same for all images."
 
 _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
     ("truncated", "error", "Truncated", f"{_AGAIN} {_FILLS_IN}"),
@@ -51,7 +51,7 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
     ),
     ("misread", "warning", "Misread in silence by Pillow or torchvision", _OUR_READER),
     ("refused", "warning", "Refused by Pillow or torchvision", _OUR_READER),
-    ("low-bits", "warning", "12-bit data in a 16-bit container", _OWN_RANGE),
+    ("low-bits", "warning", "10 to 14 bits in a 16-bit container", _OWN_RANGE),
     ("no-range", "warning", "Float or signed values outside 0 to 1", _OWN_RANGE),
     ("unpaired", "warning", "Without a partner", "Add or rename the partner, or remove the file."),
     ("repaired", "warning", "Repaired on loading", "Check that the repair is what you want."),

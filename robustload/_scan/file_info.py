@@ -38,6 +38,8 @@ class FileInfo(Struct, omit_defaults=True):
     low: int | float | None = None
     high: int | float | None = None
     """The extremes, for an image of more than 8 bits or with signed samples."""
+    deep: tuple[int | float, int | float, float, int, int] | None = None
+    """For an image of more than 8 bits, the fields of its `DeepImage` after the path."""
     notes: list[tuple[str, str]] = []
     """The name of a cause, and a message."""
     loss: str | None = None

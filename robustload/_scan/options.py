@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from robustload._platform import cores
 
 QUARANTINE_VARIABLE = "ROBUSTLOAD_QUARANTINE_DIR"
-FORMATS = ("kitti", "yolo", "voc", "coco", "labelme", "cvat")
+FORMATS = ("kitti", "yolo", "voc", "coco", "labelme", "cvat", "yolo-pose", "yolo-seg")
 MOST_WORKERS = 1024
 
 PathLike = str | os.PathLike[str]

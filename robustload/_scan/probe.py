@@ -14,13 +14,13 @@ from importlib import import_module
 
 import numpy as np
 
+from robustload._datasets.stored_masks import summary_of
 from robustload._faults import classify, trace
 from robustload._faults.types import DecodeError, Fault, LabelError
-from robustload._images import chain, color, decoders, resize, sniff, source
+from robustload._images import chain, color, dataset_depth, decoders, pages, resize, sniff, source
 from robustload._images.formats import png
-from robustload._images.masks import are_lossy, read_mask
+from robustload._images.masks import read_mask
 from robustload._images.types import Decoded, Header
-from robustload._labels.summary import Summary
 from robustload._scan import isolation, stock, summaries
 from robustload._scan.file_info import FileInfo, FileRef
 from robustload._scan.fingerprint import SMALLEST_DECODE, fingerprint
@@ -113,9 +113,7 @@ class _Probe:
             self._image(info)
         mask = read_mask(info.path)
         info.height, info.width = mask.shape[-2:]
-        summary = Summary.of(mask)
-        summary.lossy = are_lossy([info.path])
-        info.values = summaries.encode(summary)
+        info.values = summaries.encode(summary_of(info.path, mask))
 
     def _image(self, info: FileInfo) -> None:
         data, path = source.load(info.path, chain.EAGER)
@@ -130,7 +128,7 @@ class _Probe:
                 info.notes += _ask_stock(info, sniff.identify(data), None)
             raise
         info.digest = hashlib.sha1(content, usedforsecurity=False).hexdigest()[:24]
-        _describe(info, small)
+        _describe(info, pages.whole_image(header, content, path) if header.channel_pages else small)
         # Different pictures of a few pixels would pass for copies.
         if not info.mask and min(header.width, header.height) >= SIDE:
             info.fingerprint = base64.b64encode(fingerprint(small, shrink)).decode()
@@ -175,8 +173,17 @@ def _describe(info: FileInfo, decoded: Decoded) -> None:
     info.channels += " with alpha" * header.alpha
     info.planes, info.bands = header.channels, header.color == "gray" and bands not in (1, 3)
     if header.other_pages:
-        pages = f"it has {header.other_pages + 1:,} pages of full size, and only the first is read"
-        info.notes.append(("pages", pages))
+        unread = f"it has {header.other_pages + 1:,} pages of full size, and only the first is read"
+        info.notes.append(("pages", unread))
+    if header.transparent and header.kind == "u" and not info.mask:
+        behind = color.backdrop(color.expand(decoded.pixels, header), decoded.peak)
+        if behind is not None:
+            blended = (
+                f"it is drawn in its alpha channel, so it is blended on background={behind[0]}"
+            )
+            info.notes.append(("repaired", blended))
+    if dataset_depth.is_deep(header):
+        info.deep = dataset_depth.measure(decoded.pixels, header, None)[1:]
     info.orientation = header.orientation
     if header.orientation != 1:
         info.notes.append(("rotated", f"its EXIF orientation is {header.orientation}"))

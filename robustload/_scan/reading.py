@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 
+from robustload._images.dataset_depth import DeepImage, decide
 from robustload._scan.file_info import FileInfo
 from robustload._scan.findings import Findings, Reading
 from robustload._scan.paths import suffix
@@ -15,8 +16,8 @@ class ReadingSurvey:
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self._low_bits: list[tuple[str, float]] = []
-        """The 16-bit images that use only their low 12 bits, with their largest values."""
+        self._deep: list[DeepImage] = []
+        """The unsigned images of more than 8 bits."""
         self._low, self._high = math.inf, -math.inf
         self._suffixes: dict[bool, set[str]] = {False: set(), True: set()}
         """The extensions of the unsigned images, and of the float and signed ones."""
@@ -28,8 +29,8 @@ class ReadingSurvey:
         self._by_channels[info.planes, info.bands].append(path)
         if info.low is None or info.high is None:
             return
-        if info.depth == "16-bit" and info.high <= _LOW_BITS:
-            self._low_bits.append((path, info.high))
+        if info.deep and not unranged:
+            self._deep.append(DeepImage(path, *info.deep))
         elif unranged:
             self._low, self._high = min(self._low, info.low), max(self._high, info.high)
             if not 0 <= info.low <= info.high <= 1:
@@ -41,24 +42,29 @@ class ReadingSurvey:
         findings, depths = self._findings, self._findings.tallies.get("depths")
         if not depths:
             return Reading()
-        low_bits = self._low_bits
-        all_low = len(low_bits) == depths["16-bit"] and any(high for _, high in low_bits)
-        for path, high in low_bits:
-            cause = "low-bits" if all_low else "dark"
-            findings.add(cause, path, f"its largest value is {high} of 65535")
+        decision = decide(self._deep)
+        for image in (image for image in self._deep if image.peak >= 65535):
+            message = f"its largest value is {image.high} of {image.peak}"
+            if decision.action == "stop":
+                findings.add(
+                    "low-bits", image.path, f"{message}; value_range={decision.value_range}"
+                )
+            elif decision.value_range is None and image.high <= _LOW_BITS:
+                findings.add("dark", image.path, message)
         unsigned, unranged = self._suffixes.values()
         needs_range = findings.has("no-range")
-        window = None
+        window = decision.value_range
         if needs_range:
             window = self._low, self._high if self._high > self._low else self._low + 1
-        elif all_low and len(low_bits) == depths.total():
-            window = 0, _LOW_BITS
+        bands = 0 if own_reader else self._choose_bands(depths.total())
+        if bands and not needs_range and len(self._deep) < depths.total():
+            window = None  # A reader for bands would apply it to the 8-bit images too.
         rotated = findings.has("rotated")
         return Reading(
             window,
             mixed=needs_range and bool(unsigned),
             suffixes=tuple(sorted(unranged)) if unranged.isdisjoint(unsigned) else (),
-            bands=0 if own_reader else self._choose_bands(depths.total()),
+            bands=bands,
             rotated=rotated,
             sizes_differ=rotated or len(findings.tallies["sizes"]) > 1,
         )

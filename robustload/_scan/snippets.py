@@ -78,17 +78,19 @@ class Code:
         if self.needs_function:
             self._define_read()
             return "read"
-        if not self.arguments():
+        if not self.reading.rotated:
             return None
         self.imports.add("from functools import partial")
-        return call("partial", f"robustload.{function}", **fixed, **self.arguments())
+        return call("partial", f"robustload.{function}", **fixed, apply_exif_orientation="True")
 
     def float_reader(self) -> str | None:
         """A reader for the datasets that read floats, and turn images upright themselves."""
-        if not needs_float_reader(self.reading):
-            return None
-        self.imports.add("import torch")
-        return self.reader("read_image", mode='"RGB"', dtype="torch.float32")
+        return self.reader("read_image") if self.needs_function else None
+
+    @property
+    def value_range(self) -> str | None:
+        """The argument for a dataset, unless its reader has the range."""
+        return None if self.needs_function else self.arguments().get("value_range")
 
     def selected(self, dataset: str, part: Part) -> str:
         """The dataset, or those of its samples that the part's list names."""
@@ -120,8 +122,3 @@ class Code:
             lines += [f"if len(image) != {reading.bands}:", f'    raise ValueError(f"{problem}")']
         body = textwrap.indent("\n".join([*lines, "return image"]), "    ")
         self.define(f"def read(path, size=None):\n{body}")
-
-
-def needs_float_reader(reading: Reading) -> bool:
-    """Whether the mask and box datasets get a `reader=`, which always turns images upright."""
-    return reading.value_range is not None or reading.bands > 0

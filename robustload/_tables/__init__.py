@@ -2,6 +2,7 @@
 
 from robustload._tables.frame import from_frame
 from robustload._tables.grid import read_grid
+from robustload._tables.messages import label_error, printable
 from robustload._tables.table import Table, read_table
 from robustload._tables.text import TextDecoder, fold, number, tidy
 
@@ -10,7 +11,9 @@ __all__ = [
     "TextDecoder",
     "fold",
     "from_frame",
+    "label_error",
     "number",
+    "printable",
     "read_grid",
     "read_table",
     "tidy",

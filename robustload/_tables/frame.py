@@ -3,7 +3,7 @@
 from itertools import chain
 from typing import Any
 
-from robustload._faults.types import LabelError
+from robustload._tables.messages import label_error
 from robustload._tables.table import Table
 
 _NAME = "the DataFrame"
@@ -14,7 +14,7 @@ def from_frame(frame: Any) -> Table:
     if not (hasattr(frame, "iloc") and hasattr(frame, "columns")):
         raise TypeError(f"the table must be a path or a pandas DataFrame, not {type(frame)}")
     if frame.empty:
-        raise LabelError(f"{_NAME} is empty.")
+        raise label_error(f"{_NAME} is empty.")
     columns = [[str(title), *_cells(values)] for title, values in frame.items()]
     index = frame.index
     if index.nlevels == 1 and (index.name is not None or isinstance(index[0], str)):

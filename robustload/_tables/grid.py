@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robustload._faults.types import LabelError
+from robustload._tables.messages import label_error
 from robustload._tables.table import Table, read_table
-from robustload._tables.text import TextDecoder, number
+from robustload._tables.text import number
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -21,7 +21,7 @@ def read_grid(data: bytes, name: str) -> NDArray[Any]:
     """A 2-D array: int64 if every value is whole, else float64."""
     grid = _parse_plain(data)
     if grid is None:
-        grid = _from_cells(read_table(data, name, TextDecoder(warn=False)))  # no word is kept
+        grid = _from_cells(read_table(data, name))
     if _has_numbered_columns(grid):
         grid = grid[1:]
     if grid.dtype.kind == "f" and (np.abs(grid) < 2**53).all() and (grid == grid.round()).all():
@@ -60,7 +60,7 @@ def _from_cells(table: Table) -> NDArray[np.float64]:
     filled = spread({cell: bool(cell.strip()) for cell in values}, bool)
     grid = spread({cell: value or 0.0 for cell, value in values.items()}, np.float64)
     if not numeric.any():
-        raise LabelError(f"{table.name} holds no grid of numbers: it starts {table.row(0)[:4]}.")
+        raise label_error(f"{table.name} holds no grid of numbers: it starts {table.row(0)[:4]}.")
 
     # A row above the pixels has words in it, and is mostly words or is shorter than they are.
     numbers, words = numeric.sum(1), (filled & ~numeric).sum(1)
@@ -73,14 +73,14 @@ def _from_cells(table: Table) -> NDArray[np.float64]:
     right = int(np.flatnonzero(filled[top:].any(0))[-1]) + 1
 
     if table.overflow:
-        raise LabelError(
+        raise label_error(
             f"{table.name}, line {table.lines[table.overflow[0]]}: the row is longer than those "
             "above it. Every row of a mask needs the same number of cells."
         )
     if len(bad := np.argwhere(~numeric[top:, left:right])):
         row, column = bad[0] + (top, left)
         cell = table.row(row)[column]
-        raise LabelError(
+        raise label_error(
             f"{table.name}, line {table.lines[row]}, column {column + 1}: "
             f"{repr(cell[:40]) + ' is not a number' if cell else 'a value is missing'}. "
             "A mask needs a number in every cell, and rows of one length."

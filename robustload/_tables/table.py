@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
-from robustload._faults.types import LabelError
+from robustload._tables.messages import label_error
 from robustload._tables.text import TextDecoder
 
 HEAD = 200
@@ -67,7 +67,7 @@ def read_table(
         width = max(map(len, _head(text, delimiter)), default=1)
         table = _split(text, name, delimiter, width)
     if not len(table):
-        raise LabelError(f"{name} is empty.")
+        raise label_error(f"{name} is empty.")
     return table
 
 
@@ -119,7 +119,7 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
                 lines.append(line)
             line = reader.line_num + 1
     except csv.Error as error:
-        raise LabelError(
+        raise label_error(
             f"{name}, line {line}: a quotation mark is not closed at the end of its cell "
             f'({error}). Close it, and write a quotation mark inside a cell as "".'
         ) from None

@@ -1,14 +1,16 @@
 """From bytes to text, and from text to names and numbers. No result depends on the locale."""
 
 import codecs
-import logging
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import chardet
 from chardet.registry import lookup_encoding
 
 from robustload._faults.types import LabelError
+from robustload._tables.messages import label_error
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16le", "utf-16be", "utf-32", "cp1252")
 _NOT_TEXT = {
@@ -19,8 +21,17 @@ _NOT_TEXT = {
     b"{\\rtf": "rich text; save it as plain text",
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
-_NOT_ASCII = re.compile(r"[^\0-\x7f]")
-_WORD = re.compile(r"[A-Za-z]*[^\0-\x7f][^\0-@]*")
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]+")
+_MOST_WORDS = 2000
+_NOT_WESTERN = {
+    "utf-8": re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2\x80"),
+    "cp932": re.compile(rb" (?:[\x81-\x9f][^ ])+ "),
+    "gbk": re.compile(rb" (?:[\xa1-\xfe]{2})+ "),
+    "cp1254": re.compile(rb"\A(?!.*[\xe1\xe6\xe9\xed\xf3\xfa]).*[\xd0\xdd\xde\xf0\xfd\xfe]"),
+}
+"""What chardet passes as Windows-1252 in a text of a few words: lines in UTF-8 among the others, a
+word of two-byte characters, or Turkish letters without the vowels of Icelandic, as which they read.
+"""
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _GROUPED = re.compile(r"([+-]?\d{1,3}([,. '])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)")
 _PADDING = re.compile(r"\0|\x1b\[[\d;]*m")
@@ -31,30 +42,36 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060"))
 class TextDecoder:
     """Turns the files of one dataset into text, with `\\n` for line ends.
 
-    Without an `encoding`, each file may be in UTF-8, UTF-16, UTF-32 or Windows-1252. Any other
-    code page passes for Windows-1252, so under `warn` the first file read that way gets a warning.
+    Without an `encoding`, a file that is not in Unicode is read as Windows-1252. Any code page
+    passes for that, so the dataset calls `confirm` with the text that it is going to use.
     """
 
-    def __init__(self, encoding: str | None = None, *, warn: bool = True) -> None:
+    def __init__(self, encoding: str | None = None) -> None:
         try:
             "".encode(encoding or "utf-8")
         except LookupError:
             raise ValueError(
                 f"encoding must name a text encoding, such as 'cp1250' or 'gbk', not {encoding!r}"
             ) from None
-        self._encoding, self._warn = encoding, warn and not encoding
+        self._encoding = encoding
+        self._unconfirmed = ""
+        """The first file that was taken to be in Windows-1252."""
+        self._words: dict[bytes, None] = {}
+        """The distinct words of all such files. Numbers and repeats would mislead chardet."""
 
     def __call__(self, data: bytes, name: str, declared: str | None = None) -> str:
         """The text of the file called `name`. `declared` is an encoding that the file states."""
         for start, what in _NOT_TEXT.items():
             if data.startswith(start):
-                raise LabelError(f"{name} is {what}.")
+                raise label_error(f"{name} is {what}.")
         encoding = self._encoding or find_encoding(data, declared)
+        guessed = encoding == "cp1252" and not self._encoding
+        guessed = guessed and lookup_encoding(declared or "") != "cp1252"
         try:
-            text = data.decode(encoding)
+            text = data.decode(encoding, "replace" if guessed else "strict")
         except UnicodeDecodeError as error:
             line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-            raise LabelError(
+            raise label_error(
                 f"{name}, line {line}: the file is damaged or cut off, or is not in {encoding}. "
                 'Pass its encoding as encoding=, or save it as UTF-8 (in Excel, "CSV UTF-8").'
             ) from None
@@ -64,24 +81,48 @@ class TextDecoder:
         text = text.replace("\ufeff", "").rstrip("\x1a")
         if (at := text.find("\0")) >= 0:
             line = text.count("\n", 0, at) + 1
-            raise LabelError(
+            raise label_error(
                 f"{name}, line {line}: a NUL byte. The file is damaged, or is not text."
             )
-        guessed = self._warn and encoding == "cp1252" != lookup_encoding(declared or "")
-        if guessed and (first := _NOT_ASCII.search(text)):
-            self._warn = False
-            word = _WORD.findall(text, max(first.start() - 20, 0), first.end() + 20)[0]
-            logging.getLogger("robustload").warning(
-                "robustload: %s is not in UTF-8, so it was read as Windows-1252, which gives %r. "
-                "If that is misspelt, pass the file's encoding, as in encoding='cp1250'.",
-                name,
-                word,
-            )
+        if guessed:
+            self._unconfirmed = self._unconfirmed or name
+            self._words.update(dict.fromkeys(_WORD.findall(data)))
         return _CODE_FENCE.sub("", text) if "```" in text else text
+
+    @contextmanager
+    def suspected(self) -> Iterator[None]:
+        """Let a wrong encoding take the blame for a `LabelError`, which garbled text can cause."""
+        try:
+            yield
+        except LabelError:
+            self.confirm()
+            raise
+
+    def confirm(self, used: Iterable[str] | None = None) -> None:
+        """Raise if the files are in another code page, unless all the `used` text is ASCII."""
+        if not self._unconfirmed or (used is not None and all(map(str.isascii, used))):
+            return
+        foreign = [word for word in self._words if not word.isascii()][:_MOST_WORDS]
+        plain = [word for word in self._words if word.isascii()][: len(foreign) + 2]
+        sample = b" ".join([b"", *plain, *foreign, b""])
+        found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
+        others = (name for name, pattern in _NOT_WESTERN.items() if pattern.search(sample))
+        for likely in (codecs.lookup(found or "utf-8").name, *others):
+            for word in foreign:
+                western, other = word.decode("cp1252", "replace"), word.decode(likely, "replace")
+                if "\ufffd" in western or western != other:
+                    raise label_error(
+                        f"{self._unconfirmed} is not in UTF-8 throughout. It looks like {likely}, "
+                        f"in which one word is {other[:40]!r}; in Windows-1252 that is "
+                        f"{western[:40]!r}. Pass its encoding, as in encoding={likely!r}, or save "
+                        'it as UTF-8 (in Excel, "CSV UTF-8").'
+                    ) from None
 
 
 def find_encoding(data: bytes, declared: str | None = None) -> str:
-    """Python's name for the encoding of `data`: one of the documented ones, or `declared`."""
+    """Python's name for the encoding of `data`: a form of Unicode, Windows-1252 or `declared`."""
+    if data.isascii() and b"\0" not in data:  # chardet takes longer than parsing a label file
+        return "ascii"
     known = declared and lookup_encoding(declared)
     allowed = (*_ENCODINGS, known) if known else _ENCODINGS
     found = chardet.detect(data, include_encodings=allowed, max_bytes=len(data) + 1)

@@ -94,7 +94,9 @@ def test_workers_read_ahead(options, far, tmp_path):
 
 def test_our_csv_dataset_reads_ahead(far, tmp_path):
     (tmp_path / "a.csv").write_text("file,label\n" + "".join(f"{p.name},x\n" for p in far))
-    epoch(cached(data.Subset(robustload.CsvDataset(tmp_path / "a.csv", far[0].parent), range(40))))
+    dataset = robustload.CsvDataset(tmp_path / "a.csv", far[0].parent)
+    take_opens(tmp_path)  # of the headers from which the dataset learns its images' depth
+    epoch(cached(data.Subset(dataset, range(40))))
     itself, ahead = take_opens(tmp_path)
     assert len(itself) <= UNTIL_KNOWN and max(ahead) == "039.png"
 

@@ -148,11 +148,11 @@ def test_the_code_has_the_value_range_that_the_data_needs(
     assert images.min() < 0.02 and images.max() > 0.98
 
 
-def test_no_range_is_given_that_would_darken_the_other_images(data):
+def test_the_range_of_one_deep_image_goes_to_the_dataset_which_spares_the_others(data):
     write(data, {"a/deep.png": pixels(0, (24, 32), np.uint16, 4095)})
     ran = run("scan", data, "--json")
     assert list(ran.found(data)["low-bits"]) == ["a/deep.png"]
-    assert ran.json["value_range"] is None and "value_range" not in ran.json["code"]
+    assert "value_range=(0, 4095)" in ran.json["code"] and "loader=" not in ran.json["code"]
 
 
 def test_a_progress_bar_shows_on_a_terminal_only(data, monkeypatch, capsys):

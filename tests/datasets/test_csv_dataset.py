@@ -1,5 +1,6 @@
 import ntpath
 import os
+import re
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -276,20 +277,33 @@ def test_columns_and_classes_may_come_from_numpy(table):
     assert several.targets.tolist() == [[0, 1], [1, 0]]
 
 
-def test_na_is_a_blank_among_numbers_and_a_named_class_among_names(table, caplog):
+def test_na_is_a_blank_except_among_codes(table):
     assert table(labelled(0, 1, 1, 0, "NA", "NA", "NA")).targets.tolist()[3:] == [0, -1, -1, -1]
     flags = table(labelled("1,NA", "0,1", header="image,p,q"), missing=0)
     assert flags[0][1].tolist() == [1, 0]
-    assert "counts as a class" not in caplog.text
     assert table(labelled("EU", "NA", "EU")).classes == ["EU", "NA"]
-    assert "'NA', the label of 1 row(s), counts as a class" in caplog.text
+    assert table(labelled("cat", "NA", "dog")).targets.tolist() == [0, -1, 1]
+    assert table(labelled("cat", "NA"), classes=["cat", "NA"]).targets.tolist() == [0, 1]
 
 
 def test_encoding_names_the_tables_code_page(table, caplog):
     data = "image,label\n001.png,łoś\n".encode("cp1250")
     assert (table(data, encoding="cp1250").classes, caplog.messages) == (["łoś"], [])
-    assert table(data).classes == ["³oœ"]
-    assert "encoding=" in caplog.text
+    with pytest.raises(LabelError, match=r"t\.csv is not in UTF-8.*'łoś'.*encoding='cp1250'"):
+        table(data)
+
+
+def test_lines_in_two_encodings_do_not_make_two_classes(table):
+    with pytest.raises(LabelError, match="not in UTF-8 throughout"):
+        table(labelled("café", "café").encode() + "\nb c.png,café\n".encode("cp1252"))
+
+
+def test_a_code_page_matters_only_where_its_text_is_used(table):
+    notes = "image,label,notes\n001.png,cat,кошка спит\n".encode("cp1251")
+    assert table(notes).classes == ["cat"]
+    for text in ("image,label\n001.png,a\n{}.png,b\n", "image,label\n{}.png,b\n"):
+        with pytest.raises(LabelError, match="is not in UTF-8"):
+            table(text.format("кошка").encode("cp1251"))
 
 
 @pytest.mark.parametrize(
@@ -301,9 +315,10 @@ def test_encoding_names_the_tables_code_page(table, caplog):
         (",", ["['rust']", "\"['scab', 'rust']\"", "['scab']", '"[mildew, scab, rust]"']),
     ],
 )
-def test_several_labels_in_a_cell_are_pointed_out_and_split(table, separator, cells, caplog):
-    assert len(table(labelled(*cells)).classes) == 4
-    assert f"label_separator={separator!r}" in caplog.text
+def test_several_labels_in_a_cell_are_never_one_class_unasked(table, separator, cells):
+    with pytest.raises(LabelError, match=re.escape(f"label_separator={separator!r}")):
+        table(labelled(*cells))
+    assert len(table(labelled(*cells), label_separator="").classes) == 4
     train = table(labelled(*cells), label_separator=separator)
     assert (train.classes, train.labels) == (["mildew", "rust", "scab"], Binary())
     assert train.targets.tolist() == [[0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 1, 1]]

@@ -47,7 +47,7 @@ def coco(*boxes, **others):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_encoding_is_obeyed_and_without_it_one_warning_shows_a_word(tmp_path, format, caplog):
+def test_encoding_is_obeyed_and_without_it_the_error_names_it(tmp_path, format, caplog):
     scenes = {"a": [("łoś", BOX)], "b": [("łoś", BOX)]}
     images, labels = detection_files(tmp_path, format, scenes)
     for path in [labels] if labels.is_file() else labels.iterdir():
@@ -55,8 +55,13 @@ def test_encoding_is_obeyed_and_without_it_one_warning_shows_a_word(tmp_path, fo
         write(path, text.encode("cp1250"))
     assert DetectionDataset(images, labels, format=format, encoding="cp1250").classes[1] == "łoś"
     assert not caplog.messages
-    assert DetectionDataset(images, labels).classes[1] == "³oœ"
-    assert ["'³oœ'" in message for message in caplog.messages] == [True]
+    with pytest.raises(LabelError, match=r"'łoś'.*'³oœ'.*encoding='cp1250'"):
+        DetectionDataset(images, labels)
+
+
+def test_a_path_in_another_code_page_does_not_matter(opened):
+    text = voc_text([("car", BOX)]).replace("<size>", "<path>D:/数据/亜.png</path><size>")
+    assert scenes_of(opened({"a.xml": text.encode("gbk")})) == [[("car", BOX)]]
 
 
 @pytest.mark.parametrize(
@@ -211,6 +216,9 @@ def test_a_repeated_yolo_line_is_dropped_and_counted(opened, repairs):
         (".2 .2 2", {}),
         (".2 .2 2 0 0 0", {}),
         (".2 .2 1 .4 .4 1", {}),
+        (".2 .2 .98", {}),
+        (".2 .2 .98 .4 .4 .97", {}),
+        (".2 .2 .98 .4 .4 .31 .87", {}),
         (".2 .2 .4 .4", {"data.yaml": "nc: 1\nkpt_shape: [2, 2]"}),
         (".2 .2 .4 .4", {"classes.txt": "0", "pose.yaml": "kpt_shape: [2, 2]"}),
     ],
@@ -219,11 +227,13 @@ def test_keypoints_never_become_a_box(opened, keypoints, files):
     assert scenes_of(opened({"a.txt": f"0 {LINE} {keypoints}", **files})) == [[("0", BOX)]]
 
 
-def test_a_yolo_line_that_could_be_a_pose_or_an_outline_gets_a_message(opened, caplog):
-    opened({"a.txt": "0 .7 .7 .9 .7 .9 .9 .7 .9"})
-    assert not caplog.messages
-    opened({"a.txt": f"0 {LINE} .2 .2 .4 .4"})
-    assert re.search(r"a\.txt, line 1.*outlines.*kpt_shape", caplog.text)
+def test_a_yolo_line_that_could_be_a_pose_or_an_outline_is_not_guessed(opened):
+    for outline in (".7 .7 .9 .7 .9 .9 .7 .9", ".45 .45 .55 .45 .55 .55 .45 .55"):
+        assert len(opened({"a.txt": f"0 {outline}"})[0][1]["boxes"]) == 1
+    with pytest.raises(LabelError, match=r"a\.txt, line 1.*'yolo-pose' or format='yolo-seg'"):
+        opened({"a.txt": f"0 {LINE} .2 .2 .4 .3"})
+    assert scenes_of(opened({}, format="yolo-pose")) == [[("0", BOX)]]
+    assert scenes_of(opened({}, format="yolo-seg")) == [[("0", (16, 8, 32, 16))]]
     with pytest.raises(LabelError, match=r"a\.txt, line 1: this line has 9 fields.*has 11"):
         opened({"data.yaml": "kpt_shape: [3, 2]"})
 
@@ -291,3 +301,59 @@ def test_one_file_of_many_is_answered_with_its_folder(tmp_path, format, name):
     images, labels = detection_files(tmp_path, format)
     with pytest.raises(LabelError, match="Give the folder"):
         DetectionDataset(images, labels / name)
+
+
+@pytest.mark.parametrize(
+    ("names", "ids", "expected"),
+    [
+        ("cat\n\ndog\nfox\n\n", [0, 2], ["cat", "dog"]),
+        ("\ncat\ndog", [1, 2], ["cat", "dog"]),
+        ("cat\r\r\ndog\r\r\nfox\r\r\n", [0, 2], ["cat", "fox"]),
+        ("cat\n\ndog\nfox", [1, 2], ["dog", "fox"]),
+    ],
+)
+def test_a_blank_line_among_the_names_counts_as_it_did_for_the_tool(opened, names, ids, expected):
+    dataset = opened({"classes.txt": names, "a.txt": "".join(f"{id_} {LINE}\n" for id_ in ids)})
+    assert [name for name, _ in scenes_of(dataset)[0]] == expected
+
+
+def test_a_class_whose_name_is_blank_is_asked_for(opened):
+    with pytest.raises(LabelError, match=r"classes\.txt, line 2 is blank"):
+        opened({"classes.txt": "cat\n\ndog\nfox", "a.txt": f"1 {LINE}\n3 {LINE}"})
+
+
+def test_a_box_that_cvat_rotated_is_the_same_in_voc(opened, repairs):
+    turned = (
+        "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+    )
+    text = voc_text([("car", (16, -4, 32, 28))]).replace("</object>", turned + "</object>")
+    assert (scenes_of(opened({"a.xml": text})), len(repairs)) == ([[("car", BOX)]], 1)
+
+
+OUTLINE = {"segmentation": [[8, 4, 40, 9, 30, 20]], "area": 201}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"bbox": [8, 4, 32, 16], **OUTLINE},
+        {"bbox": [8, 4, 40, 20], **OUTLINE},
+        {"bbox": [24, 12, 32, 16], **OUTLINE},
+        {"bbox": [8, 4, 32, 16], "area": 512, "segmentation": []},
+        {"bbox": [8, 4, 40, 20], "area": 512, "segmentation": []},
+        {"bbox": [8, 4, 32, 16], "area": 250, "segmentation": {"counts": "x"}},
+    ],
+)
+def test_a_coco_bbox_is_read_as_its_outline_or_area_shows(opened, record):
+    assert set(scenes_of(opened(coco(*[record] * 12)))[0]) == {("car", BOX)}
+
+
+def test_corners_are_told_by_the_areas_of_masks_too(opened):
+    dataset = opened(coco(*[{"bbox": [20, 10, 30, 18], "area": 60}] * 12))
+    assert set(scenes_of(dataset)[0]) == {("car", (20, 10, 30, 18))}
+
+
+def test_a_coco_file_with_two_kinds_of_bbox_does_not_open(opened):
+    records = [{"bbox": box, **OUTLINE} for box in ([8, 4, 32, 16], [8, 4, 40, 20])]
+    with pytest.raises(LabelError, match=r"annotations\[1\].*x1, y1, x2, y2.*only 1 of 2"):
+        opened(coco(*records))

@@ -2,7 +2,6 @@ import csv
 import io
 import os
 import pickle
-import re
 
 import numpy as np
 import pytest
@@ -23,17 +22,39 @@ def test_text_is_the_same_in_every_encoding_and_line_end(encoding, end):
     assert TextDecoder()(f"name{end}ação €5".encode(encoding), "t") == "name\nação €5"
 
 
+def confirmed(names, encoding):
+    decode = TextDecoder()
+    text = "file,label\n" + "".join(f"{n}.png,{name}\n" for n, name in enumerate(names.split() * 9))
+    result = decode(text.encode(encoding), "t.csv")
+    decode.confirm()
+    return result == text
+
+
 @pytest.mark.parametrize(
-    ("word", "encoding", "misread"),
-    [("łoś", "cp1250", "³oœ"), ("кошка", "cp1251", "êîøêà"), ("狗", "gbk", "¹·")],
+    ("names", "encoding"),
+    [
+        *((names, "cp1250") for names in ("łoś", "kočka kůň", "żółw źrebię", "őz tűz", "Ťuk")),
+        *(("トマト", "shift_jis"), ("鱼", "gbk"), ("ağaç kedi", "cp1254")),
+        *(("кошка собака", "cp1251"), ("正常 缺陷", "gbk"), ("狗", "gbk"), ("고양이", "euc-kr")),
+        *(
+            ("ねこ 犬", "shift_jis"),
+            ("猫", "shift_jis"),
+            ("köpek kuş", "cp1254"),
+            ("γάτα", "cp1253"),
+        ),
+    ],
 )
-def test_another_code_page_gets_one_warning_that_encoding_ends(word, encoding, misread, caplog):
-    data, decode = f"a,b\nc,{word},d".encode(encoding), TextDecoder()
-    assert TextDecoder(encoding)(data, "t.csv") == f"a,b\nc,{word},d"
-    assert not caplog.messages
-    assert decode(data, "t.csv") == decode(data, "u.csv") == f"a,b\nc,{misread},d"
-    (message,) = caplog.messages
-    assert re.search(rf"t\.csv.*Windows-1252.*'{misread}'.*encoding=", message)
+def test_another_code_page_is_never_garbled(names, encoding):
+    with pytest.raises(LabelError, match=r"t\.csv is not in UTF-8.*encoding="):
+        confirmed(names, encoding)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["Käfer crème", "café", "niño año", "Straße", "città però", "maçã", "blåbær øl", "25°C"],
+)
+def test_windows_1252_needs_no_argument(names):
+    assert confirmed(names, "cp1252")
 
 
 def test_text_that_starts_like_a_binary_format_is_text():
@@ -49,7 +70,7 @@ def test_an_unknown_encoding_is_refused(encoding):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        ("a\nb,Ťuk".encode("cp1250"), "line 2.*encoding="),
+        ("a,é\nb,é".encode()[:-1], "line 2.*encoding="),
         (b"PK\x03\x04...", "spreadsheet"),
         ("abc".encode("utf-16")[:-1], "cut off"),
         (b"first line\nsecond\0 line", "line 2.*NUL"),

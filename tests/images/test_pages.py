@@ -131,3 +131,16 @@ def test_a_stack_counts_against_the_limit_on_pixels():
 def test_what_is_no_page_is_refused(page):
     with pytest.raises(ValueError, match="page must be"):
         read(b"", page=page)
+
+
+@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"ome": True}])
+def test_pages_that_are_declared_to_be_channels_are_all_read(options, listener):
+    data = tiff(BANDS, metadata={"axes": "CYX"}, **options)
+    np.testing.assert_array_equal(read_image(data), BANDS)
+    np.testing.assert_array_equal(read_image(data, page=0), BANDS[:1])
+    assert not listener.warnings
+    with pytest.raises(DecodeError, match="5 bands"):
+        open_image(data)
+    np.testing.assert_array_equal(
+        read_image(tiff(BANDS, metadata={"axes": "ZYX"}, **options)), BANDS[:1]
+    )

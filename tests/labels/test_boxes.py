@@ -102,3 +102,14 @@ def test_tv_boxes_come_out_as_corners_on_their_canvas(layout, box):
 )
 def test_a_target_that_cannot_be_mended_is_refused(target, words):
     assert words in str(refusal(Boxes(1), target))
+
+
+def test_a_field_is_not_cut_for_being_as_long_as_the_boxes():
+    whole = {"img_shape": torch.tensor([480, 640]), "scale_factor": [1.0, 2.0]}
+    target = {"boxes": [[4, 4, 4, 9], BOX], "labels": [1, 2], "gt_areas": [0, 24], **whole}
+    final = Boxes(2)(target)
+    assert final["gt_areas"] == [24] and all(final[name] is whole[name] for name in whole)
+    target |= {"focal": [700, 710], "depth": [3, 5]}
+    assert "per_box=('gt_areas', 'focal', 'depth')" in str(refusal(Boxes(2), target))
+    final = Boxes(2, per_box=["gt_areas", "depth"])(target)
+    assert (final["focal"], final["depth"]) == ([700, 710], [5])

@@ -49,7 +49,8 @@ CASES = [
     ([blobs([0, 255]) > 0], Mask(2)),
     ([blobs([0, 128, 255])], Mask([0, 128, 255])),
     ([blobs([1, 2, 3])], Mask([1, 2, 3])),
-    ([blobs([0, 255]), blobs([0, 1])], Mask(2, ignore_index=255)),
+    ([blobs([0, 255]), blobs([0, 1, 255])], Mask(2, ignore_index=255)),
+    ([blobs([0, 2, 4])], Mask(5)),
     ([blobs([0, 5, 15, 255])], Mask(16, ignore_index=255)),
     ([stripes(range(16)) / 255], Mask(16, scale=255)),
     ([stripes([0, 15]) / 15, stripes(range(15)).astype(np.float32) / 15], Mask(16, scale=15)),
@@ -103,8 +104,9 @@ def test_a_few_bad_labels_do_not_change_the_spec():
         (fitting_spec, [[1, -1, np.nan]] * 5, "NaN"),
         (fitting_mask, NOISE, "not class ids"),
         (fitting_mask, [np.eye(4)[blobs([0, 1, 3])]], "one-hot"),
+        (fitting_spec, [blobs([0, 255]), blobs([0, 1])], "Mask({0: 0, 1: 1, 255: 1})"),
     ],
-    ids=["empty", "blanks", "continuous", "one-hot"],
+    ids=["empty", "blanks", "continuous", "one-hot", "1 and 255"],
 )
 def test_where_no_spec_fits_the_error_says_why(fit, labels, words):
     assert words in str(refusal(fit, summary_of(labels)))

@@ -6,23 +6,22 @@ objects, and are left out.
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from robustload._datasets.annotations.coco_boxes import OutlineSampler, Record, as_corners
 from robustload._datasets.annotations.documents import parse_json
 from robustload._datasets.annotations.geometry import around_turned, is_turned
 from robustload._datasets.annotations.model import TURNED, Annotations, as_number, find_images
 from robustload._datasets.files import PathArray
-from robustload._datasets.notices import notice, some
-from robustload._faults.types import LabelError
-from robustload._tables import TextDecoder, tidy
-
-Record = dict[str, Any]
+from robustload._datasets.notices import Casualties, notice, some
+from robustload._tables import TextDecoder, label_error, tidy
 
 
 @contextmanager
@@ -50,24 +49,30 @@ def read(root: str, path: str, decode: TextDecoder) -> Annotations:
     problems = [""] * len(images)
     for place in np.flatnonzero((owners >= 0) & ~usable & ~crowd)[::-1].tolist():
         problems[owners[place]] = _problem(records[place], codes[place] >= 0, path, place)
-    if orphans := np.flatnonzero(owners < 0).tolist():
-        ids = some([records[place].get("image_id") for place in orphans])
-        if len(orphans) == len(records):
-            raise LabelError(f"{path}: no annotation has the image_id of a listed image: {ids}.")
-        notice(f"{path}: {len(orphans)} annotation(s) are left out, for unknown image_id {ids}")
+    orphans = [records[place].get("image_id") for place in np.flatnonzero(owners < 0).tolist()]
+    unknown = list(dict.fromkeys(map(id_key, orphans)))
+    if records and len(orphans) == len(records):
+        raise label_error(
+            f"{path}: no annotation has the image_id of a listed image: {some(unknown)}."
+        )
+    left_out = Casualties(
+        len(unknown),
+        len(unknown) + len(images),
+        f"{path}: {len(orphans)} annotation(s) are left out, for unknown image_id {some(unknown)}",
+    )
     if crowd.any():
         notice(f"{path}: {crowd.sum()} crowd region(s) are left out")
 
     places = np.flatnonzero((owners >= 0) & usable & ~crowd)
     places = places[np.argsort(owners[places], kind="stable")]
-    boxes[:, 2:] += boxes[:, :2]
+    boxes = as_corners(boxes, records, path)
     marks = _turn(records, boxes)
-    names = PathArray([_file_name(image) for image in images])
+    names = [_file_name(image) for image in images]
     sizes = [[as_number(image.get("height")), as_number(image.get("width"))] for image in images]
     return Annotations(
         format="coco",
         finder=find_images(names, root, path),
-        images=names,
+        images=PathArray(names),
         sources=path,
         problems=PathArray(problems),
         sizes=np.array(sizes, np.float32),
@@ -75,28 +80,45 @@ def read(root: str, path: str, decode: TextDecoder) -> Annotations:
         boxes=boxes[places].astype(np.float32),
         codes=codes[places],
         places=places,
-        names=[tidy(str(category.get("name") or category["id"])) for category in categories],
+        names=list(map(_name, categories)),
         ids=[category["id"] for category in categories],
         image_ids=np.array([image["id"] for image in images]),
         marks=marks[places],
         parents=_parents(categories),
+        casualties=(left_out,),
     )
+
+
+class _Categories(msgspec.Struct):
+    categories: list[Record]
+
+
+def category_names(path: str) -> list[str] | None:
+    """The names that `read` gives, many times sooner. `None` for any but a plain UTF-8 file."""
+    with suppress(OSError, ValueError, KeyError, RecursionError):
+        found = msgspec.json.decode(Path(path).read_bytes(), type=_Categories).categories
+        return list(map(_name, sorted(found, key=lambda category: _rank(category.get("id")))))
+    return None
+
+
+def _name(category: Record) -> str:
+    return tidy(str(category.get("name") or category["id"]))
 
 
 def _load(path: str, decode: TextDecoder) -> list[list[Record]]:
     """The images, the categories and the annotations."""
-    document = parse_json(decode(Path(path).read_bytes(), path), path, _without_outline)
+    document = parse_json(decode(Path(path).read_bytes(), path), path, OutlineSampler().keep_some)
     if not isinstance(document, dict):
         document = {}
     if "shapes" in document and "images" not in document:
-        raise LabelError(f"{path} is one labelme file. Give the folder of annotation files.")
+        raise label_error(f"{path} is one labelme file. Give the folder of annotation files.")
     if document.get("annotations") is None:  # A test split has only its images.
         document = {"categories": [], **document, "annotations": []}
     lists = []
     for key in ("images", "categories", "annotations"):
         items = document.get(key)
         if not isinstance(items, list) or set(map(type, items)) - {dict}:
-            raise LabelError(f"{path} is not a COCO file: it needs a list of objects at {key!r}.")
+            raise label_error(f"{path} is not a COCO file: it needs a list of objects at {key!r}.")
         lists.append(items)
     return lists
 
@@ -127,12 +149,6 @@ def _parents(categories: list[Record]) -> tuple[int, ...]:
     )
 
 
-def _without_outline(record: Record) -> Record:
-    """Drop a record's outline as it is parsed. Outlines would take most of the memory."""
-    record.pop("segmentation", None)
-    return record
-
-
 def id_key(value: object) -> object:
     """A key under which the ids 7, 7.0 and "7" are equal."""
     if isinstance(value, str):
@@ -152,9 +168,9 @@ def _positions(
     known: dict[object, int] = {}
     for position, item in enumerate(items):
         if (identity := id_key(item.get("id"))) is None:
-            raise LabelError(f"{path}: one of the {kind} has no id: {str(item)[:200]}")
+            raise label_error(f"{path}: one of the {kind} has no id: {str(item)[:200]}")
         if known.setdefault(identity, position) != position:
-            raise LabelError(f"{path}: two {kind} have the id {identity!r}. Give each its own.")
+            raise label_error(f"{path}: two {kind} have the id {identity!r}. Give each its own.")
     ids = [record.get(key) for record in records]
     if set(map(type, ids)) != {int}:
         ids = list(map(id_key, ids))

@@ -20,7 +20,7 @@ from robustload._datasets.annotations.model import (
 from robustload._datasets.files import PathArray
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
-from robustload._tables import TextDecoder, fold, tidy
+from robustload._tables import TextDecoder, fold, label_error, tidy
 
 _ATTRIBUTES = {
     "box": ("xtl", "ytl", "xbr", "ybr"),
@@ -39,9 +39,9 @@ _WITHOUT_AREA = ("tag", "points", "polyline", "skeleton")
 def read(root: str, path: str, decode: TextDecoder) -> Annotations:
     document = parse_xml(Path(path).read_bytes(), path, decode)
     if document.tag == "annotation":
-        raise LabelError(f"{path} is one file. Give the folder of annotation files.")
+        raise label_error(f"{path} is one file. Give the folder of annotation files.")
     if document.tag != "annotations" or document.find("image") is None:
-        raise LabelError(f"{path} is not a CVAT file: it needs <image>s within <annotations>.")
+        raise label_error(f"{path} is not a CVAT file: it needs <image>s within <annotations>.")
     names, images = zip(*named_images(document.findall("image"), root, path), strict=True)
     labels = [
         tidy(label.findtext("name", ""))
@@ -64,7 +64,7 @@ def named_images(images: list[Element], root: str, path: str) -> list[tuple[str,
     if own and len(own) < len(named):
         notice(f"{path}: {len(named) - len(own)} image(s) of other subsets are left out")
     elif len(subsets) > 1 and len({name for _, name, _ in named}) < len(named):
-        raise LabelError(
+        raise label_error(
             f"{path}: the subsets {some(subsets)} have images of the same name. Give the folder "
             "that is named after one subset, or the folder above those."
         )
@@ -91,7 +91,7 @@ def _box(shape: Element, path: str) -> Box:
 
     def attribute(name: str) -> str:
         if not (text := tidy(shape.get(name, ""))):
-            raise LabelError(f"{where}: this <{shape.tag}> has no {name}.")
+            raise label_error(f"{where}: this <{shape.tag}> has no {name}.")
         return text
 
     if shape.tag == "polygon":
@@ -100,7 +100,7 @@ def _box(shape: Element, path: str) -> Box:
         texts = list(map(attribute, _ATTRIBUTES[shape.tag]))
     corners = [finite(text, where) for text in texts]
     if len(corners) % 2:
-        raise LabelError(f"{where}: points must be pairs, as in x,y;x,y.")
+        raise label_error(f"{where}: points must be pairs, as in x,y;x,y.")
     if shape.tag == "ellipse":
         corners = geometry.around_centre(*corners)
     elif shape.tag == "mask":

@@ -10,8 +10,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from robustload._faults.types import LabelError
-from robustload._tables import TextDecoder
+from robustload._tables import TextDecoder, label_error
 
 LINE = "source line"
 """The attribute that holds an element's line. No file can have an attribute of this name."""
@@ -25,11 +24,11 @@ def parse_json(text: str, path: str, object_hook: Callable[[Any], Any] | None = 
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 20, 0) : error.pos + 20]
         cause = f"{error.msg}, near {near!r}" if text[error.pos :].strip() else "it ends too soon"
-        raise LabelError(
+        raise label_error(
             f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON ({cause})."
         ) from None
     except (RecursionError, ValueError) as error:
-        raise LabelError(f"{path} cannot be read as JSON: {error}") from None
+        raise label_error(f"{path} cannot be read as JSON: {error}") from None
 
 
 def parse_xml(data: bytes, path: str, decode: TextDecoder) -> Element:
@@ -45,7 +44,7 @@ def parse_xml(data: bytes, path: str, decode: TextDecoder) -> Element:
         builder.start(tag.rpartition(":")[2].lower(), attributes)
 
     def refuse(name: str, *details: object) -> None:
-        raise LabelError(
+        raise label_error(
             f"{path}, line {parser.CurrentLineNumber + skipped}: the XML entity {name!r} is not "
             "expanded, for safety. Write its text out instead."
         )
@@ -57,7 +56,7 @@ def parse_xml(data: bytes, path: str, decode: TextDecoder) -> Element:
     try:
         parser.Parse(body, True)
     except expat.ExpatError as error:
-        raise LabelError(
+        raise label_error(
             f"{path}, line {error.lineno + skipped}: this is not valid XML "
             f"({expat.ErrorString(error.code)})."
         ) from None

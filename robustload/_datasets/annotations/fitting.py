@@ -1,16 +1,26 @@
-"""Fit one image's boxes to that image: every box that is kept lies within it and has an area."""
+"""Fit boxes to their image: every box that is kept lies within it and has an area."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robustload._datasets.annotations.model import REPEATED, TURNED, Annotations
-from robustload._faults.types import LabelError
+from robustload._datasets.notices import Casualties
+from robustload._images.dataset_depth import spread
+from robustload._images.sniff import read_header
+from robustload._tables import label_error
 
 # YOLO files have six decimals, so a box that ends at the edge may seem to pass it by this much.
 _ROUNDING = 2e-6
+_HEADERS = 64
+_ADVICE = {
+    "coco": "A bbox is [x, y, width, height], in pixels.",
+    "yolo": "A box is its centre, width and height, as shares of the image's sides.",
+}
 
 
 class Fitted(NamedTuple):
@@ -28,7 +38,7 @@ def fit(found: Annotations, index: int, shape: Sequence[float], output: Sequence
     if found.format != "yolo":
         shares /= [shape[1], shape[0]] * 2
     if len(inverted := np.flatnonzero((given[:, 2:] < given[:, :2]).any(axis=1))):
-        raise LabelError(
+        raise label_error(
             f"{found.where(index, inverted[0])}: the box has a negative width or height; its "
             f"corners are {_show(given[inverted[0]])}."
         )
@@ -48,6 +58,35 @@ def fit(found: Annotations, index: int, shape: Sequence[float], output: Sequence
             done = " and ".join(turned + ["was clipped to the image"] * int(clipped[box]))
         repairs[box] = f"{found.where(index, box)}: the box {_show(given[box])} {done}"
     return Fitted(boxes, keep, repairs)
+
+
+def misplaced(found: Annotations) -> Iterator[Casualties]:
+    """The boxes that lose over a tenth of their area to clipping, if they are too many for chance.
+
+    Objects do leave the frame, so up to a quarter of the boxes may. Where the annotations state no
+    size, a sample of the images is measured.
+    """
+    sizes = np.ones_like(found.sizes) if found.format == "yolo" else found.sizes.copy()
+    counts = np.diff(found.starts)
+    for index in spread(np.flatnonzero(~(sizes > 0).all(1) & (counts > 0)).tolist(), _HEADERS):
+        with suppress(OSError):
+            if os.path.isfile(path := found.image_path(index)):
+                sizes[index] = read_header(path).upright_size
+    limits = np.repeat(sizes[:, ::-1], counts, axis=0)
+    first, last = found.boxes[:, :2], found.boxes[:, 2:]
+    checked = (limits > 0).all(1) & (last >= first).all(1)
+    inside = (last.clip(0, limits) - first.clip(0, limits)).prod(1, dtype=np.float64)
+    lost = checked & (inside <= 0.9 * (last - first).prod(1, dtype=np.float64))
+    if (number := int(lost.sum())) > max(checked.sum() / 4, 4):
+        index = int(np.searchsorted(found.starts, box := lost.argmax(), "right")) - 1
+        yield Casualties(
+            number,
+            1,  # which allows none
+            f"{number} of {checked.sum()} boxes that were checked reach far outside their images "
+            f"or have no area, as {_show(found.boxes[box])} does "
+            f"({found.where(index, box - found.starts[index])})",
+            _ADVICE.get(found.format, "A box is its two corners, in pixels of its own image."),
+        )
 
 
 def _show(corners: NDArray[np.float32]) -> str:

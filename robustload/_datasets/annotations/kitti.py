@@ -1,8 +1,7 @@
 """KITTI: a line for each object, with its class, three numbers, and its corners in pixels."""
 
 from robustload._datasets.annotations.model import Box, Parsed, finite, rows
-from robustload._faults.types import LabelError
-from robustload._tables import TextDecoder, fold, number, tidy
+from robustload._tables import TextDecoder, fold, label_error, number, tidy
 
 # The 2-D fields alone, all fields, and all fields with a score.
 _NUMBERS = (7, 14, 15)
@@ -26,7 +25,7 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
         if fold(name) == "dontcare":
             continue
         if len(numbers) not in _NUMBERS:
-            raise LabelError(
+            raise label_error(
                 f"{where}: a KITTI line has a class name and 14 numbers, but this one has "
                 f"{name[:40]!r} and {len(numbers)} more field(s)."
             )

@@ -6,8 +6,7 @@ from typing import Any
 from robustload._datasets.annotations.documents import parse_json
 from robustload._datasets.annotations.geometry import around_centre, around_points, merge_groups
 from robustload._datasets.annotations.model import Box, Parsed, as_number
-from robustload._faults.types import LabelError
-from robustload._tables import TextDecoder, fold, tidy
+from robustload._tables import TextDecoder, fold, label_error, tidy
 
 _NOT_CLASSES = ("__ignore__", "_background_")
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -19,7 +18,7 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
     document = parse_json(decode(data, path), path)
     shapes = document.get("shapes") if isinstance(document, dict) else None
     if not isinstance(shapes, list) or not all(isinstance(shape, dict) for shape in shapes):
-        raise LabelError(f"{path} is not a labelme file: it needs a list of objects at 'shapes'.")
+        raise label_error(f"{path} is not a labelme file: it needs a list of objects at 'shapes'.")
     boxes, skipped = [], []
     for place, shape in enumerate(shapes):
         where, label = f"{path}, shapes[{place}]", shape.get("label")
@@ -29,7 +28,7 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
             skipped.append(name if name in _NOT_CLASSES else kind)
             continue
         if not name:
-            raise LabelError(f"{where}: this shape has no label.")
+            raise label_error(f"{where}: this shape has no label.")
         group = shape.get("group_id") if kind in _OUTLINES else None
         box = Box(name, _corners(kind, shape.get("points"), where), place)
         boxes.append((box, None if group is None else str(group)))
@@ -39,11 +38,11 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
 
 def _corners(kind: str, points: Any, where: str) -> list[float]:
     if kind not in _RECTANGLES + _OUTLINES:
-        raise LabelError(f"{where}: the shape_type {kind[:40]!r} is not one of labelme's.")
+        raise label_error(f"{where}: the shape_type {kind[:40]!r} is not one of labelme's.")
     paired = isinstance(points, list) and all(isinstance(p, list) and len(p) == 2 for p in points)
     values = [as_number(value) for point in points for value in point] if paired else []
     if len(values) < 4 or any(map(math.isnan, values)):
-        raise LabelError(f"{where}: points is {str(points)[:80]}, not two or more of [x, y].")
+        raise label_error(f"{where}: points is {str(points)[:80]}, not two or more of [x, y].")
     if kind == "circle":  # the centre, and a point on the rim
         radius = math.dist(values[:2], values[2:4])
         return around_centre(values[0], values[1], radius, radius)

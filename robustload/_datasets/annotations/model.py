@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from robustload._datasets import namesakes
 from robustload._datasets.files import PathArray
 from robustload._datasets.finder import Finder, locate
-from robustload._datasets.notices import notice, some
-from robustload._datasets.pairing import Pairing
-from robustload._faults.types import LabelError
-from robustload._tables import number
+from robustload._datasets.notices import Casualties, notice, some
+from robustload._tables import label_error, number
 
 TURNED, REPEATED = 1, 2
 """Marks for a box that stands for a rotated one, and for a box that its file has listed before."""
@@ -69,7 +68,8 @@ class Annotations:
     ids: list[Any] = field(default_factory=list)
     """The id that the files use for each name. Empty where they use the names themselves."""
     image_ids: NDArray[Any] | None = None
-    pairing: Pairing | None = None
+    casualties: tuple[Casualties, ...] = ()
+    """The files or annotations that are left out."""
     marks: NDArray[np.uint8] | None = None
     """For each box 0, `TURNED` or `REPEATED`."""
     parents: tuple[int, ...] = ()
@@ -82,6 +82,14 @@ class Annotations:
 
     def span(self, index: int) -> slice:
         return slice(*self.starts[index : index + 2].tolist())
+
+    def stated_size(self, index: int) -> list[float] | None:
+        """The height and width on which an image's boxes were drawn, if its annotation says."""
+        stated: list[float] = self.sizes[index].tolist()
+        return stated if all(0 < side < np.inf for side in stated) else None
+
+    def image_path(self, index: int) -> str:
+        return self.finder.path(self.images[index])
 
     def own_source(self, index: int) -> str:
         """The annotation file that belongs to this image alone, if there is one."""
@@ -147,10 +155,13 @@ def collect(
 def find_images(names: Sequence[str], root: str, path: str) -> Finder:
     """The finder for the images that the one annotation file at `path` lists."""
     if (finder := locate(names, root)) is None:
-        raise LabelError(
+        raise label_error(
             f"{root} holds none of the images that {path} lists by name: {some(names, 5)}. "
             "Give the folder that those names start from."
         )
+    namesakes.keep_spellings_apart(finder, names)
+    fix = "Give the folder that holds the images of all those names."
+    namesakes.check_dropped_folders(finder, names, path, fix)
     return finder
 
 
@@ -174,5 +185,5 @@ def finite(text: str, where: str) -> float:
     """The number in `text`, or an error that begins with `where`."""
     value = number(text)
     if value is None or not abs(value) < 1e30:
-        raise LabelError(f"{where}: {text[:40]!r} is not a finite number.")
+        raise label_error(f"{where}: {text[:40]!r} is not a finite number.")
     return value

@@ -6,15 +6,17 @@ Corners are taken as written: some tools count from 0 and some from 1, and no fi
 from xml.etree.ElementTree import Element
 
 from robustload._datasets.annotations.documents import LINE, parse_xml
-from robustload._datasets.annotations.model import Box, Parsed, as_number, finite
-from robustload._faults.types import LabelError
-from robustload._tables import TextDecoder, tidy
+from robustload._datasets.annotations.geometry import around_turned, is_turned
+from robustload._datasets.annotations.model import TURNED, Box, Parsed, as_number, finite
+from robustload._tables import TextDecoder, label_error, tidy
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
     root = parse_xml(data, path, decode)
     if root.tag != "annotation":
-        raise LabelError(
+        raise label_error(
             f"{path}, line {root.get(LINE)}: a Pascal VOC file starts with <annotation>, "
             f"not <{root.tag}>."
         )
@@ -23,16 +25,19 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
         """The text of an element below `parent`, and that element's place for a message."""
         found = parent.find(tag)
         if found is None or not (text := tidy(found.text or "")):
-            raise LabelError(f"{path}, line {parent.get(LINE)}: this object has no <{tag}>.")
+            raise label_error(f"{path}, line {parent.get(LINE)}: this object has no <{tag}>.")
         return text, f"{path}, line {found.get(LINE)}"
 
-    boxes = [
-        Box(
-            child(item, "name")[0],
-            [finite(*child(item, f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax")],
-            int(item.attrib[LINE]),
-        )
-        for item in root.iter("object")
-    ]
+    def box(item: Element) -> Box:
+        name, line = child(item, "name")[0], int(item.attrib[LINE])
+        corners = [finite(*child(item, f"bndbox/{tag}")) for tag in _CORNERS]
+        # CVAT stores a rotated box as it was before the rotation, and the angle as an attribute.
+        for attribute in item.iterfind("attributes/attribute"):
+            degrees = as_number(attribute.findtext("value"))
+            if tidy(attribute.findtext("name", "")) == "rotation" and is_turned(corners, degrees):
+                return Box(name, around_turned(corners, degrees), line, TURNED)
+        return Box(name, corners, line)
+
+    boxes = list(map(box, root.iter("object")))
     height, width = (as_number(root.findtext(f"size/{tag}")) for tag in ("height", "width"))
     return Parsed(boxes, (height, width))

@@ -6,6 +6,7 @@ That is in a list of names or in Ultralytics' YAML file, near the labels.
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +16,11 @@ from robustload._datasets.files import is_litter
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
 from robustload._labels.table import parse_whole
-from robustload._tables import TextDecoder, tidy
+from robustload._tables import TextDecoder, label_error, tidy
 
 NAME_LISTS = frozenset({"classes.txt", "_classes.txt", "labels.txt", "obj.names.txt"})
 MOST_CLASSES = 100_000
+ANY_KEYPOINTS = -1
 _KEYS = re.compile(r"""(?:^|[{,])[ \t\xa0"']*+(?:names|nc|kpt_shape)\b""", re.I | re.M)
 _MODEL = re.compile(r"^backbone:", re.M)
 """A model's YAML file has an `nc` too, which says nothing about the data."""
@@ -30,8 +32,9 @@ class Settings(NamedTuple):
     class_count: int = 0
     """The number of classes, or 0 if that is not known."""
     names: tuple[str, ...] = ()
+    """In a list of names an id is the number of a line, so a blank line is an empty name."""
     keypoint_values: int = 0
-    """How many numbers follow each box."""
+    """How many numbers follow each box, or `ANY_KEYPOINTS`."""
 
 
 def find_settings(annotations: str, images: str, decode: TextDecoder) -> Settings:
@@ -76,7 +79,10 @@ def _read(path: Path, decode: TextDecoder, strict: bool) -> Settings:
         if strict:
             raise
         return Settings()
-    names = tuple(filter(None, map(tidy, text.split("\n"))))
+    names = tuple(map(tidy, text.split("\n")))
+    names = names[: max((line for line, name in enumerate(names, 1) if name), default=0)]
+    if not any(name and following for name, following in pairwise(names)) and all(names[:1]):
+        names = tuple(filter(None, names))  # The whole file is double-spaced.
     return Settings(str(path), len(names), names)
 
 
@@ -92,14 +98,15 @@ def _from_yaml(text: str, path: Path) -> Settings:
         document = load_yaml(text)
     except (yaml.YAMLError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise LabelError(f"{path} has the class names, but is not valid YAML: {cause}") from None
+        problem = " ".join(f"is not valid YAML: {cause}".split())
+        raise label_error(f"{path} has the class names, but {problem}") from None
     items = document.items() if isinstance(document, dict) else ()
     keys = {key.lower(): value for key, value in items if value not in ("", "null", "~")}
     names, count = _names(keys.get("names", []), path), parse_whole(keys.get("nc"))
     if names and count not in (None, len(names)):
         notice(f"{path}: `nc` is not the number of `names`. The {len(names)} names are used.")
     if not names and count is not None and not (type(count) is int and 0 < count <= MOST_CLASSES):
-        raise LabelError(f"{path}: `nc` must be a whole number from 1 to {MOST_CLASSES}.")
+        raise label_error(f"{path}: `nc` must be a whole number from 1 to {MOST_CLASSES}.")
     keypoint_values = _keypoint_values(keys["kpt_shape"], path) if "kpt_shape" in keys else 0
     return Settings(str(path), len(names) or count or 0, names, keypoint_values)
 
@@ -108,7 +115,7 @@ def _names(names: Any, path: Path) -> tuple[str, ...]:
     if isinstance(names, dict):
         names = [names.get(str(index)) for index in range(len(names))]
     if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
-        raise LabelError(f"{path}: `names` must list the class names, or number them from 0.")
+        raise label_error(f"{path}: `names` must list the class names, or number them from 0.")
     return tuple(map(tidy, names))
 
 
@@ -116,4 +123,4 @@ def _keypoint_values(shape: Any, path: Path) -> int:
     match list(map(parse_whole, shape)) if isinstance(shape, list) else None:
         case [int(count), 2 | 3 as each] if count > 0:
             return count * int(each)
-    raise LabelError(f"{path}: `kpt_shape` must be [the number of keypoints, 2 or 3].")
+    raise label_error(f"{path}: `kpt_shape` must be [the number of keypoints, 2 or 3].")

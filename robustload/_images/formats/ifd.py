@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator
 from robustload._images.types import Data
 
 ORIENTATION = 274
+_TEXT, _LONGEST_TEXT = 2, 1 << 16
 _INTEGERS = {1: "B", 3: "H", 4: "I", 6: "B", 8: "H", 9: "I", 16: "Q", 17: "Q"}
 _Layout = tuple[struct.Struct, struct.Struct, struct.Struct, dict[int, struct.Struct]]
 """How an offset, the number of entries, an entry and each kind of integer are stored."""
@@ -55,16 +56,11 @@ def read_tags(data: Data, wanted: Container[int], at: int = 0) -> dict[int, tupl
 
     Bad data raises `struct.error` or `KeyError`.
     """
-    offset, counter, entry, integers = _LAYOUTS[data[:4]]
-    size = offset.size
-    at = at or offset.unpack(data[size : 2 * size])[0]
-    first = at + counter.size
-    (entries,) = counter.unpack(data[at:first])
-    table = data[first : first + min(entries, 4096) * entry.size]
+    offset, _, _, integers = _LAYOUTS[data[:4]]
     tags = {}
-    for tag, kind, count, value in entry.iter_unpack(table):
+    for tag, kind, count, value in _entries(data, at):
         if tag in wanted and tag not in tags and (integer := integers.get(kind)):
-            if count * integer.size > size:
+            if count * integer.size > offset.size:
                 (at,) = offset.unpack(value)
                 value = data[at : at + count * integer.size]
             if count == 1:
@@ -73,6 +69,25 @@ def read_tags(data: Data, wanted: Container[int], at: int = 0) -> dict[int, tupl
                 order, code = integer.format[0], integer.format[1]
                 tags[tag] = struct.unpack_from(f"{order}{count}{code}", value)
     return tags
+
+
+def read_text(data: Data, wanted: int) -> bytes:
+    """The start of a text tag in the first directory. Empty if it is absent or of a few letters."""
+    offset = _LAYOUTS[data[:4]][0]
+    for tag, kind, count, value in _entries(data, 0):
+        if (tag, kind) == (wanted, _TEXT) and count > offset.size:
+            (at,) = offset.unpack(value)
+            return data[at : at + min(count, _LONGEST_TEXT)]
+    return b""
+
+
+def _entries(data: Data, at: int) -> Iterator[tuple[int, int, int, bytes]]:
+    """The tag, type, count and value or offset of each entry in a directory."""
+    offset, counter, entry, _ = _LAYOUTS[data[:4]]
+    at = at or offset.unpack(data[offset.size : 2 * offset.size])[0]
+    first = at + counter.size
+    (entries,) = counter.unpack(data[at:first])
+    return entry.iter_unpack(data[first : first + min(entries, 4096) * entry.size])
 
 
 def orientation(tags: dict[int, tuple[int, ...]]) -> int:

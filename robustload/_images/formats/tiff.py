@@ -1,5 +1,6 @@
 """TIFF and BigTIFF: the header of one page, and where the other pages are."""
 
+import re
 import struct
 from contextlib import suppress
 from itertools import islice
@@ -14,7 +15,7 @@ _WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _FILL_ORDER = 256, 257, 258,
 _STRIP_OFFSETS, _SAMPLES, _STRIP_BYTES, _PLANAR, _PREDICTOR = 273, 277, 279, 284, 317
 _COLOR_MAP, _TILE_WIDTH, _TILE_HEIGHT, _TILE_OFFSETS, _TILE_BYTES = 320, 322, 323, 324, 325
 _STRIP_ROWS, _EXTRA, _SAMPLE_FORMAT, _VOLUME, _DNG = 278, 338, 339, 32997, 50706
-_SUBFILE, _MAX_SAMPLE, _SUBSAMPLING = 254, 281, 530
+_SUBFILE, _DESCRIPTION, _MAX_SAMPLE, _SUBSAMPLING = 254, 270, 281, 530
 _REDUCED_OR_MASK = 0b101
 _WANTED = frozenset(
     (
@@ -42,11 +43,19 @@ _NONE, _JPEG, _OLD_JPEG = 1, 7, 6
 _JPEGS = (_JPEG, _OLD_JPEG)
 _FAX = (2, 3, 4)
 _COMMON = (_NONE, 5, 8, 32773, 32946)  # LZW, Deflate, PackBits
+_CHANNEL_COUNT = re.compile(
+    rb'(?m)^channels=(\d{1,6})$|\bSizeC="(\d{1,6})"|\A{"shape": \[(\d{1,6}),.*"axes": "CYX"'
+)
+"""How ImageJ, OME-XML and tifffile state the number of channels."""
 
 
 def parse(data: Data) -> Header:
     header = parse_page(data, 0)
     header.other_pages = len(later_pages(data, header)[0])
+    if header.other_pages and header.samples == 1 and header.palette is None:
+        stated = _CHANNEL_COUNT.search(ifd.read_text(data, _DESCRIPTION))
+        count = int(stated[stated.lastindex or 0]) if stated else 0
+        header.channel_pages = count == header.other_pages + 1
     return header
 
 

@@ -3,11 +3,9 @@
 import os
 import re
 
-_ROLE_OF_WORD = {
-    **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval", "evaluation"), "val"),
-    **dict.fromkeys(("test", "testing", "holdout"), "test"),
-}
+from robustload._datasets.splits import ROLE_OF_WORD, words
+from robustload._datasets.splits import role_of as role_of
+
 _IMAGE_WORDS = {
     *("image", "images", "img", "imgs", "jpegimages", "pngimages", "leftimg", "photos"),
     *("pictures", "frames", "rgb", "input", "inputs", "data"),
@@ -19,18 +17,6 @@ _LABEL_WORDS = {
     *("target", "targets", "trimaps"),
 }
 _FILLERS = {"set", "dataset", "split", "dir", "folder", *_IMAGE_WORDS}
-_GLUED = re.compile(r"(train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(set|data|images|annot)")
-
-
-def _words(path: str) -> list[str]:
-    """`trainSet_2017` gives `train` and `set`."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", os.path.basename(path))
-    return " ".join(_GLUED.sub(r"\1 \2", word.lower()) for word in words).split()
-
-
-def role_of(path: str) -> str | None:
-    """`"train"`, `"val"` or `"test"`, if a word in the name stands for that split."""
-    return next((_ROLE_OF_WORD[word] for word in _words(path) if word in _ROLE_OF_WORD), None)
 
 
 def rank_of(split: str) -> int:
@@ -45,7 +31,7 @@ def if_splits(names: list[str]) -> list[str]:
 
 def other_words(path: str) -> tuple[str, ...]:
     """What a name says beside its split. `cars_train` and `cars_test` say the same."""
-    return tuple(w for w in _words(path) if w not in _ROLE_OF_WORD and w not in _FILLERS)
+    return tuple(w for w in words(path) if w not in ROLE_OF_WORD and w not in _FILLERS)
 
 
 def split_in(path: str) -> str:
@@ -55,14 +41,14 @@ def split_in(path: str) -> str:
 
 
 def holds_images(path: str) -> bool:
-    return not _IMAGE_WORDS.isdisjoint(_words(path)) and not holds_labels(path)
+    return not _IMAGE_WORDS.isdisjoint(words(path)) and not holds_labels(path)
 
 
 def holds_labels(path: str) -> bool:
-    return not _LABEL_WORDS.isdisjoint(_words(path))
+    return not _LABEL_WORDS.isdisjoint(words(path))
 
 
 def without_union(names: list[str]) -> list[str]:
     """Without `trainval`, where `train` and `val` are there as well."""
-    apart = [name for name in names if "trainval" not in _words(name)]
+    apart = [name for name in names if "trainval" not in words(name)]
     return apart if {"train", "val"} <= set(map(role_of, apart)) else names

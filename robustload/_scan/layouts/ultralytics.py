@@ -86,7 +86,7 @@ def _read(file: str) -> dict[str, Any]:
     try:
         if os.path.getsize(file) > _LARGEST:
             raise UsageError(f"{file} is over 1 MB, too large for a dataset's YAML file.")
-        document = load_yaml(TextDecoder(warn=False)(Path(file).read_bytes(), file))
+        document = load_yaml(TextDecoder()(Path(file).read_bytes(), file))
     except (OSError, LabelError, yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{file} cannot be read as YAML: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict) or not any(_entries(document)):

@@ -94,7 +94,7 @@ def _labels(request: Request) -> list[Panel]:
 def _read(path: str, reading: Reading, upright: bool = True, partial: bool = False) -> Array:
     """As the suggested code reads a file. Floats without a range are shown over their own."""
     header, window = read_header(path), reading.value_range
-    if header.kind == "u" and reading.mixed:
+    if header.kind == "u" and (reading.mixed or header.depth <= 8):
         window = None
     elif header.kind != "u" and window is None:
         stored = read_image(path, dtype=None).to(torch.float64).nan_to_num(0, 0, 0)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from robustload._datasets.notices import MAX_BAD, Casualties, charge, muted
+from robustload._faults.types import LabelError
 from robustload._scan.catalog import Samples
 from robustload._scan.engine import Scanner
 from robustload._scan.layouts.model import Part
@@ -53,6 +55,16 @@ class Source(ABC):
             if notice not in said:
                 self.findings.add("notice", None, notice)
         return result
+
+    def within_budget(self, place: str | None, casualties: Iterable[Casualties]) -> bool:
+        """Whether a dataset opens with these casualties by default. If not, that is a finding."""
+        try:
+            with muted():
+                charge(casualties, MAX_BAD)
+        except LabelError as error:
+            self.findings.add("stopped", place, str(error))
+            return False
+        return True
 
     def count_classes(self, samples: Samples) -> None:
         """Count the classes of the samples that load, where each sample has one class."""

@@ -11,7 +11,8 @@ import torch
 from robustload._datasets.annotations.fitting import fit
 from robustload._datasets.annotations.yolo_settings import NAME_LISTS
 from robustload._datasets.detection import DetectionDataset
-from robustload._datasets.pictures import is_scaled
+from robustload._datasets.shapes import is_scaled
+from robustload._datasets.splits import SplitsDisagree
 from robustload._faults.types import LabelError
 from robustload._scan.catalog import DroppedBox, Samples
 from robustload._scan.engine import progress
@@ -84,6 +85,9 @@ class BoxAnnotations(PairedSource):
                     if image in self.scanner.sizes:
                         self._check(opened, position)
                     bar.update()
+        for samples, dataset, _ in self._opened:
+            if not samples.part.listed:  # A list says which of the files are meant.
+                samples.opened = self.within_budget(samples.part.partner, dataset._casualties)
 
     def dataset(self, samples: Samples, code: Code) -> str:
         part = samples.part
@@ -97,6 +101,8 @@ class BoxAnnotations(PairedSource):
             format=part.format and repr(part.format),
             encoding=self.options.encoding and repr(self.options.encoding),
             reader=code.float_reader(),
+            value_range=code.value_range,
+            max_bad="None" if part.listed else None,
         )
 
     def loader_options(self, samples: Samples, code: Code) -> dict[str, str | None]:
@@ -107,6 +113,8 @@ class BoxAnnotations(PairedSource):
         parts = {(part.source, part.partner): part for part in self.parts}
         known = len(self.findings.items)
         self._classes: list[str] | None = None
+        self._unshared: list[list[str]] = []
+        """The classes that a split needs beside its reference, and has asked for."""
         datasets = {key: self.attempted(p, partial(self._make, p)) for key, p in parts.items()}
         lists = [dataset.classes[1:] for dataset in datasets.values() if dataset is not None]
         # A YAML file that lies apart from its data is not found by the dataset itself.
@@ -114,6 +122,7 @@ class BoxAnnotations(PairedSource):
         unnamed = all(str(name).isdecimal() for names in lists for name in names)
         apart = unnamed and stated and len(set(stated)) == len(stated) and [stated] != lists[:1]
         self._classes = stated if apart else shared_classes(lists)
+        self._classes = self._classes or next(iter(self._unshared), None)
         # A split without a box opens only once it is told the classes.
         if lists and None in datasets.values():
             self._classes = self._classes or lists[0]
@@ -123,14 +132,20 @@ class BoxAnnotations(PairedSource):
         return {key: self.attempted(p, partial(self._make, p)) for key, p in parts.items()}
 
     def _make(self, part: Part) -> DetectionDataset:
-        return DetectionDataset(
+        make = partial(
+            DetectionDataset,
             part.source,
             part.partner,
-            classes=self._classes,
             format=part.format,
             reader=self._canvas,
             encoding=self.options.encoding,
+            max_bad=None,
         )
+        try:
+            return make(classes=self._classes)
+        except SplitsDisagree as error:
+            self._unshared.append(error.classes)
+            return make(classes=error.classes)
 
     def _report_unpaired(self, datasets: dict[tuple[str, str], DetectionDataset]) -> None:
         """Several splits can share one folder of images, so all of them are looked at together."""
@@ -154,11 +169,11 @@ class BoxAnnotations(PairedSource):
     def _check(self, opened: _Opened, position: int) -> None:
         samples, dataset, indices = opened
         sample, index = samples[position], indices[position]
-        size, stated = self.scanner.sizes[sample.image], _stated_size(dataset, index)
-        upright = self.is_upright(size, stated)
-        shape = self._canvas.shape = size.upright if upright else size.stored
-        target = None
+        size, stated = self.scanner.sizes[sample.image], dataset._found.stated_size(index)
+        upright, shape, target = True, size.upright, None
         try:
+            upright = self.is_upright(sample.image, stated, lambda: dataset._witnesses)
+            shape = self._canvas.shape = size.upright if upright else size.stored
             with captured_repairs() as repairs:
                 target = dataset[index][1]
             problems = [
@@ -191,17 +206,12 @@ def _files(dataset: DetectionDataset, index: int) -> tuple[str, str]:
     return os.path.abspath(image), own and os.path.abspath(own)
 
 
-def _stated_size(dataset: DetectionDataset, index: int) -> list[float] | None:
-    stated: list[float] = dataset._found.sizes[index].tolist()
-    return stated if all(0 < side < np.inf for side in stated) else None
-
-
 def _dropped_boxes(
     dataset: DetectionDataset, index: int, position: int, shape: tuple[int, int]
 ) -> list[DroppedBox]:
     """A CVAT or labelme box may stand for several shapes, so those are not given."""
     found = dataset._found
-    _, keep, repairs = fit(found, index, _stated_size(dataset, index) or shape, shape)
+    _, keep, repairs = fit(found, index, found.stated_size(index) or shape, shape)
     places = found.places[found.span(index)].tolist()
     return [
         DroppedBox(position, box if found.format == "voc" else places[box], message)
@@ -214,7 +224,7 @@ def _drawn_boxes(
     dataset: DetectionDataset, index: int, shape: tuple[int, int], refused: bool
 ) -> tuple[DrawnBox, ...]:
     """A sample's boxes within its image, with those that are repaired or wrong flagged."""
-    found, stated = dataset._found, _stated_size(dataset, index)
+    found, stated = dataset._found, dataset._found.stated_size(index)
     height, width = stated if stated and is_scaled(stated, shape) else shape
     given, codes = found.boxes[found.span(index)], found.codes[found.span(index)]
     shares = given if found.format == "yolo" else given / [width, height, width, height]

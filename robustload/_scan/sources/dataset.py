@@ -78,6 +78,8 @@ class UserDatasets(Source):
         if arguments := code.arguments():
             wanted = ", ".join(f"{name}={value}" for name, value in arguments.items())
             which = "float and signed images" if code.reading.mixed else "images"
+            if code.value_range:
+                which = "images of more than 8 bits"
             code.define(f"# Read the {which} with robustload.read_image(path, {wanted}).")
         return self._datasets[id(samples.part)].factory.expression(code)
 

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from robustload._datasets import splits
 from robustload._scan.catalog import Samples
 from robustload._scan.causes import CAUSES, UNCHECKED_CASES
 from robustload._scan.findings import Finding
@@ -37,6 +38,7 @@ class _Folders(Source):
             loader=code.reader("open_image"),
             is_valid_file=self._filter(samples, code),
             size=code.size,
+            value_range=code.value_range,
             **more,
         )
 
@@ -58,6 +60,8 @@ class ClassFolders(_Folders):
     def open(self) -> list[Samples]:
         lists = [self._class_names(part) for part in self.parts]
         self._shared = shared_classes(lists)
+        if len(lists) == 1:  # The dataset will look at the splits beside it.
+            lists = [self._agreed(self.parts[0], lists[0])]
         self.findings.labels = f"Classes({self._shared or lists[0]!r})"
         self._samples = list(map(self._open, self.parts))
         return self._samples
@@ -87,6 +91,14 @@ class ClassFolders(_Folders):
         some_empty = len(set(samples.labels)) < len(self._class_names(samples.part))
         allow_empty = "True" if some_empty else None
         return self._image_folder("robustload.ImageFolder", samples, code, allow_empty=allow_empty)
+
+    def _agreed(self, part: Part, own: list[str]) -> list[str]:
+        try:
+            return splits.folder_classes(part.source) if own else own
+        except splits.SplitsDisagree as error:
+            self.findings.add("missing-class", part.source, str(error))
+            self._shared = error.classes
+            return error.classes
 
     def _class_names(self, part: Part) -> list[str]:
         return list(map(os.path.basename, self.tree[part.source].folders))

@@ -1,6 +1,7 @@
 """The values in a scan's masks: the one `Mask` that fits them, and the masks that it refuses."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,10 +51,10 @@ class MaskValues:
                 findings.tallies["masks_per_value"][str(value)] = self._presence[value]
             findings.tallies["pixels_per_value"][str(value)] = pixels
 
-    def choose_spec(self) -> Mask:
+    def choose_spec(self, fit: Callable[[Summary], Mask]) -> Mask:
         """The spec for the masks, less a few odd ones, such as blurred. Raises `LabelError`."""
-        few_are_odd = 2 * self._plain.count > self._all.count
-        self._spec = _spec_for(self._all) or fitting_mask(self._plain if few_are_odd else self._all)
+        few_are_odd = _spec_for(self._all) is None and 2 * self._plain.count > self._all.count
+        self._spec = fit(self._plain if few_are_odd else self._all)
         return self._spec
 
     def classes_of(self, path: str) -> list[str] | LabelError:

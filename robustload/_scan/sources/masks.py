@@ -1,11 +1,18 @@
 """Images with masks, as `SegmentationFolder` pairs and reads them."""
 
 import os
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
+from robustload._datasets.notices import muted
+from robustload._datasets.orientation import Witnesses
 from robustload._datasets.pairing import Pairing, pair_masks
-from robustload._datasets.pictures import is_scaled, is_turned, mismatch
+from robustload._datasets.segmentation import witnesses_among
+from robustload._datasets.shapes import is_scaled, is_turned, mismatch
+from robustload._datasets.stored_masks import agreed_spec
 from robustload._faults.types import LabelError
+from robustload._labels.inference import Summary, fitting_mask
+from robustload._labels.mask import Mask
 from robustload._scan.catalog import Samples
 from robustload._scan.findings import Finding, Overlay, finding
 from robustload._scan.layouts.model import Part
@@ -31,7 +38,7 @@ class MaskPairs(PairedSource):
         findings = self.findings
         self._values.tally(findings)
         try:
-            findings.mask_spec = self._values.choose_spec()
+            findings.mask_spec = self._values.choose_spec(self._agreed_spec)
         except LabelError as error:
             for samples in (samples for samples in self._samples if samples.opened):
                 findings.add("label", samples.part.partner, str(error))
@@ -39,8 +46,15 @@ class MaskPairs(PairedSource):
         else:
             findings.labels = repr(findings.mask_spec)
         for samples in self._samples:
+            witnesses = cache(partial(witnesses_among, samples.images, samples.partners))
             for position in range(len(samples.partners)):
-                self._check(samples, position)
+                self._check(samples, position, witnesses)
+            part = samples.part
+            if samples.opened and not part.listed:  # A list says which of the files are meant.
+                pairing = self._pairings[part.source, part.partner]
+                with muted():
+                    casualties = pairing.casualties("mask") if pairing else []
+                samples.opened = self.within_budget(part.partner, casualties)
         flagged = {finding.path for finding in findings.items}
         findings.masks.update(
             m for samples in self._samples for m in samples.partners if m in flagged
@@ -58,7 +72,15 @@ class MaskPairs(PairedSource):
             labels=f"robustload.{self.findings.labels}",
             **resize,
             reader=code.float_reader(),
+            value_range=code.value_range,
+            max_bad="None" if samples.part.listed else None,
         )
+
+    def _agreed_spec(self, summary: Summary) -> Mask:
+        """One split alone has the ids of the training split beside it, as in the dataset."""
+        if len(self.parts) > 1:
+            return fitting_mask(summary)
+        return agreed_spec(summary, self.parts[0].source, self.parts[0].partner)
 
     def _open(self, part: Part) -> Samples:
         folders = part.source, part.partner
@@ -89,15 +111,20 @@ class MaskPairs(PairedSource):
         if not pairing.pairs:
             self.findings.add("stopped", masks, "no image has a mask of the same name")
 
-    def _check(self, samples: Samples, position: int) -> None:
+    def _check(self, samples: Samples, position: int, witnesses: Callable[[], Witnesses]) -> None:
         sample, mask, sizes = samples[position], samples.partners[position], self.scanner.sizes
         if sample.image not in sizes or mask not in sizes:
             return
         size, stated = sizes[sample.image], sizes[mask].upright
-        upright = self.is_upright(size, stated)
-        problems = _size_problems(
-            mask, stated, sample.image, size.upright if upright else size.stored
-        )
+        try:
+            turns_itself = mask in self._rotated
+            upright = self.is_upright(sample.image, stated, dict if turns_itself else witnesses)
+            shape = size.upright if upright else size.stored
+            problems = _size_problems(mask, stated, sample.image, shape)
+        except LabelError as error:
+            upright, problems = True, _size_problems(mask, stated, sample.image, size.upright)
+            if not any(problem.is_error for problem in problems):
+                problems = [finding("label", sample.image, str(error))]
         fits = not any(problem.is_error for problem in problems)
         self._misfits |= not fits
         classes = self._values.classes_of(mask)

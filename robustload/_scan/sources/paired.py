@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TypeVar
 
-from robustload._datasets.pictures import is_turned
+from robustload._datasets import orientation
+from robustload._images.sniff import read_geometry
 from robustload._scan.catalog import Samples
-from robustload._scan.engine import ImageSize, Scanner
+from robustload._scan.engine import Scanner
 from robustload._scan.findings import Overlay
 from robustload._scan.layouts.model import Part
-from robustload._scan.snippets import needs_float_reader
 from robustload._scan.sources.base import Source
 
 _Opened = TypeVar("_Opened")
@@ -43,14 +44,18 @@ class PairedSource(Source):
             if any(listed is None or image in listed for listed in lists):
                 self.findings.add("unpaired", image, message)
 
-    def is_upright(self, size: ImageSize, stated: Sequence[float] | None) -> bool:
-        """Whether training turns an image upright. A label's size can show that it must not."""
-        as_stored = stated is not None and is_turned(stated, size.upright)
-        return (
-            not as_stored
-            or size.upright == size.stored
-            or needs_float_reader(self.findings.reading)
-        )
+    def is_upright(
+        self, image: str, stated: orientation.Stated, witnesses: Callable[[], orientation.Witnesses]
+    ) -> bool:
+        """Whether training turns an image upright, or the `LabelError` that costs its sample."""
+        reading = self.findings.reading
+        if image not in self._rotated or reading.mixed or reading.bands:  # a reader of its own does
+            return True
+        return orientation.is_upright(image, read_geometry(image), stated, witnesses)
+
+    @cached_property
+    def _rotated(self) -> set[str | None]:
+        return {found.path for found in self.findings.items if found.cause.name == "rotated"}
 
     def wants_overlay(self, cause: object, position: int, samples: Samples) -> bool:
         """Keep the first flagged labels of each cause, and sound ones from all over each part."""

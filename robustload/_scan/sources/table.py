@@ -4,9 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Hashable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from robustload._datasets import splits
 from robustload._datasets.csv_dataset import CsvDataset, as_builtin
 from robustload._faults.types import LabelError
 from robustload._scan.catalog import Samples
@@ -29,9 +31,10 @@ class Tables(Source):
         self._given = {
             name: as_builtin(value) for name, value in given.items() if value is not None
         }
+        asked: list[Any] = []
         with captured_log():
-            lists = [self._make(part).classes for part in self.parts] if self.parts[1:] else []
-        self._shared = shared_classes(lists)
+            lists = [self._classes_of(part, asked) for part in self.parts if self._has_peers(part)]
+        self._shared = shared_classes(lists) or asked
         if self._shared:
             self._given["classes"] = self._shared
         self._tables = [self._open(part) for part in self.parts]
@@ -51,6 +54,8 @@ class Tables(Source):
                 self.findings.tallies["classes"].update(samples.classes)
             # Only the user's own reader knows such files, so no code can be given for them.
             samples.opened = any(samples.images)
+            table = samples.part.source if isinstance(samples.part.source, str) else None
+            samples.opened &= self.within_budget(table, dataset._casualties)
 
     def dataset(self, samples: Samples, code: Code) -> str:
         part = samples.part
@@ -63,12 +68,27 @@ class Tables(Source):
             code.define(f"classes = {options['classes']}")
             options["classes"] = "classes"
         reader = code.reader("read_image", mode='"RGB"')
-        return call("robustload.CsvDataset", table, **options, size=code.size, reader=reader)
+        reading = {"size": code.size, "reader": reader, "value_range": code.value_range}
+        return call("robustload.CsvDataset", table, **options, **reading)
+
+    def _has_peers(self, part: Part) -> bool:
+        beside = isinstance(part.source, str) and splits.reference_for(part.source)
+        return bool(self.parts[1:] or beside)
+
+    def _classes_of(self, part: Part, asked: list[Any]) -> list[Any]:
+        """A table's classes. Those that it asks for, to agree with another, also go in `asked`."""
+        try:
+            return self._make(part).classes
+        except splits.SplitsDisagree as error:
+            asked[:] = error.classes
+            return error.classes
 
     def _make(self, part: Part) -> CsvDataset:
         """The reader gives the path back, so that rows are checked here and images in workers."""
         try:
-            return CsvDataset(part.source, reader=str, **self._given)
+            return CsvDataset(part.source, reader=str, max_bad=None, **self._given)
+        except splits.SplitsDisagree:
+            raise
         except (OSError, ValueError) as error:
             raise UsageError(f"{error} (See --root, --image-column and --label-column.)") from None
 
@@ -89,8 +109,8 @@ class Tables(Source):
             table = part.source if isinstance(part.source, str) else None
             self.findings.add("unchecked", table, f"it names {count_of(count, f'{kind} file')}")
             images = [""] * len(images)
-        splits = if_splits([dataset._splits[row] for row in range(len(dataset._splits))])
-        samples = Samples(part, images, *_labels(dataset), stated_splits=splits)
+        stated = if_splits([dataset._splits[row] for row in range(len(dataset._splits))])
+        samples = Samples(part, images, *_labels(dataset), stated_splits=stated)
         samples.entries, samples.image_root = dataset._lines.tolist(), dataset._finder.root
         samples.frame = None if isinstance(part.source, str) else part.source.copy()
         return samples, dataset, problems
