@@ -168,6 +168,22 @@ def test_nothing_in_a_yolo_export_leads_a_program_back_to_write_in_the_source(tm
     assert (clean / "README.md").read_text() == "Pets"
 
 
+def test_an_image_without_a_label_file_is_a_background_only_if_no_label_file_is_over(tmp_path):
+    root = project(tmp_path / "pets", "Ultralytics", **{"images/train/bare.jpg": jpeg(40)})
+    scan(root).export("one")
+    assert Path("one/labels/train/bare.txt").read_text() == "" and is_clean("one")
+    (root / "labels/train/p1.txt").rename(root / "labels/train/q1.txt")
+    left = {Path(one.path).name for one in scan(root).export("two").left_out}
+    assert {"bare.jpg", "p1.jpg", "q1.txt"} <= left and is_clean("two")
+
+
+def test_a_project_with_too_many_gaps_to_open_is_exported_without_them(tmp_path):
+    files = {f"images/{n}.jpg": jpeg(n) for n in range(36)}
+    root = write(tmp_path / "data", files | {f"masks/{n}.png": mask() for n in range(12)})
+    result = scan(root)
+    assert result.code is None and result.export("clean").samples == 12 and is_clean("clean")
+
+
 def test_an_exported_coco_file_keeps_all_else_and_opens_in_torchvision(tmp_path):
     document = json.loads(coco("train")) | {"info": {"year": 2024}}
     document["annotations"][0] |= {"segmentation": [[1, 1, 5, 1, 5, 5]]}

@@ -101,6 +101,8 @@ class _Plan:
                 self.files[sample.partner] = (Link if part.kind == "masks" else Copy)(
                     sample.partner
                 )
+        if samples.format == "yolo":
+            self._add_backgrounds(samples, positions)
         if samples.frame is not None:
             name = re.sub(r"\W", "_", part.split) or "labels"
             self.frames.append(os.path.join(samples.image_root, f"{name}.csv"))
@@ -119,6 +121,19 @@ class _Plan:
         for file in filter(None, own):
             without = documents.voc_file if samples.format == "voc" else documents.without_lines
             self.files[file] = without(file, own[file], self._encoding)
+
+    def _add_backgrounds(self, samples: Samples, positions: list[int]) -> None:
+        """An empty label file says that an image is a background. Darknet needs one."""
+        part = samples.part
+        bare = [samples.images[at] for at in positions if not samples.partners[at]]
+        for image in bare:
+            name = os.path.splitext(os.path.relpath(image, part.source))[0]
+            self.files.setdefault(os.path.join(part.partner, f"{name}.txt"), b"")
+        if bare:
+            self.notes.append(
+                f"An empty label file was made for {count_of(len(bare), 'background image')} "
+                f"in {self._findings.short(part.source)}."
+            )
 
     def _add_document(self, file: str, content: bytes, image: str) -> None:
         self.files[file] = content

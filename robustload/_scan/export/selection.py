@@ -71,9 +71,6 @@ def _reasons(findings: Findings, catalog: Catalog) -> dict[tuple[str, int], Find
     """For each sample that is left out, by its split and row, the gravest finding."""
     ranked = [finding for group in findings.groups().values() for finding in group]
     grave = [finding for finding in ranked if finding.is_error or finding.cause.name == "leak"]
-    # Where so many label files match no image that the dataset stops, these are no backgrounds.
-    stopped = {samples.part.split for samples in catalog.parts if not samples.opened}
-    grave += [f for f in ranked if f.cause.name == "unpaired" and (f.split or "") in stopped]
     # A few files that Pillow or torchvision cannot read would stop a plain program. Where most
     # are such files, the program has a reader of its own.
     unread = {f.path: f for f in ranked if f.cause.name in _STOPS_A_READER and f.row is not None}
@@ -96,7 +93,9 @@ def _remaining(
     warned = {
         (finding.cause.title, finding.split or "", finding.row)
         for finding in findings.items
-        if finding.cause.severity == "warning" and finding.message not in removed
+        if finding.cause.severity == "warning"
+        and finding.cause.name != "unpaired"  # A background gets its label file.
+        and finding.message not in removed
     }
     counts = Counter(
         t for t, split, row in warned if row is not None and (split, row) not in reasons
