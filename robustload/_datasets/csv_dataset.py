@@ -105,7 +105,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
             first = self._problem(next(row for row, text in enumerate(found.problems) if text))
             if 2 * bad > len(self):
                 raise label_error(f"{bad} of {len(self)} rows have no usable label. {first}")
-            notice(f"{bad} row(s) have no usable label and will fail. {first}")
+            notice(f"{bad} row(s) have no usable label and will fail. {first}", itemized=True)
 
         reader = pictures.in_mode(reader, mode)
         chosen = pictures.chosen_options(

@@ -21,11 +21,14 @@ class Casualties(NamedTuple):
     total: int
     message: str
     advice: str = ""
+    itemized: bool = True
 
 
-def notice(message: str) -> None:
+def notice(message: str, itemized: bool = False) -> None:
+    """`itemized` marks a count of things of which a scan names each, and so need not repeat."""
     if not _muted.get():
-        logging.getLogger("robustload").warning("robustload: %s", printable(message))
+        logger = logging.getLogger("robustload")
+        logger.warning("robustload: %s", printable(message), extra={"itemized": itemized})
 
 
 @contextmanager
@@ -54,7 +57,7 @@ def charge(casualties: Iterable[Casualties], max_bad: float | None) -> None:
             f"max_bad={max(one.number for one in over)}."
         )
     for one in found:
-        notice(one.message)
+        notice(one.message, one.itemized)
 
 
 def some(values: Sequence[object], most: int = 10) -> str:

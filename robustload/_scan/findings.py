@@ -76,7 +76,7 @@ class Overlay(NamedTuple):
     """Training resizes the mask to the image."""
     boxes: tuple[DrawnBox, ...] = ()
     quotes: tuple[str, ...] = ()
-    """The annotation's own words for each bad box that cannot be drawn."""
+    """The annotation's own words for each box that cannot be read."""
     findings: tuple[Finding, ...] = ()
     """What is wrong with the label."""
 

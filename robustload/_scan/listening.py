@@ -11,11 +11,11 @@ from robustload._faults.types import Cause, Kind
 
 @contextmanager
 def captured_log() -> Iterator[list[str]]:
-    """The library's warnings, in a list and not on the terminal."""
+    """The library's warnings, in a list and not on the terminal, but for sums of findings."""
     messages: list[str] = []
 
     def capture(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
+        if record.levelno >= logging.WARNING and not getattr(record, "itemized", False):
             messages.append(record.getMessage().removeprefix("robustload: "))
         return False
 

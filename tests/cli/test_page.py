@@ -187,6 +187,54 @@ def test_a_flagged_box_is_drawn_first_and_marked_and_can_be_enlarged(tmp_path, v
     assert page.is_hidden("dialog")
 
 
+def voc_objects(*boxes):
+    tags = ("xmin", "ymin", "xmax", "ymax")
+    corners = ["".join(f"<{t}>{v}</{t}>" for t, v in zip(tags, b, strict=True)) for _, *b in boxes]
+    pairs = zip(boxes, corners, strict=True)
+    objects = (f"<object><name>{b[0]}</name><bndbox>{c}</bndbox></object>" for b, c in pairs)
+    return f"<annotation>{''.join(objects)}</annotation>"
+
+
+def coco_boxes(*boxes):
+    records = [(0, 1, [8, 8, 24, 24]), *((1, *box) for box in boxes)]
+    return json.dumps(
+        {
+            "images": [{"id": n, "file_name": f"{n}.png"} for n in range(2)],
+            "categories": [{"id": 1, "name": "cat"}],
+            "annotations": [{"image_id": i, "category_id": c, "bbox": b} for i, c, b in records],
+        }
+    )
+
+
+# Image 1 has a sound box at the top left, a bad one at the bottom right, and one with no place.
+BAD_BOXES = {
+    "yolo": {
+        "classes.txt": "cat",
+        "0.txt": "0 .25 .25 .3 .3",
+        "1.txt": "7 .75 .75 .3 .3\n0 .25 .25 .3 .3\n0 oops 1 1 1",
+    },
+    "voc": {
+        "0.xml": voc_objects(("cat", 8, 8, 32, 32)),
+        "1.xml": voc_objects(("", 48, 48, 72, 72), ("cat", 8, 8, 32, 32), ("cat", "oops", 1, 2, 3)),
+    },
+    "coco": {"all.json": coco_boxes((7, [48, 48, 24, 24]), (1, [8, 8, 24, 24]), (1, ["oops"]))},
+}
+
+
+@pytest.mark.parametrize("format", BAD_BOXES)
+def test_a_bad_box_is_marked_or_quoted_beside_the_sound_ones(tmp_path, show, format):
+    write(tmp_path / "images", {f"{n}.png": np.full((80, 80, 3), n, np.uint8) for n in range(2)})
+    write(tmp_path / "labels", BAD_BOXES[format])
+    ran = run("scan", "images", "--annotations", "labels", "--json", "--html", "page.html")
+    assert [finding["cause"] for finding in ran.json["findings"]] == ["label"]
+    page = show()
+    flagged, sound = (picture(image) for image in page.locator("#overlays img").all())
+    assert np.abs(flagged[:300, :300] - sound[:300, :300]).mean() < 2 < sound[:300, :300].mean()
+    assert is_red(flagged[350:, 350:]).sum() > 1000 and not is_red(flagged[:340]).any()
+    for place in ("#overlays .flagged", ".cause"):
+        assert "oops" in page.locator(f"{place} .quote").last.inner_text()
+
+
 def test_masks_are_drawn_as_training_gets_them_and_small_ids_in_colour(tmp_path, view):
     photo, stored = np.zeros((40, 80, 3), np.uint8), np.zeros((40, 80), np.uint8)
     stored[:20, :40] = 1

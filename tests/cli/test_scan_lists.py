@@ -44,6 +44,11 @@ def test_lists_are_splits_whether_they_or_their_folder_are_named(darknet):
         assert [len(loader.dataset) for loader in keeps_its_promise(result, lost=0)] == [4, 3]
 
 
+def test_a_list_among_the_label_files_is_none_of_them(darknet):
+    write(darknet / "my images", {"train.txt": "".join(f"{n}.jpg\n" for n in range(6))})
+    assert robustload.scan(darknet / "my images", workers=1).findings == []
+
+
 def test_a_list_takes_no_namesake_from_another_folder(tmp_path):
     names = ("a/images/1", "a/images/more/1", "b/images/1", "b/images/2")
     files = {f"{name}.jpg": jpeg(n) for n, name in enumerate(names)}

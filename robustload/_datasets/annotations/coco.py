@@ -5,6 +5,8 @@ objects, and are left out.
 """
 
 import gc
+import json
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -18,7 +20,15 @@ from numpy.typing import NDArray
 from robustload._datasets.annotations.coco_boxes import OutlineSampler, Record, as_corners
 from robustload._datasets.annotations.documents import parse_json
 from robustload._datasets.annotations.geometry import around_turned, is_turned
-from robustload._datasets.annotations.model import TURNED, Annotations, as_number, find_images
+from robustload._datasets.annotations.model import (
+    MOST_UNREAD,
+    TURNED,
+    Annotations,
+    BadBox,
+    Parsed,
+    as_number,
+    find_images,
+)
 from robustload._datasets.files import PathArray
 from robustload._datasets.notices import Casualties, notice, some
 from robustload._tables import TextDecoder, label_error, tidy
@@ -46,9 +56,6 @@ def read(root: str, path: str, decode: TextDecoder) -> Annotations:
 
     crowd = np.array([record.get("iscrowd") in (1, "1", "true") for record in records], bool)
     usable = (codes >= 0) & (np.abs(boxes) < 1e30).all(1)
-    problems = [""] * len(images)
-    for place in np.flatnonzero((owners >= 0) & ~usable & ~crowd)[::-1].tolist():
-        problems[owners[place]] = _problem(records[place], codes[place] >= 0, path, place)
     orphans = [records[place].get("image_id") for place in np.flatnonzero(owners < 0).tolist()]
     unknown = list(dict.fromkeys(map(id_key, orphans)))
     if records and len(orphans) == len(records):
@@ -59,6 +66,7 @@ def read(root: str, path: str, decode: TextDecoder) -> Annotations:
         len(unknown),
         len(unknown) + len(images),
         f"{path}: {len(orphans)} annotation(s) are left out, for unknown image_id {some(unknown)}",
+        itemized=False,
     )
     if crowd.any():
         notice(f"{path}: {crowd.sum()} crowd region(s) are left out")
@@ -67,6 +75,13 @@ def read(root: str, path: str, decode: TextDecoder) -> Annotations:
     places = places[np.argsort(owners[places], kind="stable")]
     boxes = as_corners(boxes, records, path)
     marks = _turn(records, boxes)
+    problems, bad = [""] * len(images), defaultdict[int, list[BadBox]](list)
+    for place in np.flatnonzero((owners >= 0) & ~usable & ~crowd).tolist():
+        owner, box = int(owners[place]), _bad(records[place], codes[place] >= 0, path, place)
+        problems[owner] = problems[owner] or box.problem
+        if len(bad) < MOST_UNREAD:
+            drawable = (np.abs(boxes[place]) < 1e30).all()
+            bad[owner].append(box._replace(corners=boxes[place].tolist()) if drawable else box)
     names = [_file_name(image) for image in images]
     sizes = [[as_number(image.get("height")), as_number(image.get("width"))] for image in images]
     return Annotations(
@@ -86,6 +101,7 @@ def read(root: str, path: str, decode: TextDecoder) -> Annotations:
         marks=marks[places],
         parents=_parents(categories),
         casualties=(left_out,),
+        unread={owner: Parsed([], bad=own) for owner, own in bad.items()},
     )
 
 
@@ -192,8 +208,11 @@ def _file_name(image: Record) -> str:
     return str(image.get("file_name") or image.get("coco_url") or "").strip()
 
 
-def _problem(record: Record, has_category: bool, path: str, place: int) -> str:
+def _bad(record: Record, has_category: bool, path: str, place: int) -> BadBox:
     where = f"{path}, annotations[{place}]" + (f" (id {record['id']})" if "id" in record else "")
+    category = record.get("category_id")
+    problem = f"category_id {category!r} is not among the categories"
     if has_category:
-        return f"{where}: bbox is {str(record.get('bbox'))[:80]}, not [x, y, width, height]."
-    return f"{where}: category_id {record.get('category_id')!r} is not among the categories."
+        problem = f"bbox is {str(record.get('bbox'))[:80]}, not [x, y, width, height]"
+    shown = {key: record[key] for key in ("id", "category_id", "bbox") if key in record}
+    return BadBox(f"{where}: {problem}.", json.dumps(shown), str(category))

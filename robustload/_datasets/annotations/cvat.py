@@ -6,10 +6,11 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from robustload._datasets.annotations import geometry
-from robustload._datasets.annotations.documents import LINE, parse_xml
+from robustload._datasets.annotations.documents import LINE, as_written, parse_xml
 from robustload._datasets.annotations.model import (
     TURNED,
     Annotations,
+    BadBox,
     Box,
     Parsed,
     as_number,
@@ -73,16 +74,16 @@ def named_images(images: list[Element], root: str, path: str) -> list[tuple[str,
 
 def _parse_image(image: Element, path: str) -> Parsed:
     shapes = [shape for shape in image if shape.tag in _ATTRIBUTES or shape.tag == "polygon"]
-    try:
-        boxes = [
-            (_box(shape, path), shape.get("group_id") if shape.tag in ("polygon", "mask") else None)
-            for shape in shapes
-        ]
-    except LabelError as error:
-        return Parsed([], problem=str(error))
+    boxes, bad = [], []
+    for shape in shapes:
+        group = shape.get("group_id") if shape.tag in ("polygon", "mask") else None
+        try:
+            boxes.append((_box(shape, path), group))
+        except LabelError as error:
+            bad.append(BadBox(str(error), as_written(shape)))
     size = as_number(image.get("height")), as_number(image.get("width"))
     skipped = [shape.tag for shape in image if shape.tag in _WITHOUT_AREA]
-    return Parsed(geometry.merge_groups(boxes), size, skipped)
+    return Parsed(geometry.merge_groups(boxes), size, skipped, bad=bad)
 
 
 def _box(shape: Element, path: str) -> Box:

@@ -6,8 +6,9 @@ XML entities are never expanded, so a file can neither read another nor fill the
 import json
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
-from xml.etree.ElementTree import Element, TreeBuilder
+from xml.etree.ElementTree import Element, TreeBuilder, tostring
 from xml.parsers import expat
 
 from robustload._tables import TextDecoder, label_error
@@ -29,6 +30,13 @@ def parse_json(text: str, path: str, object_hook: Callable[[Any], Any] | None = 
         ) from None
     except (RecursionError, ValueError) as error:
         raise label_error(f"{path} cannot be read as JSON: {error}") from None
+
+
+def as_written(element: Element) -> str:
+    """The first of the innermost elements in `element`, on one line, for people to read."""
+    leaves = islice((inner for inner in element.iter() if not len(inner)), 12)
+    texts = (tostring(leaf, "unicode").strip() for leaf in leaves)
+    return re.sub(rf' {LINE}="\d+"', "", " ".join(texts))
 
 
 def parse_xml(data: bytes, path: str, decode: TextDecoder) -> Element:

@@ -1,6 +1,7 @@
 """KITTI: a line for each object, with its class, three numbers, and its corners in pixels."""
 
-from robustload._datasets.annotations.model import Box, Parsed, finite, rows
+from robustload._datasets.annotations.model import BadBox, Box, Parsed, finite, rows
+from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, fold, label_error, number, tidy
 
 # The 2-D fields alone, all fields, and all fields with a score.
@@ -15,7 +16,7 @@ def looks_like(fields: list[str]) -> bool:
 
 
 def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
-    boxes = []
+    boxes, bad = [], []
     for line, fields in rows(decode(data, path)):
         where = f"{path}, line {line}"
         words = 1  # A class name may have spaces in it.
@@ -24,10 +25,13 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
         name, numbers = tidy(" ".join(fields[:words])).strip('"'), fields[words:]
         if fold(name) == "dontcare":
             continue
-        if len(numbers) not in _NUMBERS:
-            raise label_error(
-                f"{where}: a KITTI line has a class name and 14 numbers, but this one has "
-                f"{name[:40]!r} and {len(numbers)} more field(s)."
-            )
-        boxes.append(Box(name, [finite(text, where) for text in numbers[3:7]], line))
-    return Parsed(boxes)
+        try:
+            if len(numbers) not in _NUMBERS:
+                raise label_error(
+                    f"{where}: a KITTI line has a class name and 14 numbers, but this one has "
+                    f"{name[:40]!r} and {len(numbers)} more field(s)."
+                )
+            boxes.append(Box(name, [finite(text, where) for text in numbers[3:7]], line))
+        except LabelError as error:
+            bad.append(BadBox(str(error), " ".join(fields)))
+    return Parsed(boxes, bad=bad)

@@ -1,11 +1,13 @@
 """labelme: a JSON file for each image, with a list of shapes in pixels of the upright image."""
 
+import json
 import math
 from typing import Any
 
 from robustload._datasets.annotations.documents import parse_json
 from robustload._datasets.annotations.geometry import around_centre, around_points, merge_groups
-from robustload._datasets.annotations.model import Box, Parsed, as_number
+from robustload._datasets.annotations.model import BadBox, Box, Parsed, as_number
+from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, fold, label_error, tidy
 
 _NOT_CLASSES = ("__ignore__", "_background_")
@@ -19,7 +21,7 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
     shapes = document.get("shapes") if isinstance(document, dict) else None
     if not isinstance(shapes, list) or not all(isinstance(shape, dict) for shape in shapes):
         raise label_error(f"{path} is not a labelme file: it needs a list of objects at 'shapes'.")
-    boxes, skipped = [], []
+    boxes, skipped, bad = [], [], []
     for place, shape in enumerate(shapes):
         where, label = f"{path}, shapes[{place}]", shape.get("label")
         name = tidy(str(label)) if isinstance(label, str | int) else ""
@@ -27,13 +29,16 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
         if kind in _WITHOUT_AREA or name in _NOT_CLASSES:
             skipped.append(name if name in _NOT_CLASSES else kind)
             continue
-        if not name:
-            raise label_error(f"{where}: this shape has no label.")
         group = shape.get("group_id") if kind in _OUTLINES else None
-        box = Box(name, _corners(kind, shape.get("points"), where), place)
-        boxes.append((box, None if group is None else str(group)))
+        try:
+            if not name:
+                raise label_error(f"{where}: this shape has no label.")
+            box = Box(name, _corners(kind, shape.get("points"), where), place)
+            boxes.append((box, None if group is None else str(group)))
+        except LabelError as error:
+            bad.append(BadBox(str(error), json.dumps(shape, ensure_ascii=False)[:300]))
     size = as_number(document.get("imageHeight")), as_number(document.get("imageWidth"))
-    return Parsed(merge_groups(boxes), size, skipped)
+    return Parsed(merge_groups(boxes), size, skipped, bad=bad)
 
 
 def _corners(kind: str, points: Any, where: str) -> list[float]:

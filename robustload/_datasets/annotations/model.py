@@ -22,6 +22,7 @@ from robustload._tables import label_error, number
 TURNED, REPEATED = 1, 2
 """Marks for a box that stands for a rotated one, and for a box that its file has listed before."""
 
+MOST_UNREAD = 1000
 _PLACES = {"coco": "annotations[{}]", "labelme": "shapes[{}]"}
 
 
@@ -33,6 +34,16 @@ class Box(NamedTuple):
     mark: int = 0
 
 
+class BadBox(NamedTuple):
+    """A box that cannot be read, and what a scan's page can still show of it."""
+
+    problem: str
+    text: str
+    """The annotation's own words."""
+    name: str = "?"
+    corners: Sequence[float] = ()
+
+
 class Parsed(NamedTuple):
     """One image's annotation."""
 
@@ -41,7 +52,8 @@ class Parsed(NamedTuple):
     skipped: Sequence[str] = ()
     """The kind of each shape that gives no box, such as a point."""
     problem: str = ""
-    """Why the annotation cannot be used."""
+    """Why the whole annotation cannot be read."""
+    bad: Sequence[BadBox] = ()
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,8 @@ class Annotations:
     """The positions in `names` of the COCO categories that others give as their supercategory."""
     settings: str = ""
     """The file that names YOLO's classes."""
+    unread: dict[int, Parsed] = field(default_factory=dict)
+    """For the first images with a bad box, the boxes that the arrays lack. A scan shows them."""
 
     def __len__(self) -> int:
         return len(self.images)
@@ -121,9 +135,14 @@ def collect(
 ) -> Annotations:
     """Pack each image's annotation into arrays. `names` are classes that may have no box."""
     sizes, corners, codes, places = array("f"), array("f"), array("q"), array("q")
-    marks, starts, problems, skipped = array("B"), [0], [], Counter[str]()
+    marks, starts, problems, skipped = array("B"), [0], list[str](), Counter[str]()
     known = {name: code for code, name in enumerate(dict.fromkeys(names))}
+    unread: dict[int, Parsed] = {}
     for parsed in annotations:
+        if parsed.bad:
+            if len(unread) < MOST_UNREAD:
+                unread[len(problems)] = parsed
+            parsed = Parsed([], problem=parsed.bad[0].problem)
         for box in parsed.boxes:
             corners.extend(box.corners)
             codes.append(known.setdefault(box.name, len(known)))
@@ -149,6 +168,7 @@ def collect(
         places=np.array(places, np.int64),
         names=list(known),
         marks=np.array(marks, np.uint8),
+        unread=unread,
     )
 
 

@@ -50,7 +50,9 @@ def read_annotations(
         if not len(found.boxes):
             problem = other_formats.describe(found.own_source(failed[0])) or problem
             raise label_error(f"No box can be read from {annotations}. {problem}")
-        notice(f"{len(failed)} image(s) have a bad annotation and will fail. {problem}")
+        notice(
+            f"{len(failed)} image(s) have a bad annotation and will fail. {problem}", itemized=True
+        )
     if found.format != "yolo" and len(found.boxes) and 0 < found.boxes.max() <= 1:
         raise label_error(
             f"The boxes in {annotations} all lie within one pixel. {found.format.upper()} boxes "
@@ -196,7 +198,10 @@ def _yolo_backgrounds(pairing: Pairing, decode: TextDecoder) -> tuple[list[str],
     if not pairing.pairs:
         return [], pairing.casualties("label file")
     if others := sorted(set(pairing.lone_partners).difference(strays)):
-        notice(f"{len(others)} file(s) in {pairing.partner_root} are not used: {some(others)}")
+        notice(
+            f"{len(others)} file(s) in {pairing.partner_root} are not used: {some(others)}",
+            itemized=True,
+        )
     if strays:
         images, *rest = replace(pairing, lone_partners=strays).casualties("label file")
         advice = f"They are background only once no label file is left over: {some(strays, 3)}."
@@ -204,7 +209,8 @@ def _yolo_backgrounds(pairing: Pairing, decode: TextDecoder) -> tuple[list[str],
     if lone := pairing.lone_images:
         notice(
             f"{len(lone)} image(s) in {pairing.image_root} have no label file and count as "
-            f"background, as is usual with YOLO: {some(lone)}"
+            f"background, as is usual with YOLO: {some(lone)}",
+            itemized=True,
         )
     return lone, replace(pairing, lone_images=[], lone_partners=[]).casualties("label file")
 

@@ -3,11 +3,13 @@
 Corners are taken as written: some tools count from 0 and some from 1, and no file says which.
 """
 
+import math
 from xml.etree.ElementTree import Element
 
-from robustload._datasets.annotations.documents import LINE, parse_xml
+from robustload._datasets.annotations.documents import LINE, as_written, parse_xml
 from robustload._datasets.annotations.geometry import around_turned, is_turned
-from robustload._datasets.annotations.model import TURNED, Box, Parsed, as_number, finite
+from robustload._datasets.annotations.model import TURNED, BadBox, Box, Parsed, as_number, finite
+from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, label_error, tidy
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -38,6 +40,13 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
                 return Box(name, around_turned(corners, degrees), line, TURNED)
         return Box(name, corners, line)
 
-    boxes = list(map(box, root.iter("object")))
+    boxes, bad = [], []
+    for item in root.iter("object"):
+        try:
+            boxes.append(box(item))
+        except LabelError as error:
+            corners = [as_number(item.findtext(f"bndbox/{tag}")) for tag in _CORNERS]
+            drawable = () if any(map(math.isnan, corners)) else corners
+            bad.append(BadBox(str(error), as_written(item), corners=drawable))
     height, width = (as_number(root.findtext(f"size/{tag}")) for tag in ("height", "width"))
-    return Parsed(boxes, (height, width))
+    return Parsed(boxes, (height, width), bad=bad)

@@ -12,6 +12,7 @@ from robustload._datasets.annotations.geometry import around_centre, around_poin
 from robustload._datasets.annotations.model import (
     REPEATED,
     Annotations,
+    BadBox,
     Box,
     Parsed,
     as_number,
@@ -19,6 +20,7 @@ from robustload._datasets.annotations.model import (
     rows,
 )
 from robustload._datasets.annotations.yolo_settings import ANY_KEYPOINTS, MOST_CLASSES, Settings
+from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, label_error, number
 
 UNNAMED = "(blank line "
@@ -31,14 +33,19 @@ _AS_POSES = "pass format='yolo-pose'"
 
 def parse(data: bytes, path: str, decode: TextDecoder, settings: Settings) -> Parsed:
     """One label file's boxes, named by their ids until `with_ids` supplies the names."""
-    boxes, seen = [], set()
+    boxes, bad, seen = [], [], set()
     for line, (label, *fields) in rows(decode(data, path)):
-        where = f"{path}, line {line}"
-        values = [finite(text, where) for text in _shape_fields(fields, settings, where)]
-        key = (name := _class_id(label, settings, where)), *values
-        boxes.append(Box(name, _corners(values, where), line, REPEATED * (key in seen)))
-        seen.add(key)
-    return Parsed(boxes)
+        where, values = f"{path}, line {line}", []
+        try:
+            values = [finite(text, where) for text in _shape_fields(fields, settings, where)]
+            key = (name := _class_id(label, settings, where)), *values
+            boxes.append(Box(name, _corners(values, where), line, REPEATED * (key in seen)))
+            seen.add(key)
+        except LabelError as error:
+            in_range = values and max(map(abs, values)) <= _FURTHEST
+            corners = _corners(values, where) if in_range else ()
+            bad.append(BadBox(str(error), " ".join([label, *fields]), label, corners))
+    return Parsed(boxes, bad=bad)
 
 
 def with_ids(found: Annotations, settings: Settings) -> Annotations:

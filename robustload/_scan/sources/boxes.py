@@ -5,24 +5,23 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from robustload._datasets.annotations.fitting import fit
 from robustload._datasets.annotations.yolo_settings import NAME_LISTS
 from robustload._datasets.detection import DetectionDataset
-from robustload._datasets.shapes import is_scaled
-from robustload._datasets.splits import SplitsDisagree
+from robustload._datasets.splits import ROLE_OF_WORD, SplitsDisagree
 from robustload._faults.types import LabelError
 from robustload._scan.catalog import DroppedBox, Samples
 from robustload._scan.engine import progress
-from robustload._scan.findings import DrawnBox, Overlay, finding
+from robustload._scan.findings import Overlay, finding
 from robustload._scan.layouts.model import Part
 from robustload._scan.layouts.names import if_splits
 from robustload._scan.listening import captured_repairs
 from robustload._scan.paths import suffix
 from robustload._scan.snippets import Code, call
 from robustload._scan.sources.base import shared_classes
+from robustload._scan.sources.drawn_boxes import drawn_boxes, quotes
 from robustload._scan.sources.paired import PairedSource
 
 _TITLES = {"voc": "Pascal VOC", "labelme": "labelme"}
@@ -162,8 +161,9 @@ class BoxAnnotations(PairedSource):
             empty = [image for image, own in pairs if not own]
             self.report_unpaired(images, empty, "it has no label file, and counts as background")
             for path in self.tree.others(annotations):
-                names_classes = os.path.basename(path).lower() in NAME_LISTS
-                if path not in used and suffix(path) in suffixes and not names_classes:
+                name = os.path.basename(path).lower()
+                is_list = name in NAME_LISTS or name.removesuffix(".txt") in ROLE_OF_WORD
+                if path not in used and suffix(path) in suffixes and not is_list:
                     self.findings.add("unpaired", path, "it has no image")
 
     def _check(self, opened: _Opened, position: int) -> None:
@@ -194,8 +194,10 @@ class BoxAnnotations(PairedSource):
             self.findings.tallies["boxes_per_image"][str(len(names))] += 1
         cause = problems[0].cause if problems else None
         if (problems or names) and self.wants_overlay(cause, position, samples):
-            boxes = _drawn_boxes(dataset, index, shape, refused=target is None)
-            overlay = Overlay(sample.image, upright, boxes=boxes, findings=tuple(problems))
+            boxes, said = drawn_boxes(dataset, index, shape, target is None), quotes(dataset, index)
+            overlay = Overlay(
+                sample.image, upright, boxes=boxes, quotes=said, findings=tuple(problems)
+            )
             self.keep_overlay(overlay, samples)
 
 
@@ -218,27 +220,3 @@ def _dropped_boxes(
         for box, message in repairs.items()
         if not keep[box] and found.format not in ("cvat", "labelme")
     ]
-
-
-def _drawn_boxes(
-    dataset: DetectionDataset, index: int, shape: tuple[int, int], refused: bool
-) -> tuple[DrawnBox, ...]:
-    """A sample's boxes within its image, with those that are repaired or wrong flagged."""
-    found, stated = dataset._found, dataset._found.stated_size(index)
-    height, width = stated if stated and is_scaled(stated, shape) else shape
-    given, codes = found.boxes[found.span(index)], found.codes[found.span(index)]
-    shares = given if found.format == "yolo" else given / [width, height, width, height]
-    ids = dataset._ids[codes]
-    flagged = np.asarray((given[:, 2:] < given[:, :2]).any(axis=1))
-    if not refused:
-        flagged[list(fit(found, index, (height, width), shape).repairs)] = True
-        flagged |= ids == 0  # not in `classes`
-    elif not flagged.any():
-        flagged[:] = True
-    corners = np.sort(shares.reshape(-1, 2, 2), axis=1).reshape(-1, 4).clip(0, 1)
-    return tuple(
-        DrawnBox(str(dataset.classes[id_] if id_ else found.names[code]), id_, tuple(box), flag)
-        for id_, code, box, flag in zip(
-            ids.tolist(), codes.tolist(), corners.tolist(), flagged.tolist(), strict=True
-        )
-    )
