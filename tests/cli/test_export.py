@@ -18,6 +18,8 @@ from support.projects import LAYOUTS, coco, jpeg, mask, picture, project, voc, y
 
 import robustload
 
+pytestmark = pytest.mark.slow
+
 BROKEN = cut(jpeg(20, (128, 96)))
 
 
