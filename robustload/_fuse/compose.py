@@ -55,7 +55,7 @@ def run(steps: Iterable[Any], inputs: tuple[Any, ...]) -> Any:
         if _pads(step, name):
             value = padded_crop.apply(step, real(value))
         else:
-            value = step(_lazy(value) if name in _GEOMETRY else real(value))
+            value = step.forward(_lazy(value)) if name in _GEOMETRY else step(real(value))
     if is_fixed:
         _keep(value)
     return tables.apply(waiting, tuple(settings), value) if waiting else real(value)

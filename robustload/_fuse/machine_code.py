@@ -37,6 +37,7 @@ def load(may_compile: bool) -> Callable[[int, bytes], object]:
     import llvmlite.binding as llvm
     from platformdirs import user_cache_path
 
+    llvm.check_jit_execution()  # SELinux may forbid it
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
