@@ -25,7 +25,9 @@ def spellings(counts: Mapping[str, int], source: str) -> dict[str, str]:
     groups = defaultdict(list)
     for name in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
         groups[_key(tidy(name))].append(name)
-    if meant := [group for group in groups.values() if _differ_on_purpose(group, counts)]:
+    if meant := [
+        group for group in groups.values() if group[1:] and _differ_on_purpose(group, counts)
+    ]:
         merged, apart = [tidy(group[0]) for group in groups.values()], set(map(tidy, counts))
         choices = f"classes={sorted(apart)}", f"classes={sorted(merged)}"
         if len(apart) > 100:

@@ -30,7 +30,8 @@ def keep_spellings_apart(finder: Finder, names: Sequence[str]) -> list[int]:
         loose = map(str.lstrip, loose, repeat("0"))
     keys = np.fromiter(map(hash, loose), np.int64, len(names))
     ordered = np.sort(keys)
-    twice = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
+        return []
     rows = [row for row in np.flatnonzero(np.isin(keys, twice)).tolist() if names[row]]
     spellings: dict[int, set[str]] = {}
     for row in rows:

@@ -110,7 +110,7 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
     line = 1
     try:
         for row in reader:
-            if "".join(row).strip():
+            if (row and row[0].strip()) or "".join(row).strip():
                 if len(row) != width:
                     if "".join(row[width:]).strip():
                         overflow.append(len(lines))

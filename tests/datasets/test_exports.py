@@ -357,3 +357,14 @@ def test_a_coco_file_with_two_kinds_of_bbox_does_not_open(opened):
     records = [{"bbox": box, **OUTLINE} for box in ([8, 4, 32, 16], [8, 4, 40, 20])]
     with pytest.raises(LabelError, match=r"annotations\[1\].*x1, y1, x2, y2.*only 1 of 2"):
         opened(coco(*records))
+
+
+def test_corners_at_the_end_of_a_long_coco_file_are_noticed(opened):
+    sizes, corners = ({"bbox": box, **OUTLINE} for box in ([8, 4, 32, 16], [8, 4, 40, 20]))
+    with pytest.raises(LabelError, match="x1, y1, x2, y2"):
+        opened(coco(*[sizes] * 1900, *[corners] * 100))
+
+
+def test_one_area_that_fits_corners_by_chance_changes_nothing(opened):
+    records = [{"bbox": [8, 4, 32, 16], "area": area} for area in (288, 300, 350, 400)]
+    assert set(scenes_of(opened(coco(*records)))[0]) == {("car", BOX)}

@@ -18,8 +18,8 @@ from robustload._tables import label_error
 Record = dict[str, Any]
 
 _SIZES, _CORNERS, _CENTRES = "[x, y, width, height]", "[x1, y1, x2, y2]", "[cx, cy, width, height]"
-_FIRST, _THEN_EVERY = 256, 64
-_NEARLY_ALL = 0.9
+_CHANCE = 0.02
+"""The share of the annotations that may fit another reading by accident."""
 
 
 class OutlineSampler:
@@ -30,29 +30,34 @@ class OutlineSampler:
 
     def keep_some(self, record: Record) -> Record:
         if "segmentation" in record:
-            if self._seen >= _FIRST and self._seen % _THEN_EVERY:
+            if self._seen % _stride(self._seen):
                 del record["segmentation"]
             self._seen += 1
         return record
 
 
+def _stride(count: int) -> int:
+    """A step that samples up to 256 of `count`. It divides the step for any larger count."""
+    return 1 << (count >> 8).bit_length()
+
+
 def as_corners(boxes: NDArray[np.float64], records: list[Record], path: str) -> NDArray[np.float64]:
     """Left, top, right and bottom, by the reading of `boxes` that the file itself bears out."""
-    places = [*range(len(records))[:_FIRST], *range(_FIRST, len(records), _THEN_EVERY)]
-    sample = {place: _readings(boxes[place]) for place in places}
-    proofs = {at: found for at in places if (found := _proven(sample[at], records[at]))}
-    reading, votes = _SIZES, Counter(proofs.values())
-    if votes[_SIZES] < _NEARLY_ALL * len(proofs):
-        other = next(name for name, _ in votes.most_common() if name != _SIZES)
-        example = next(place for place in proofs if proofs[place] == other)
-        if votes[other] < _NEARLY_ALL * len(proofs):
-            raise label_error(
-                f"{path}: the area or outline of annotations[{example}] shows that its bbox is "
-                f"{other}, but that is so for only {votes[other]} of {len(proofs)} that were "
-                f"checked. Write every bbox as {_SIZES}."
-            )
+    places = list(range(0, len(records), _stride(len(records))))
+    proofs = {place: _proven(_readings(boxes[place]), records[place]) for place in places}
+    votes, reading = Counter(proofs.values()), _SIZES
+    other = max((_CORNERS, _CENTRES), key=votes.__getitem__)
+    most = 2 * votes[other] >= len(places) > 0
+    if most and votes[_SIZES] <= _CHANCE * len(places):
         reading = other
-    elif not proofs and _only_corners_fit(boxes[places], [records[place] for place in places]):
+    elif most or votes[other] > max(_CHANCE * len(places), 1):
+        example = next(place for place in places if proofs[place] == other)
+        raise label_error(
+            f"{path}: the area or outline of annotations[{example}] shows that its bbox is "
+            f"{other}, but that is so for only {votes[other]} of {len(places)} that were checked. "
+            f"Write every bbox as {_SIZES}."
+        )
+    elif not votes[_SIZES] and _only_corners_fit(boxes[places], [records[at] for at in places]):
         reading = _CORNERS
     if reading != _SIZES:
         notice(f"{path}: bbox is read as {reading}, as the areas or outlines show it to be")
