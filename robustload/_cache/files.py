@@ -64,7 +64,13 @@ class Content:
         self, data: bytes | memoryview, path: str | None = None, stamp: Stamp | None = None
     ) -> None:
         self.data, self.path, self.stamp = data, path, stamp
-        self.digest = digest_of(data)
+        self._digest: bytes | None = None
+
+    @property
+    def digest(self) -> bytes:
+        """Of the bytes as they were when it was first asked for."""
+        self._digest = self._digest or digest_of(self.data)
+        return self._digest
 
     def is_unchanged(self) -> bool:
         """Whether a reader that has gone to the source itself since found these same bytes."""

@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import platform
+import sys
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +14,8 @@ from typing import NamedTuple
 import torch
 from xxhash import xxh3_64
 
-from robustload._cache.store import Store
+from robustload._cache.access import Audience, audience_of
+from robustload._cache.store import Store, paths_in
 
 _LIBRARIES = (
     *("imagecodecs", "imageio", "numpy", "pillow", "pillow-heif", "simplejpeg", "tifffile"),
@@ -23,8 +25,19 @@ _LIBRARIES = (
 
 class Cache(NamedTuple):
     store: Store
+    """Only this user can read it."""
     versions: str
     """Stands for all the code that the pixels of our own readers, and of imageio, depend on."""
+    shared: Store | None = None
+    audience: Audience | None = None
+    """In a directory that others can read: the store for the images that they may see."""
+
+    def store_for(self, path: str | None) -> Store:
+        """Where an image from this file is kept."""
+        shares = (
+            self.shared and self.shared.limit and self.audience and self.audience.can_read(path)
+        )
+        return self.shared if self.shared and shares else self.store
 
 
 def open_cache(
@@ -40,7 +53,7 @@ def open_cache(
         return earlier
     directory = os.path.abspath(os.path.expanduser(where))
     try:
-        return Cache(Store(directory, size), _versions())
+        return _in_directory(directory, size)
     except OSError as error:
         problem = f"robustload: cannot keep a cache in {directory!r}: {error.strerror}."
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -49,6 +62,24 @@ def open_cache(
         if earlier is None:
             logging.getLogger("robustload").warning("%s No image is kept.", problem)
         return Cache(Store(None, 0), "")
+
+
+def _in_directory(directory: str, limit: int | None) -> Cache:
+    if sys.platform == "win32":
+        return Cache(Store(directory, limit), _versions())
+    try:
+        common = Store(directory, limit)
+    except PermissionError:  # Its files may be another user's alone.
+        return Cache(Store(directory, limit, os.geteuid()), _versions())
+    if (audience := audience_of(directory, paths_in(directory))) is None:
+        return Cache(common, _versions())
+    try:
+        own = Store(directory, limit, os.geteuid())
+    except OSError:  # The directory is read-only.
+        own = Store(None, 0)
+    own.share_limit(common)
+    common.share_limit(own)
+    return Cache(own, _versions(), common, audience)
 
 
 @functools.cache

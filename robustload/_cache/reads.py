@@ -30,6 +30,7 @@ from robustload._cache.forms import PIXELS, RECORD, Form, Pixels
 from robustload._cache.opening import Cache
 from robustload._cache.read_ahead import LARGEST_FETCHED, ReadAhead, StorageSpeed
 from robustload._cache.remarks import Remarks, repeat
+from robustload._cache.store import Store
 from robustload._faults import trace
 
 _T = TypeVar("_T")
@@ -39,6 +40,10 @@ _HAS_FILES = digest_of(b"some file is kept as it is")
 _REFUSALS = 16
 """After so many in a row, the store counts as full until the next epoch."""
 _FEW_REQUESTS = 8
+_SMALL_FILE = 2**20
+_ONE_PICTURE = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".jp2", ".jxl", ".bmp")
+"""`open` keeps a larger file only under such a name. Any other may be a shard, of which a sample
+reads a small part, and which a hit would copy whole."""
 
 
 class CachedReads:
@@ -46,10 +51,11 @@ class CachedReads:
     `beat` shows a sign of life."""
 
     def __init__(self, cache: Cache, on_slow: Callable[[], None], beat: Callable[[], None]) -> None:
-        self._store, self.versions, self._on_slow = cache.store, cache.versions, on_slow
+        self._cache, self.versions, self._on_slow = cache, cache.versions, on_slow
+        self._stores = [store for store in (cache.shared, cache.store) if store]
         self._requests = {_ENCODED}
         """Those for which a hit needs no file."""
-        self.ahead = ReadAhead(partial(_is_cached, cache, self._requests), beat)
+        self.ahead = ReadAhead(partial(_is_cached, self._stores, self._requests), beat)
         self.decoding: Content | None = None
         """During a miss: what is being decoded. The readers beneath that read are not cached."""
         self._hits = self._misses = self._not_kept = 0
@@ -62,7 +68,7 @@ class CachedReads:
 
     def begin_batch(self) -> None:
         self.speed.begin_batch()
-        self._has_files = self._has_files or self._store.has(_HAS_FILES)
+        self._has_files = self._has_files or any(one.has(_HAS_FILES) for one in self._stores)
 
     def take_use(self) -> CacheUse:
         """The counts since the last call."""
@@ -129,11 +135,11 @@ class CachedReads:
         if (found := self._get(key, form, content.path)) is not None:
             self._hits += 1
             if link:
-                self._store.link(link, key)
+                self._link(link, key)
             return found  # type: ignore[no-any-return]
         if form.again and (found := self._outlined(key, form, content.path, content)):
             if link:
-                self._store.link(_outline_key(link), _outline_key(key))
+                self._link(_outline_key(link), _outline_key(key))
             return cast(_T, found)
         result, remarks = self._decode(content, decode)
         if not content.is_unchanged():
@@ -141,8 +147,10 @@ class CachedReads:
         if form.again and not remarks and (core := _core_of(result)).mode in MODES:
             exif = getattr(result, "info", {}).get("exif", b"")
             outline = key, core.mode, *core.size, exif.hex(), content.digest.hex()
-            return cast(_T, _Undecided(self, form, outline, link, None, result).deferred())
-        self._keep_result(key, link, form, result, remarks)
+            return cast(
+                _T, _Undecided(self, form, outline, link, content.path, None, result).deferred()
+            )
+        self._keep_result(key, link, form, result, remarks, content.path)
         return result
 
     def _decode(self, content: Content, decode: Callable[[], _T]) -> tuple[_T, list[Any]]:
@@ -156,9 +164,9 @@ class CachedReads:
             self.decoding, trace.current.context = None, context
 
     def _keep_result(
-        self, key: bytes, link: bytes | None, form: Form, value: Any, remarks: list[Any]
+        self, key: bytes, link: bytes | None, form: Form, value: Any, remarks: Any, path: str | None
     ) -> bool:
-        kept = self._put(key, link, form, value, remarks)
+        kept = self._put(key, link, form, value, remarks, path)
         self._not_kept += not kept and self._refusals > 0
         return kept
 
@@ -173,7 +181,7 @@ class CachedReads:
             source: Any = Content(bytes(content.data), path)
         else:
             source = os.path.abspath(path or "")
-        return _Undecided(self, form, outline, None if content else key, source).deferred()
+        return _Undecided(self, form, outline, None if content else key, path, source).deferred()
 
     def content_of(self, path: str, *, read: bool = False) -> Content | None:
         """A file's bytes, if they were fetched ahead or are kept, or with `read` in any case."""
@@ -198,6 +206,8 @@ class CachedReads:
             return open_it()
         if (stamp := self.speed.timed(stamp_of, path)) is None:
             return open_it()
+        if stamp.size > _SMALL_FILE and not path.lower().endswith(_ONE_PICTURE):
+            return self.ahead.take(path, stamp, self.speed.latency) or open_it()
         if (content := self._at_hand(path, stamp)) is not None:
             return content
         file: _T = self.speed.timed(_opened_and_tried, open_it)
@@ -230,13 +240,19 @@ class CachedReads:
     def _keep(self, content: Content, link: bytes) -> None:
         key = digest_of(content.digest + _ENCODED)
         if self._get(key, RECORD, None):
-            self._store.link(link, key)
+            self._link(link, key)
         else:
-            self._put(key, link, RECORD, (content.data,), [])
-        self._has_files = self._has_files or self._store.link(_HAS_FILES, key)
+            self._put(key, link, RECORD, (content.data,), [], content.path)
+        self._has_files = self._has_files or self._link(_HAS_FILES, key)
+
+    def _link(self, link: bytes, key: bytes) -> bool:
+        return any(store.link(link, key) for store in self._stores)
 
     def _get(self, key: bytes, form: Form, path: str | None) -> Any:
-        if (found := self._store.get(key, partial(_prepare, form))) is None:
+        for store in self._stores:
+            if (found := store.get(key, partial(_prepare, form))) is not None:
+                break
+        else:
             return None
         finish, remarks = found
         for remark in remarks:
@@ -244,12 +260,12 @@ class CachedReads:
         return finish()
 
     def _put(
-        self, key: bytes, link: bytes | None, form: Form, value: Any, remarks: list[Any]
+        self, key: bytes, link: bytes | None, form: Form, value: Any, remarks: Any, path: str | None
     ) -> bool:
         if self._refusals >= _REFUSALS or (packed := form.pack(value)) is None:
             return False
         description = json.dumps([packed[0], remarks]).encode()
-        kept = self._store.put(key, description, packed[1], link)
+        kept = self._cache.store_for(path).put(key, description, packed[1], link)
         self._refusals = 0 if kept else self._refusals + 1
         return kept
 
@@ -263,11 +279,12 @@ class _Undecided:
         form: Form,
         outline: tuple[Any, ...],
         link: bytes | None,
+        path: str | None,
         source: Content | str | None,
         value: Any = None,
     ) -> None:
         self._reads, self._form, self._outline, self._link = reads, form, outline, link
-        self._source, self._value, self._is_kept = source, value, False
+        self._path, self._source, self._value, self._is_kept = path, source, value, False
 
     def deferred(self) -> Deferred:
         _, mode, width, height, exif, _ = self._outline
@@ -277,7 +294,9 @@ class _Undecided:
         value = self._decoded()
         if not self._is_kept:
             self._is_kept = True
-            self._reads._keep_result(self._outline[0], self._link, self._form, value, [])
+            self._reads._keep_result(
+                self._outline[0], self._link, self._form, value, [], self._path
+            )
         return _core_of(value)
 
     def _part(self, steps: object, make: Callable[[Any], Any]) -> Any:
@@ -286,9 +305,9 @@ class _Undecided:
         if (found := reads._get(part_key, PIXELS, None)) is not None:
             return found.core
         core = make(_core_of(self._decoded()))
-        if reads._keep_result(part_key, None, PIXELS, Pixels(core), []):
+        if reads._keep_result(part_key, None, PIXELS, Pixels(core), [], self._path):
             link = self._link and _outline_key(self._link)
-            reads._put(_outline_key(key), link, RECORD, self._outline, [])
+            reads._put(_outline_key(key), link, RECORD, self._outline, [], self._path)
         return core
 
     def _decoded(self) -> Any:
@@ -321,10 +340,10 @@ def _prepare(form: Form, text: bytes) -> tuple[memoryview, tuple[Callable[[], An
     return buffer, (finish, remarks)
 
 
-def _is_cached(cache: Cache, requests: set[bytes], path: str, stamp: Stamp) -> bool:
+def _is_cached(stores: list[Store], requests: set[bytes], path: str, stamp: Stamp) -> bool:
     links = (stamp.key(path, request) for request in tuple(requests))
-    has = cache.store.has
-    return any(link and (has(link) or has(_outline_key(link))) for link in links)
+    keys = (key for link in links if link for key in (link, _outline_key(link)))
+    return any(store.has(key) for key in keys for store in stores)
 
 
 def _opened_and_tried(open_it: Callable[[], _T]) -> _T:

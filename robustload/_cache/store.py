@@ -6,7 +6,8 @@ once hits as often as its size allows. An entry is a short description and a pay
 A writer takes the lock to claim room at the end of a data file, writes without the lock, and takes
 the lock again to enter the key in the index. So a writer that is killed at any point leaves only
 unused room. The files' sizes are the only bookkeeping. Readers take no lock; checksums turn
-whatever they find damaged into a miss.
+whatever they find damaged into a miss. So on a mount without locks writers do without too: two that
+claim the same room lose an entry, which a later miss writes again.
 """
 
 import errno
@@ -22,6 +23,7 @@ from typing import Any, TypeVar
 from xxhash import xxh3_64_intdigest as checksum
 
 from robustload import _platform
+from robustload._cache import access
 from robustload._cache.index import PAGE, Index
 from robustload._platform import SharedFile
 
@@ -29,9 +31,11 @@ _T = TypeVar("_T")
 
 LARGEST = 2**30
 """Bytes of one payload."""
-_NAMES = ("robustload-1.index", *(f"robustload-1.data{number}" for number in range(8)))
-"""A file takes one write at a time, so there are several. The 1 is the format's number: raise it
-with any change to the layout here, in `index`, or of the descriptions in `forms` and `remarks`."""
+_PARTS = ("index", *(f"data{number}" for number in range(8)))
+"""A file takes one write at a time, so there are several."""
+_FORMAT = 1
+"""Raise it with any change to the layout here, in `index`, or of the descriptions in `forms` and
+`remarks`."""
 _PLACE = struct.Struct("<16sHHIQ")
 """In the index: a seal, the entry's data file, its head's and payload's lengths, and its offset.
 The seal XOR the key is the entry's first key. So a place that is stale, garbled or under another
@@ -40,6 +44,7 @@ _SUM = struct.Struct("<Q")
 """A head is: a checksum of the first key and the rest, the payload's checksum, a description."""
 _NO_SUM = bytes(_SUM.size)
 _LOCK_PATIENCE = 0.5
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _LOOK_EVERY = 2**24
 """Bytes that a process writes between two looks at what is free."""
 
@@ -48,24 +53,30 @@ _platform.after_each_fork(lambda: _writing._at_fork_reinit())
 
 
 class Store:
-    """In `directory`, or with `None` in memory. It can be pickled for a worker.
+    """In `directory`, or with `None` in memory. It can be pickled for a worker. With `user`, it is
+    that user's alone, beside the directory's common store.
 
     `limit` bounds the sum of the files' sizes. Whatever the limit, a fifth of what would be free
     without the store stays free, since other loaders and ranks may be filling caches of their own.
     """
 
-    def __init__(self, directory: str | None, limit: int | None) -> None:
+    def __init__(self, directory: str | None, limit: int | None, user: int | None = None) -> None:
         self.directory = directory
         if directory is None:
-            files, writable = [SharedFile.temporary() for _ in _NAMES], True
+            files, writable = [SharedFile.temporary() for _ in _PARTS], True
         else:
-            files, writable = _open_in(directory)
+            files, writable = _open_in(directory, user)
         self._index, self._data = Index(files[0]), files[1:]
+        self._beside: list[SharedFile] = []
         free = self._free() + sum(file.size() for file in files)
         self.limit = 0 if not writable else free // 2 if limit is None else limit
         self._kept_free = free // 5
         self._before_look = 0
         self._patience = _LOCK_PATIENCE
+
+    def share_limit(self, other: "Store") -> None:
+        """Count the other store's files against this one's limit too."""
+        self._beside = [other._index.file, *other._data]
 
     def size(self) -> int:
         """The bytes that count against the limit."""
@@ -156,7 +167,8 @@ class Store:
     def _sizes(self) -> tuple[list[int], int]:
         """Of the data files, and what is left under the limit."""
         ends = [file.size() for file in self._data]
-        return ends, self.limit - sum(ends) - self._index.file.size()
+        beside = sum(file.size() for file in self._beside)
+        return ends, self.limit - sum(ends) - self._index.file.size() - beside
 
     def _free(self) -> int:
         if self.directory is None:
@@ -168,7 +180,7 @@ class Store:
         """A suspended process can hold the lock for ever. That is waited for only once."""
         file, end, pause = self._index.file, time.monotonic() + self._patience, 0.00005
         with _writing:
-            while not file.try_lock():
+            while (locked := _try_lock(file)) is False:
                 if time.monotonic() >= end:
                     self._patience = 0
                     raise TimeoutError
@@ -178,7 +190,18 @@ class Store:
                 self._patience = _LOCK_PATIENCE
                 yield
             finally:
-                file.unlock()
+                if locked:
+                    file.unlock()
+
+
+def _try_lock(file: SharedFile) -> bool | None:
+    """`None` on a mount that has no locks."""
+    try:
+        return file.try_lock()
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            return None
+        raise
 
 
 def _xor(one: bytes, other: bytes) -> bytes:
@@ -190,11 +213,16 @@ def _sealed(place: bytes, key: bytes) -> bytes:
     return _xor(place[:16], key) + place[16:]
 
 
-def _open_in(directory: str) -> tuple[list[SharedFile], bool]:
+def paths_in(directory: str, user: int | None = None) -> list[str]:
+    name = f"robustload-{_FORMAT}" if user is None else f"robustload-{_FORMAT}-user{user}"
+    return [os.path.join(directory, f"{name}.{part}") for part in _PARTS]
+
+
+def _open_in(directory: str, user: int | None) -> tuple[list[SharedFile], bool]:
     """The files, and whether they can be written. A finished cache may be read-only."""
-    paths = [os.path.join(directory, name) for name in _NAMES]
+    paths = paths_in(directory, user)
     try:
-        os.makedirs(directory, exist_ok=True)
+        access.create(directory, paths, personal=user is not None)
         return [SharedFile.named(path, writable=True) for path in paths], True
     except OSError as error:
         refused = isinstance(error, PermissionError) or error.errno == errno.EROFS

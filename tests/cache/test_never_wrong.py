@@ -1,5 +1,6 @@
 """Whatever happens to the files, the cache or a worker, the pixels are the file's."""
 
+import errno
 import multiprocessing
 import os
 import random
@@ -301,3 +302,18 @@ def test_a_suspended_writer_stops_nobody_and_its_death_frees_the_lock():
         holder.kill()
         holder.join()
     assert store.put(_key(1), b"", b"kept")
+
+
+@pytest.mark.needs("fork")
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_on_a_mount_without_locks_the_cache_fills_and_is_right(code, tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.lockf", no_locks)
+    dataset = Named(write_images(tmp_path / "images", 96), "opencv")
+    loader = cached(dataset, tmp_path / "cache", num_workers=3)
+    for workers in (3, 0, 0):  # Writers that collide lose entries, which the next epoch makes good.
+        loader.num_workers = workers
+        assert epoch(loader) == uncached(dataset)
+    assert counts(loader) == (96, 0)

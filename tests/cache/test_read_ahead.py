@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from support.cache import (
@@ -252,3 +253,25 @@ def test_the_threads_end_by_themselves(far):
     for thread in threads_ahead():
         thread.join(30)
     assert not threads_ahead()
+
+
+def _bytes_read():
+    return psutil.Process().io_counters().read_chars
+
+
+@pytest.mark.needs("linux")
+@pytest.mark.parametrize("kind", [Named, Unnamed])
+def test_a_shard_is_not_kept_whole_and_a_sample_reads_only_its_part(kind, far, tmp_path):
+    (shard := far[0].with_name("shard.bin")).write_bytes(random.Random(0).randbytes(size := 2**22))
+    settle()
+
+    def record(path):
+        with open(path, "rb") as file:
+            file.seek(size // 2)
+            return file.read(100)
+
+    dataset = kind([shard] * 16, record)
+    loader, before = cached(dataset, tmp_path / "cache"), _bytes_read()
+    assert epoch(loader) == [record(shard)] * 16
+    assert _bytes_read() - before < 4 * size
+    assert sum(file.stat().st_size for file in (tmp_path / "cache").iterdir()) == 0
