@@ -60,8 +60,11 @@ class Reader:
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (context := current.context) is None or current.decoder:
             return function(*args, **kwargs)
+        nested = current.in_reader  # One reader has called another, and answers for it.
+        if nested and self.call is None and context.cache is None:
+            return function(*args, **kwargs)
         path = path_of(args[0] if args else kwargs.get(self.keyword))
-        if current.in_reader:  # One reader has called another, and answers for it.
+        if nested:
             return self._cached(context, path, function, args, kwargs)
         current.in_reader = True
         try:

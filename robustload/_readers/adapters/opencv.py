@@ -12,7 +12,6 @@ import cv2
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from robustload._cache.files import read_content, stamp_of
 from robustload._faults.trace import current
 from robustload._faults.types import DecodeError
 from robustload._images import color, depth, sniff
@@ -73,11 +72,11 @@ def _call_imread(function: Any, path: str | None, /, *args: Any, **kwargs: Any) 
     if is_original(function) and len(args) + len(kwargs) <= 2 and kwargs.keys() <= _KEYWORDS:
         checks = context.rescue and path.lower().endswith(_JPEG_NAMES)
         if reads is not None and (checks or reads.speed.is_slow):
-            content = reads.content_of(path, read=checks)
-        else:
-            content = read_content(path, stamp) if checks and (stamp := stamp_of(path)) else None
-        if content is not None:
-            image = _from_memory(data := bytes(content.data), flags)
+            data = (content := reads.content_of(path, read=checks)) and bytes(content.data)
+        elif checks:
+            with suppress(OSError, ValueError), io.FileIO(path) as file:
+                data = file.readall()
+        image = _from_memory(data, flags) if data else None
     if image is None:
         image = function(*args, **kwargs)
     if context.rescue:

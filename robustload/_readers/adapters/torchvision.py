@@ -90,9 +90,11 @@ def _libjpeg() -> str:
 def _read_file(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Keep a quarantined file out, give the bytes that the cache has, and let the decoding of
     these bytes name their file."""
-    if (context := current.context) is None or len(args) != 1 or kwargs or not is_path(args[0]):
+    context, outermost = current.context, not current.in_reader
+    needed = context is not None and (outermost or context.cache is not None)
+    if context is None or not needed or len(args) != 1 or kwargs or not is_path(args[0]):
         return function(*args, **kwargs)
-    path, outermost = os.fsdecode(args[0]), not current.in_reader
+    path = os.fsdecode(args[0])
     if outermost:
         context.reading(path, None)
     reads = context.cache if is_original(function) else None
