@@ -1,9 +1,9 @@
-"""Plankton: a table of 16-bit grey PNGs that torchvision's reader mishandles.
+"""Plankton: a table of 16-bit grey PNGs, which the usual readers mishandle.
 
-Old versions of torchvision refuse every 16-bit PNG or crash on it. Newer ones return uint16, so
-code that divides by 255 trains on numbers up to 257 and says nothing. Some crash outright on a
-wrong checksum, as one file here has. Swapping the loader's import survives the crash, and
-`CsvDataset` also gets the range right.
+Pillow's `convert("RGB")` makes every value above 255 white, and says nothing. Old versions of
+torchvision refuse such files or crash on them, and newer ones return uint16. Some crash on a wrong
+checksum, as one file here has. With the loader's import swapped, the program trains on the true
+pictures, and survives the crash. `CsvDataset` needs no dataset class at all.
 """
 
 import csv
@@ -31,7 +31,7 @@ def make_data(folder):
         label, (height, width) = index % CLASSES, SIZES[index % len(SIZES)]
         y, x = np.ogrid[0 : 1 : height * 1j, 0 : 1 : width * 1j]
         body = np.exp(-60 * ((y - (label // 10 + 1) / 10) ** 2 + (x - (label % 10 + 1) / 11) ** 2))
-        pixels = body * rng.uniform(60_000, 65_535)
+        pixels = 2_000 + body * rng.uniform(58_000, 63_000)
         Image.fromarray(pixels.astype(np.uint16)).save(folder / f"{index}.png", compress_level=1)
         rows.append((f"{index}.png", label))
     damaged = bytearray((folder / "7.png").read_bytes())
@@ -44,7 +44,8 @@ def make_data(folder):
 class Plankton(torch.utils.data.Dataset):
     """As people write it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, read):
+        self.read = read
         with open(folder / "train.csv", newline="") as file:
             self.rows = [(folder / r["img_name"], int(r["class"])) for r in csv.DictReader(file)]
 
@@ -53,17 +54,25 @@ class Plankton(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         path, label = self.rows[index]
-        return v2.functional.resize(read_image(str(path)) / 255, [28, 28]), label
+        return v2.functional.resize(self.read(str(path)), [28, 28]), label
+
+
+def with_pillow(path):
+    return v2.functional.pil_to_tensor(Image.open(path).convert("RGB"))
+
+
+def with_torchvision(path):
+    return read_image(path) / 257
 
 
 def epoch(loader):
     images = torch.cat([images for images, _ in loader])
-    return f"{len(images)} images, with values up to {images.max():.0f}"
+    return f"{len(images)} images, with values from {images.min():.0f} to {images.max():.0f}"
 
 
 def train(loader):
     model = nn.Sequential(
-        *(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Flatten(), nn.Linear(8 * 13 * 13, CLASSES)),
     )
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
@@ -81,16 +90,20 @@ def train(loader):
 def main(folder):
     torch.manual_seed(0)
     make_data(folder)
-    try:
-        print("torch:", epoch(torch.utils.data.DataLoader(Plankton(folder), 30, num_workers=1)))
-    except RuntimeError as error:
-        print("torch fails:", str(error).strip().splitlines()[-1])
+    for read in (with_pillow, with_torchvision):
+        dataset = Plankton(folder, read)
+        try:
+            found = epoch(torch.utils.data.DataLoader(dataset, 30, num_workers=1))
+        except RuntimeError as error:
+            found = str(error).strip().splitlines()[-1]
+        print(f"{read.__name__}, torch: {found}")
+        found = epoch(robustload.DataLoader(dataset, 30, num_workers=1))
+        print(f"{read.__name__}, import swapped: {found}")
 
-    print("import swapped:", epoch(robustload.DataLoader(Plankton(folder), 30, num_workers=1)))
+    train(robustload.DataLoader(Plankton(folder, with_pillow), 30, shuffle=True))
 
     dataset = robustload.CsvDataset(folder / "train.csv", mode="GRAY", size=(28, 28))
     print(f"CsvDataset: {len(dataset.classes)} classes, {dataset[0][0].dtype}")
-    train(robustload.DataLoader(dataset, 30, shuffle=True, labels=dataset.labels))
 
 
 if __name__ == "__main__":

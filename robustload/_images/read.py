@@ -182,6 +182,9 @@ def _request(
         window = value_range
     else:
         window = options.value_range(value_range)
+    given = window and not (isinstance(window, DatasetRange) and window.source != "given")
+    if (context := trace.current.context) and context.value_range and dtype is _BYTE and not given:
+        window = DatasetRange(context.value_range, "given")  # the loader's option
     if window and dtype is None:
         raise ValueError("value_range rescales, and dtype=None keeps the stored values; give one")
     behind = None if background is None else options.background(background, channels)

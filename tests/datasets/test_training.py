@@ -124,7 +124,15 @@ def test_box_repairs_and_bad_annotations_reach_the_loaders_count(tmp_path):
 @pytest.mark.parametrize(
     ("script", "lines"),
     [
-        ("plankton.py", [r"torch( fails|: .* up to 2\d\d)", "swapped: 180 images", "90 .*uint8"]),
+        (
+            "plankton.py",
+            [
+                "from 255 to 255",
+                "pillow, import.* 180 .* 8 to 2",
+                "vision, import.* 180",
+                "90 .*uint8",
+            ],
+        ),
         ("no_boxes.py", ["by hand: 0 boxes", "'vehicle'.*'Car'", "4 boxes", r"\(3, 64, 128\)"]),
     ],
 )

@@ -14,7 +14,7 @@ from support.rescue import Files, listening, noise, png_bytes, with_bad_checksum
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 from torchvision.datasets import ImageFolder
 
-from robustload import DataLoader, LoadError
+from robustload import DataLoader, LoadError, read_image
 
 surveys = pytest.mark.needs("linux")
 
@@ -133,6 +133,14 @@ def test_value_range_gives_black_and_white_and_is_no_repair(read, rescue, tmp_pa
     found, faults = load(dataset, value_range=(0, 4095), rescue=rescue)
     assert np.array_equal(found, scaled(images, 4095))
     assert not faults
+
+
+def test_the_loaders_value_range_reaches_our_own_reader_unless_the_call_has_one(tmp_path):
+    paths = write(tmp_path, [ramp(4095), ramp(200).astype(np.uint8)])
+    found, _ = load(Files(paths, read_image), value_range=(0, 4095))
+    assert np.array_equal(found[:, 0], [scaled(ramp(4095), 4095), ramp(200)])
+    own = Files(paths[:1], lambda path: read_image(path, value_range=(0, 8191)))
+    assert np.array_equal(load(own, value_range=(0, 4095))[0][0, 0], scaled(ramp(4095), 8191))
 
 
 def test_without_rescue_the_result_is_torchs(tmp_path):
