@@ -29,7 +29,7 @@ from PIL import Image
 
 from robustload._faults import trace
 from robustload._faults.trace import current
-from robustload._images import chain, dataset_depth, sniff
+from robustload._images import chain, color, dataset_depth, sniff
 from robustload._images.dataset_depth import MEASURED, Decision, DeepImage
 from robustload._images.source import label
 from robustload._images.types import Array, Header
@@ -93,7 +93,7 @@ def _is_cut(image: Any) -> bool:
     """Whether this is 16-bit colour that is not loaded yet. Pillow will keep the high bytes."""
     if image._im is not None or image.mode not in _COLOUR or image.format not in ("PNG", "TIFF"):
         return False
-    return bool(image.tile) and ";16" in str(image.tile[0].args)
+    return bool(image.tile) and ";16" in str(image.tile[0][3]) and image.tell() == 0
 
 
 def _in_8_bits(context: trace.Context, image: Any, mode: str) -> Any:
@@ -164,6 +164,8 @@ class _Picture:
         header = self.header()
         if self._samples is None and self.is_colour:
             self._samples = chain.decode(self._source, raw=True).pixels  # type: ignore[arg-type]
+            if header.format == "TIFF":  # Pillow turns it upright as it loads it.
+                self._samples = color.upright(self._samples, header.orientation)
         elif self._samples is None:
             self._samples = np.atleast_3d(np.asarray(self._image))
             if header.format in ("PNM", "JPEG2000") and header.peak < 65535:  # Pillow widens these.

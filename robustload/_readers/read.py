@@ -77,7 +77,7 @@ class Reader:
             raise
         finally:
             current.in_reader = False
-        if result is None:
+        if result is None and self.keyword:  # A method may well give nothing.
             context.failed(path, None)
         return result
 

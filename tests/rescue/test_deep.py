@@ -208,6 +208,14 @@ def test_deep_colour_is_pillows_own_on_the_full_range_and_never_dark(tmp_path):
     assert np.array_equal(load(colour(250))[0][0], ramp(250))
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_scaled_tiff_lies_as_pillow_lays_it(channels, tmp_path):
+    pixels, turned = noise(6, 5, channels, dtype=np.uint16).squeeze(), [(274, "H", 1, 6, True)]
+    tifffile.imwrite(path := tmp_path / "a.tif", pixels, extratags=turned, compression="zlib")
+    found, _ = load(Files([path], in_colour), value_range=(0, 65535))
+    assert np.array_equal(found[0], np.rot90(scaled(np.atleast_3d(pixels)[..., 0]), -1))
+
+
 @surveys
 @pytest.mark.parametrize("others", [np.uint8, np.uint16])
 def test_one_deep_file_among_8_bit_ones_is_scaled_and_named(others, tmp_path):

@@ -23,7 +23,10 @@ from support.rescue import (
     with_bad_checksum,
 )
 
-from robustload import DataLoader, _readers
+from robustload import DataLoader, DecodeError, _readers, read_image
+from robustload._cache import deferred
+from robustload._cache.opening import open_cache
+from robustload._cache.reads import CachedReads
 from robustload._readers.adapters import pillow
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -57,12 +60,10 @@ def test_a_file_that_our_decoders_read_or_that_is_missing_has_no_diagnosis(tmp_p
 
 
 def test_our_own_decoders_are_no_readers_of_the_users(tmp_path):
-    import robustload
-
     with listening(fallback=False) as heard:
-        robustload.read_image(encoded("GIF"))
-        with pytest.raises(robustload.DecodeError):
-            robustload.read_image(encoded("GIF")[:2000])
+        read_image(encoded("GIF"))
+        with pytest.raises(DecodeError):
+            read_image(encoded("GIF")[:2000])
     assert heard.failures == [] and not READERS & {decoder for _, decoder in heard.reads}
 
 
@@ -166,3 +167,12 @@ def test_metadata_survives_a_rescue_in_other_formats(format, tmp_path):
     with listening(ban=READERS) as heard:
         found = _metadata(path)
     assert heard.notes and found == _metadata(path)
+
+
+def test_a_sound_image_whose_pixels_the_cache_holds_back_is_no_failure(tmp_path):
+    (path := tmp_path / "a.png").write_bytes(png_bytes(PIXELS))
+    deferred.switch_on()
+    with listening(fallback=False) as heard:
+        heard.cache = CachedReads(open_cache(True, None, None), print, print)
+        assert np.array_equal(read_with_pillow(path), PIXELS)
+    assert heard.failures == []
