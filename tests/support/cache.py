@@ -18,7 +18,6 @@ import torchvision
 from cv2 import imread as opencv_alias
 from PIL import Image, ImageOps
 from PIL.Image import open as pillow_alias
-from torchcodec import decoders
 from torchvision.datasets.folder import pil_loader
 from torchvision.io import decode_png, read_file
 from torchvision.io import read_image as torchvision_alias
@@ -129,6 +128,12 @@ def _torchvision(path, *args, **kwargs):
     return torchvision.io.read_image(path, *args, **kwargs)
 
 
+def _torchcodec(source, **options):
+    from torchcodec.decoders import decode_image
+
+    return decode_image(source, **options)
+
+
 def _opencv(path, *flags):
     return cv2.imread(path, *flags)
 
@@ -169,8 +174,8 @@ READERS = {
     "torchvision gray": partial(_torchvision, mode="GRAY", apply_exif_orientation=True),
     "torchvision alias": lambda path: torchvision_alias(path),
     "torchvision in two steps": _in_two_steps,
-    "torchcodec": lambda path: decoders.decode_image(path),
-    "torchcodec bytes": lambda path: decoders.decode_png(Path(path).read_bytes(), mode="GRAY"),
+    "torchcodec": _torchcodec,
+    "torchcodec bytes": lambda path: _torchcodec(Path(path).read_bytes(), mode="GRAY"),
     "opencv": _opencv,
     "opencv unchanged": _opencv_unchanged,
     "opencv bytes": _imdecode,
