@@ -24,13 +24,15 @@ from robustload._fuse.finding import V1, V2, has_compose, is_own
 from robustload._import_hook import ImportHook
 
 
-def prepare(dataset: object) -> None:
+def prepare(dataset: object) -> str | None:
     """In the main process, before workers start: compile, load and prove the kernel, if there is a
-    `Compose` to use it. Forked workers inherit it, and others find it compiled."""
-    if has_compose(dataset):
-        from robustload._fuse import compose  # noqa: F401
+    `Compose` to use it, and then describe the route. Forked workers inherit the kernel, and others
+    find it compiled."""
+    if not has_compose(dataset):
+        return None
+    from robustload._fuse import compose  # noqa: F401
 
-        describe()
+    return describe()
 
 
 def describe() -> str:

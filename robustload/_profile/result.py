@@ -28,3 +28,5 @@ class Profile:
     recovered: list[Fault]
     is_complete: bool
     """The time sufficed for every trial."""
+    fuse: str | None = None
+    """The route that the dataset's `Compose` takes in workers, if it has one."""

@@ -7,10 +7,11 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import psutil
 
-from robustload import _platform
+from robustload import _fuse, _platform
 from robustload._loader.stats import Slowest
 from robustload._profile.bench import Bench, OutOfTime
 from robustload._profile.result import Profile
@@ -42,9 +43,11 @@ def run_profile(
     ):
         warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
         target = Target.open(name, batch_size)
+        route = _fuse.prepare(target.loader.dataset)  # its compilation is no part of the measuring
         busy_share = psutil.cpu_percent(0.1) / 100
         with captured_log():
-            return _measure(Bench(target, seconds, quarantine), step, busy_share, announce)
+            profile = _measure(Bench(target, seconds, quarantine), step, busy_share, announce)
+        return replace(profile, fuse=route)
 
 
 def _measure(

@@ -45,6 +45,8 @@ def notes(profile: Profile) -> Iterator[str]:
     if type(target.loader) not in (DataLoader, torch.utils.data.DataLoader):
         name = f"{type(target.loader).__module__}.{type(target.loader).__name__}"
         yield f"What {name} adds to torch's loader is neither measured nor in the code below."
+    if profile.fuse:
+        yield f"In workers, {profile.fuse} The parts of a sample are timed without that."
     if profile.training.step is None:
         yield "Give --step, the seconds of a training step, to see whether the loader keeps up."
     if profile.keeps_up or best is None:

@@ -97,6 +97,7 @@ def test_each_transform_has_its_own_time_and_the_slow_one_is_named():
     result = profile("slow_transform", "--step", 0.01)
     assert "Swirl alone" in causes(result)["transform"]
     assert parts(result)["transform", "Swirl"] > parts(result)["transform", "ripple"] > 0.003
+    assert any("Compose is fused" in note for note in result["notes"])
     assert result["slow_sample"] is None
 
 
