@@ -98,7 +98,7 @@ class Loading:
         for _, batch in zip(range(4), self._loader, strict=False):
             checksum = zlib.crc32(batch[0].contiguous().numpy(), checksum)
             memory = max(memory, resident() - self._at_start)
-        cache = getattr(getattr(self._loader, "_history", None), "cache", None)
+        cache = getattr(getattr(self._loader, "_robustload", None), "cache", None)
         if cache is not None and cache.store.directory is None:  # no process has it mapped
             memory += cache.store.size()
         return checksum, memory, sum(file.stat().st_size for file in self._folder.rglob("*"))

@@ -56,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser(words[0] if words else None).parse_args(words)
     try:
         status: int = args.run(args)
-        sys.stdout.flush()
+        if sys.stdout is not None:  # a daemon may have closed it
+            sys.stdout.flush()
     except UsageError as error:
         complain(f"robustload {args.command}: {error}")
         return 2

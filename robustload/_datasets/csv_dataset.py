@@ -50,6 +50,8 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         max_bad: How many images may have rows of different classes, as for `DataLoader`.
     """
 
+    __module__ = "robustload"
+
     def __init__(
         self,
         csv: "str | os.PathLike[str] | DataFrame",
@@ -160,7 +162,7 @@ def _conflicts(
         boxes = any(_BOX_COLUMN.fullmatch(word(title)) for title in layout.header or ())
         yield Casualties(
             len(torn),
-            1 if boxes else len(names) - len(repeated) + len(ids),  # A total of 1 allows none.
+            0 if boxes else len(names) - len(repeated) + len(ids),
             f"{layout.table.name}: {len(torn)} image(s) have rows of different classes; "
             f"{torn[0]!r} has {some([found.classes[id_] for id_ in sorted(ids[torn[0]])])}",
             "For several labels to an image, list them in one cell and pass label_separator=. "

@@ -52,6 +52,8 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         max_bad: How many images or annotations may lack their partner, as for `DataLoader`.
     """
 
+    __module__ = "robustload"
+
     def __init__(
         self,
         images: str | os.PathLike[str],

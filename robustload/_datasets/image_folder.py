@@ -32,6 +32,8 @@ class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
         value_range: The stored values that are black and white in images deeper than 8 bits.
     """
 
+    __module__ = "robustload"
+
     def __init__(
         self,
         root: str | os.PathLike[str],

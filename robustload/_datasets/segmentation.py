@@ -42,6 +42,8 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
         max_bad: How many images or masks may lack their partner, as for `DataLoader`.
     """
 
+    __module__ = "robustload"
+
     def __init__(
         self,
         images: str | os.PathLike[str],

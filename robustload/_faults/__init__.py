@@ -1,1 +1,4 @@
-"""What can go wrong, what follows from it, and the records of it. Nothing here imports torch."""
+"""Faults: the facts of one, the decisions about it, and its count, its log line and its record.
+
+Only `rules`, `policy` and `outcome` decide anything, and they have no I/O, clock or state.
+"""

@@ -61,5 +61,5 @@ def option(name: str, caller: str, value: object = ...) -> str:
     """How the user sets an option: `DataLoader(max_bad=...)`, or `robustload run --max-bad`."""
     if " " in caller:
         flag = f"{caller} --{name.replace('_', '-')}"
-        return f"`{flag}`" if value is ... else f"`{flag} {value}`"
-    return f"{caller}({name}={'...' if value is ... else repr(value)})"
+        return f"`{flag}`" if value is ... else f"`{flag} {str(value).lower()}`"
+    return f"{caller}({name}={'...' if value is ... else repr(value)})".replace("'", '"')

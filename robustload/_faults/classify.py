@@ -1,16 +1,15 @@
 """What an exception from the user's code or from another library means."""
 
-import bdb
 import errno
-import itertools
+import opcode
 import os
 import re
-import signal
 import sys
 import traceback
 from collections.abc import Iterator
 from functools import lru_cache
-from types import CodeType, FrameType
+from numbers import Integral
+from types import ModuleType
 
 from robustload import _platform
 from robustload._faults.types import Cause, DecodeError, LabelError
@@ -40,11 +39,11 @@ _ERRNO_IN_TEXT = re.compile(r"(?:\[Errno |errno = |allocate \d+ bytes\. Error co
 _NETWORK_CLASS = re.compile(
     r"(Connect|Connection|Connector|Disconnected|Timeout|IncompleteRead|gaierror)(?![a-z])"
 )
-_STOP_SIGNALS = [
-    number
-    for number in signal.Signals
-    if number.name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")
-]
+_RAISE = opcode.opmap["RAISE_VARARGS"]
+_ROW_LABELS = (
+    "pandas looks rows up by their labels, which have gaps once a table is filtered or split. Call "
+    "reset_index(drop=True) on the table, or use .iloc[index]."
+)
 _BUSY_SERVER = {408, 425, 429, 500, 502, 503, 504}
 _QUOTED = re.compile(r"""'([^'\n]{1,1000})'|"([^"\n]{1,1000})"|([^\s'"]*[/\\][^\s'"]*\w)""")
 _LIBRARY = re.compile(r"[/\\](lib(64)?[/\\]python3|Lib[/\\])|-packages[/\\]|^<frozen ")
@@ -80,7 +79,7 @@ def _is_being_handled(error: BaseException | None) -> bool:
 def cause_of(error: BaseException) -> Cause:
     if isinstance(error, ReturnedNone):
         return "none"
-    if isinstance(error, NameError | ImportError) or getattr(error, "_fatal", False) is True:
+    if bug_in(error) is not None:
         return "bug"
     for link in chain_of(error):
         kind: type = type(link)
@@ -163,9 +162,13 @@ def users_line(error: BaseException) -> str | None:
     """The innermost line of the user's own code that an exception passed through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = frame.f_code.co_filename
-        if not (file.startswith(_OURS) or _LIBRARY.search(file) or is_compiled(file)):
+        if not (is_ours(file) or _LIBRARY.search(file) or is_compiled(file)):
             return f"{file}, line {line}"
     return None
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
 
 
 def is_compiled(file: str) -> bool:
@@ -174,34 +177,34 @@ def is_compiled(file: str) -> bool:
     return _CYTHON.search(file) is not None and not os.path.exists(file)
 
 
-def concerns_none(error: BaseException) -> bool:
-    """Whether an exception comes from using `None`, which is what some readers give on failure."""
-    return "NoneType" in _text(error)
+def reports_bad_data(error: BaseException) -> bool:
+    """Whether an exception is how code says that its input is bad, as opposed to an operation that
+    went wrong: an I/O error, a `ValueError` from a `raise` statement, or the use of `None`, which
+    is what some readers give on failure."""
+    if isinstance(error, OSError | EOFError | ReturnedNone) or "NoneType" in _text(error):
+        return True
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    raised = last is not None and last.tb_frame.f_code.co_code[last.tb_lasti] == _RAISE
+    return isinstance(error, ValueError) and raised
 
 
-def is_interruption(error: BaseException) -> bool:
-    """Whether an exception only happened to land in a sample: it came from a signal handler, or
-    from quitting the debugger. A timeout from an alarm does concern the sample."""
+def bug_in(error: BaseException) -> str | None:
+    """Where an exception is a bug whatever the data: advice, which may be empty."""
     for link in chain_of(error):
         frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
-        if isinstance(link, bdb.BdbQuit) or _stop_handlers() & {f.f_code for f in frames}:
-            return True
-        if _has_handler(frames) and cause_of(link) != "storage":
-            return True
-    return False
-
-
-def _stop_handlers() -> set[CodeType | None]:
-    """The code of the installed handlers for the signals that ask a program to stop."""
-    handlers = (signal.getsignal(number) for number in _STOP_SIGNALS)
-    return {getattr(getattr(one, "func", one), "__code__", None) for one in handlers}
-
-
-def _has_handler(frames: list[FrameType]) -> bool:
-    """Any handler's frame was given the frame before it as an argument, if it has not let go."""
-    return any(
-        value is interrupted
-        for interrupted, frame in itertools.pairwise(frames)
-        for local in frame.f_locals.values()
-        for value in (local[:4] if type(local) is tuple else (local,))
-    )
+        # Code may fall back on something else after a failed import.
+        wrapped = link is error or link is error.__cause__
+        if isinstance(link, NameError) or (isinstance(link, ImportError) and wrapped):
+            return ""
+        if isinstance(link, AttributeError) and wrapped and isinstance(link.obj, ModuleType | type):
+            return ""
+        in_pandas = frames and frames[-1].f_globals.get("__name__", "").startswith("pandas.")
+        if (
+            isinstance(link, KeyError)
+            and in_pandas
+            and isinstance(next(iter(link.args), 0), Integral)
+        ):
+            return _ROW_LABELS
+    return "" if getattr(error, "_fatal", False) is True else None

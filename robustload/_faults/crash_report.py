@@ -51,6 +51,8 @@ class WorkerExit:
     index: Any
     position: int
     """How far it had come in its batch, its stream, or the replay of its stream."""
+    key: str | None
+    """The sample that a stage of a pipeline had in hand."""
     reading: str | None
     """The file that `decoder` was reading."""
     decoder: str | None
@@ -112,10 +114,15 @@ def _memory(worker_rss: int | None) -> dict[str, int | None]:
 
 
 def write_report(directory: Path, death: WorkerExit, facts: dict[str, Any]) -> str:
-    """`facts` are what the loader adds: `path`, `action`, `epoch`, `rank` and the like."""
     name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{death.pid}-{uuid.uuid4().hex[:8]}"
     file = directory / "crashes" / f"{name}.json"
-    record = {
+    store.write_record(file, record_of(death, facts), filter(None, [facts.get("path")]))
+    return str(file)
+
+
+def record_of(death: WorkerExit, facts: dict[str, Any]) -> dict[str, Any]:
+    """`facts` are what the loader adds: `path`, `action`, `epoch`, `rank` and the like."""
+    return {
         "format": FORMAT,
         "kind": death.kind,
         "cause": death.cause,
@@ -137,5 +144,3 @@ def write_report(directory: Path, death: WorkerExit, facts: dict[str, Any]) -> s
         "main_pid": os.getpid(),
         "program": sys.argv[0] if sys.argv else None,
     }
-    store.write_record(file, record)
-    return str(file)

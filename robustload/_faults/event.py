@@ -1,13 +1,43 @@
-"""What a batch carries to the main process besides its samples: faults, and other news."""
+"""The facts of a fault. They are written where they are learnt, and say nothing of what follows."""
 
 import operator
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
+from robustload._faults.crash_report import WorkerExit
 from robustload._faults.file_state import FileState
 from robustload._faults.remote import RemoteError
-from robustload._faults.types import Action, Cause, Kind, LabelError
+from robustload._faults.types import Cause, Kind
+
+Result = Literal[
+    "lost",  # the sample could not be loaded
+    "kept out",  # it was not tried, since it is known to be bad
+    "handled",  # a read failed, and the user's own code went on without the file
+    "filtered",  # the user's own code left the sample out on purpose
+    "tolerated",  # the user's own setting has accepted a damaged file
+    "retried",
+    "rescued",
+    "repaired",
+    "judged",  # a late verdict on a sample that has been counted already
+]
+Obstacle = Literal[
+    "bug",
+    "random bug",  # on a random branch of the code
+    "outage",
+    "all fail",
+    "dead generator",
+    "cut short",  # a stream ended straight after a fault
+    "diverged",  # a restarted stream gave other samples
+    "endless",  # a stream gives nothing but bad samples
+    "repeats",  # a worker keeps ending
+    "not repeatable",  # good samples would have to be loaded again, and that changes them
+    "state lost",  # a new worker lacks something that the dead one had kept
+    "collation",
+    "no substitute",
+    "needs argument",  # a read cannot give the right pixels without an option
+]
+"""Why a batch cannot be made, whatever the user's settings."""
 
 _KINDS: dict[Cause, Kind] = {
     "crash": "crash",
@@ -20,8 +50,75 @@ _KINDS: dict[Cause, Kind] = {
 }
 
 
-def kind_of(cause: Cause) -> Kind:
-    return _KINDS.get(cause, "error")
+class Blame(NamedTuple):
+    """The file that a fault is about, as far as there is evidence."""
+
+    path: str | None = None
+    candidates: tuple[str, ...] = ()
+    """The sample's files, where none of them can be blamed."""
+    state: FileState | None = None
+    """The file as it was before the read that failed."""
+    bad_bytes: bool = False
+    """The file will fail again for as long as it stays as it is."""
+    every_time: bool = False
+    """So will the sample: no random draw picked that file."""
+
+
+@dataclass(frozen=True, eq=False)
+class Incident:
+    """One fault of one sample. `index` is `None` where it concerns a whole batch or a worker."""
+
+    index: Any
+    result: Result
+    cause: Cause
+    message: str
+    blame: Blame = Blame()  # noqa: RUF009
+    error: RemoteError | None = None
+    detail: str = ""
+    """What there is to say beyond the exception's own words."""
+    obstacle: Obstacle | None = None
+    exits: tuple[WorkerExit, ...] = ()
+    """The processes that ended on the sample, the most telling last."""
+    kind: Kind | None = None
+    """Where it does not follow from the cause and the exits."""
+    report: str | None = None
+    """The crash report of an earlier time."""
+    any_sample: bool = False
+    """The random draws that it failed with make other samples fail too."""
+    key: str | None = None
+    """In a stream, what tells the sample from all others. Its position does not."""
+    substitute: tuple[Any, ...] = ()
+    """Holds the index of the sample whose copy has taken this one's place, if there is one."""
+    count: int = 1
+    """How many samples it stands for: a damaged shard loses many."""
+
+    @property
+    def is_loss(self) -> bool:
+        return self.result in ("lost", "kept out")
+
+    @property
+    def public_kind(self) -> Kind:
+        return self.kind or (self.exits[-1].kind if self.exits else _KINDS.get(self.cause, "error"))
+
+    @property
+    def sample(self) -> str:
+        return sample_name(self.index, self.blame.path)
+
+
+class Notice(NamedTuple):
+    """A warning that a loader shows once for each topic."""
+
+    topic: str
+    message: str
+
+
+class Mended(NamedTuple):
+    """A file has changed since its quarantine entry was written."""
+
+    path: str
+
+
+Event = Incident | Notice | Mended
 
 
 def key_of(index: Any) -> Hashable:
@@ -34,93 +131,7 @@ def key_of(index: Any) -> Hashable:
         return repr(index.tolist() if hasattr(index, "tolist") else index)
 
 
-@dataclass(frozen=True, eq=False)
-class FaultEvent:
-    """One fault, with all that the log and the quarantine need. `Fault` is its public part."""
-
-    index: Any
-    cause: Cause
-    action: Action
-    message: str
-    path: str | None = None
-    kind: Kind | None = None
-    """Where it is not the cause's own: a sample may crash a worker, and then prove truncated."""
-    candidates: tuple[str, ...] = ()
-    """The files that the sample opened, where none of them can be blamed."""
-    file_state: FileState | None = None
-    """The file as it was before the read that failed."""
-    substitute: Any = None
-    report: str | None = None
-    error: RemoteError | None = None
-    label_error: LabelError | None = None
-    line: str | None = None
-    """The line of the user's code that raised."""
-    detail: str = ""
-    """What there is to say beyond the exception's own words."""
-    record: bool = False
-    """Write a record into the quarantine directory."""
-    keep_out: bool = False
-    """Do not read the file again until it changes."""
-    remember: bool = False
-    """Nor try this index again until then."""
-    quiet: bool = False
-    """A warning of its own covers the fault, so the log gets no line for it."""
-    filtered: bool = False
-    """The user's `collate_fn` left the sample out on purpose, so no budget is spent."""
-
-    key: str | None = None
-    """In a stream, what tells the sample from all others. Its position does not."""
-    read: int = 0
-    """The samples that a stream has read since its last such loss, where it may batch them."""
-
-    @property
-    def lost(self) -> bool:
-        return self.action in ("replaced", "skipped", "raised") and not self.filtered
-
-    @property
-    def public_kind(self) -> Kind:
-        return self.kind or kind_of(self.cause)
-
-    @property
-    def sample(self) -> str:
-        return sample_name(self.index, self.path)
-
-    def survived(self) -> "FaultEvent":
-        """The same fault, where a further try has loaded the sample. That leaves no record."""
-        return replace(self, action="retried", error=None, record=False, keep_out=False)
-
-    def stopping(self, why: str = "") -> "FaultEvent":
-        """The same fault as the one that stops the run. No file is blamed for a stop."""
-        return replace(
-            self,
-            action="raised",
-            message=f"{self.message}\n{why}".rstrip(),
-            detail=f"{self.detail} {why}".strip(),
-            record=False,
-            keep_out=False,
-            remember=False,
-        )
-
-
 def sample_name(index: Any, path: str | None) -> str:
     """A sample, named for a message. `repr` keeps odd characters from acting."""
     name = "a batch" if index is None else f"sample {key_of(index)!r}"
     return name if path is None else f"{name} ({path!r})"
-
-
-@dataclass(frozen=True)
-class Notice:
-    """A warning that a loader shows once for each topic."""
-
-    topic: str
-    message: str
-
-
-@dataclass(frozen=True)
-class Mended:
-    """A file has changed since its quarantine entry was written."""
-
-    path: str
-
-
-Event = FaultEvent | Notice | Mended

@@ -1,93 +1,97 @@
-"""What a loader has learned about samples and files. Workers get copies from the main process."""
+"""What a loader has learnt about samples and files.
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+The main process owns this. A worker starts with a copy, and is sent the changes since.
+"""
 
-from robustload._faults.event import FaultEvent
-from robustload._faults.file_state import FileState, has_changed, stamp_of
-from robustload._faults.types import Cause, Kind
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from robustload._faults import policy
+from robustload._faults.event import Incident
+from robustload._faults.file_state import stamp_of
+from robustload._faults.quarantine import Entry, Quarantine, entry_name, readable_entry
 from robustload._platform import path_key
 
-
-class KnownFile(NamedTuple):
-    """What a quarantine entry says about a file, for as long as the file stays as it was."""
-
-    state: FileState | None
-    kind: Kind
-    cause: Cause
-    message: str
-    keep_out: bool
-    crashed_in: frozenset[str]
-    report: str | None
-    scanned: bool
-    """Only our own decoders have refused the file, in a scan. The user's reader may accept it."""
-
-    def loss(self, index: Any, path: str) -> FaultEvent:
-        message = f"in quarantine until it is mended or released: {self.message}"
-        return FaultEvent(
-            index, self.cause, "skipped", message, path, self.kind, report=self.report
-        )
+Change = tuple[str, Hashable, Any]
+"""An attribute of `KnownFaults`; a key in it, or `None` for all of it; and the value. A key whose
+value is `None` is removed."""
 
 
-@dataclass
+def file_key(path: str) -> Hashable:
+    return "file", path_key(path)
+
+
 class KnownFaults:
-    files: dict[str, KnownFile] = field(default_factory=dict)
-    """By the `path_key` of each."""
-    lost: dict[Hashable, FaultEvent] = field(default_factory=dict)
-    """By index: the samples that crashed, hung or had undecodable bytes."""
-    missing: set[Hashable] = field(default_factory=set)
-    """The indices whose file was missing. They are tried again, but not waited for."""
-    crashed_on: dict[Hashable, frozenset[str]] = field(default_factory=dict)
-    """By index: each sample that was loading when a worker ended, and the decoders to keep from
-    it where no file's entry names them."""
-    reader_crashes: dict[str, int] = field(default_factory=dict)
-    routed: frozenset[str] = frozenset()
-    """The user's readers whose every read goes through the decoder chain."""
-    proven: bool = False
-    """A sample has loaded."""
-    check_files: bool = False
-    """Look up every sample's files. That has a cost, and is needless while the loader knows all
-    of its bad files by index."""
-    check_readers: bool = False
-    """Some reader has crashed on some input, and must be kept away from it."""
-    files_version: int = 0
-    """Rises when `files` changes, so that a large table is not sent to a worker twice."""
-    mended: list[str] = field(default_factory=list)
-    """Files that `file` has found changed, for the caller to report and clear."""
+    def __init__(self) -> None:
+        self.files: dict[str, Entry] = {}
+        """By `path_key`: the entries that keep a file out, or keep a decoder from it."""
+        self.unread: tuple[Quarantine, frozenset[str]] | None = None
+        """The names of further entries, each of which is read when a sample needs its file."""
+        self.lost: dict[Hashable, Incident] = {}
+        """By index: the samples that crashed, hung or had undecodable bytes."""
+        self.missing: dict[Hashable, bool] = {}
+        """The indices whose file was missing. They are tried again, but not waited for."""
+        self.banned: dict[Hashable, frozenset[str]] = {}
+        """By `file_key`, or else by index: the decoders that a process has ended in."""
+        self.routed: frozenset[str] = frozenset()
+        """The user's readers whose every read goes through the decoder chain."""
+        self.proven = False
+        """A sample has loaded."""
+        self.check_files = False
+        """Some bad file is not known by its index, so every sample's files must be looked up."""
+        self.changes: list[Change] = []
+        self.mended: list[str] = []
+        """Files that `file` has found changed, for the caller to report and clear."""
+        self._reader_crashes = Counter[str]()
 
-    def file(self, path: str | None) -> KnownFile | None:
-        if not self.files or path is None:
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "changes": []}
+
+    def file(self, path: str | None) -> Entry | None:
+        """The entry that still applies to a file."""
+        if path is None or not (self.files or self.unread):
             return None
-        if (known := self.files.get(key := path_key(path))) is None:
+        entry = self.files.get(key := path_key(path))
+        if entry is None and self.unread and (name := entry_name(key)) in self.unread[1]:
+            entry = readable_entry(self.unread[0].directory / "entries" / name)
+        if entry is None or not entry.restricts:
             return None
-        if has_changed(path, known.state):
-            del self.files[key]
+        if entry.is_outdated():
+            self.files.pop(key, None)
             self.mended.append(key)
             return None
-        return known if stamp_of(path) is not None else None
+        return entry if stamp_of(path) is not None else None
 
-    def set_file(self, path: str, known: KnownFile | None) -> None:
-        if known is not None:
-            self.files[path_key(path)] = known
-        elif self.files.pop(path_key(path), None) is None:
-            return
-        self.files_version += 1
+    def learn(self, name: str, key: Hashable, value: Any) -> None:
+        """Make a change, and keep it for the workers."""
+        now = getattr(self, name)
+        if value != (now if key is None else now.get(key)):
+            self.changes.append((name, key, value))
+            self.apply([(name, key, value)])
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        for name, key, value in changes:
+            if key is None:
+                setattr(self, name, value.copy() if isinstance(value, dict) else value)
+            elif value is None:
+                getattr(self, name).pop(key, None)
+            else:
+                getattr(self, name)[key] = value
+
+    def ban(self, key: Hashable, decoder: str) -> None:
+        """Keep a decoder from one file or sample."""
+        self.learn("banned", key, self.banned.get(key, frozenset()) | {decoder})
+
+    def count_crash(self, reader: str) -> bool:
+        """Count a crash in one of the user's readers. True when it makes the reader routed."""
+        self._reader_crashes[reader] += 1
+        if due := self._reader_crashes[reader] == policy.CRASHES_TO_ROUTE:
+            self.learn("routed", None, self.routed | {reader})
+        return due
 
     def forget_indices(self) -> None:
-        self.lost, self.missing, self.crashed_on = {}, set(), {}
-        self.check_files |= bool(self.files)
-
-    def may_have_lost(self, indices: list[Any]) -> bool:
-        """False only if none of these samples is among the lost."""
-        if not self.lost:
-            return False
-        return set(map(type, indices)) != {int} or not self.lost.keys().isdisjoint(indices)
-
-    def update_for(self, files_version: int) -> "KnownFaults":
-        """A copy for a worker that has that version of `files`."""
-        return replace(self, files={} if files_version == self.files_version else self.files)
-
-    def take(self, update: "KnownFaults") -> None:
-        files = self.files if update.files_version == self.files_version else update.files
-        vars(self).update(vars(update), files=files, mended=self.mended)
+        """The dataset has changed, so an index that was lost may now be a sound sample."""
+        for name in ("lost", "missing", "banned"):
+            self.learn(name, None, {})
+        self.learn("check_files", None, self.check_files or bool(self.files))

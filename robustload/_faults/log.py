@@ -1,27 +1,28 @@
-"""Where every fault ends, in the main process: it is counted, named and recorded here."""
+"""Where every fault ends, in the main process: its outcome is looked up, and carried out."""
 
 import logging
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from robustload._faults import advice
-from robustload._faults.budget import EpochBudget, one_line, without_frames
-from robustload._faults.crash_report import WorkerExit
-from robustload._faults.event import Event, FaultEvent, Mended, Notice, key_of
+from robustload._faults import advice, stops
+from robustload._faults.crash_report import innermost_frames
+from robustload._faults.event import Event, Incident, Mended, Notice, key_of
 from robustload._faults.known import KnownFaults
+from robustload._faults.outcome import Outcome, Standing, at_end, outcome
 from robustload._faults.quarantine import Quarantine
 from robustload._faults.records import Records
-from robustload._faults.types import Fault
+from robustload._faults.remote import RemoteError
+from robustload._faults.rules import Form, Rules
+from robustload._faults.text import logger, masked, one_line
+from robustload._faults.types import Fault, LabelError
 
-_log = logging.getLogger("robustload")
-_KEPT_FAULTS = 10_000
+KEPT_FAULTS = 10_000
 _LINES_PER_ACTION = 10
-_RAISES_TO_WARN = 20
-_RETRIES_TO_WARN = 5
-"""Fewer suffice at an epoch's end where retries hid them, since nothing else would show."""
+_LABEL_ERRORS = 100
+_NAMED = 5
 
 
 class FaultLog:
@@ -30,7 +31,7 @@ class FaultLog:
     def __init__(self, quarantine_dir: str | os.PathLike[str] | None) -> None:
         self.known = KnownFaults()
         self.records = Records(quarantine_dir, self.known)
-        self.faults: deque[Fault] = deque(maxlen=_KEPT_FAULTS)
+        self.faults: deque[Fault] = deque(maxlen=KEPT_FAULTS)
         self.counts: Counter[str] = Counter()
         self._warned: set[str] = set()
 
@@ -38,7 +39,7 @@ class FaultLog:
         """Log a warning, unless this loader has logged one on the topic."""
         if topic not in self._warned:
             self._warned.add(topic)
-            _log.warning("robustload: %s", message)
+            logger.warning("robustload: %s", message)
 
     def record_in(self, directory: str | os.PathLike[str] | None) -> None:
         """From now on use this quarantine directory, if one is given."""
@@ -50,153 +51,235 @@ class FaultLog:
         self.faults, self.counts = other.faults, other.counts
 
 
+@dataclass(frozen=True)
+class Subject:
+    """What an epoch's log needs to know of the dataset and the job."""
+
+    dataset: str
+    epoch: int
+    rank: int
+    samples: int | None
+    """How many distinct samples the epoch can meet."""
+    class_of: Callable[[Any], tuple[str | None, int | None]]
+    """A sample's class, and the size of that class."""
+    judge_labels: Callable[..., LabelError | None]
+    """The error that label errors call for, if they point at the spec."""
+    on_fault: Callable[[Fault], object] | None = None
+    count_elsewhere: Callable[[Incident, str | None], tuple[int, int]] | None = None
+    """Counts a loss, of a class, with those of other processes. Gives the totals for the budget
+    and for the class, or 0."""
+
+
 class EpochLog:
-    """Takes one epoch's events into the `FaultLog`, and stops the run when one calls for it.
+    """Takes one epoch's events into the `FaultLog`."""
 
-    `label_of` gives a sample's class and the size of that class.
-    """
-
-    def __init__(
-        self,
-        log: FaultLog,
-        budget: EpochBudget,
-        *,
-        epoch: int,
-        rank: int,
-        dataset_name: str,
-        label_of: Callable[[Any], tuple[str | None, int | None]],
-        on_fault: Callable[[Fault], object] | None,
-    ) -> None:
-        self.log, self.budget = log, budget
+    def __init__(self, log: FaultLog, rules: Rules, subject: Subject) -> None:
+        self.log, self.rules, self._subject = log, rules, subject
+        self.seen = 0
+        """Samples so far. The caller keeps this up."""
         self.counts: Counter[str] = Counter()
-        """By action, since the last summary."""
-        self._epoch, self._rank, self._dataset_name = epoch, rank, dataset_name
-        self._label_of, self._on_fault = label_of, on_fault
-        self._logged: set[tuple[str, str]] = set()
-        self._raised_at: Counter[str] = Counter()
-        self._retried_at: dict[str, list[FaultEvent]] = {}
+        """By action, in the whole epoch."""
+        self.lost: dict[Hashable, Incident] = {}
+        self._more_lost = self._summarised = 0
+        self._classes, self._lines = Counter[str | None](), Counter[str | None]()
+        self._logged: set[tuple[str | None, str]] = set()
 
     def settle(
-        self, events: Iterable[Event], faults: list[Fault], stream: Hashable = None
+        self,
+        events: Iterable[Event],
+        faults: list[Fault],
+        form: Form | None = None,
+        caught: RemoteError | None = None,
     ) -> BaseException | None:
         """Take in a batch's events, adding each fault to `faults`. Returns the exception to raise,
-        if the run must stop. `stream` is the worker, where the dataset is a stream."""
-        stop = None
+        if the run stops. `caught` is one from outside any sample, as from `collate_fn`."""
+        error, events = None, list(events)
+        blocked = any(isinstance(one, Incident) and one.obstacle for one in events)
         for event in events:
             if isinstance(event, Notice):
-                self.log.warn(event.topic, event.message)
+                self.log.warn(*event)
             elif isinstance(event, Mended):
                 self.log.records.forget(event.path)
             else:
-                if stop is None and event.lost and (stop := self.budget.spend(event, stream)):
-                    event = replace(event, action="raised", substitute=None)
-                # The spec may be what is wrong or, in a stream's stage, the code.
-                if stop is not None and (event.cause == "label" or event.key is not None):
-                    event = replace(event, record=False)
-                self._remember(event)
-                faults.append(self._count(event))
-        return stop
+                may_stop = error is None and (event.obstacle is not None or not blocked)
+                error = self._settle(event, faults, form, may_stop) or error
+        return error if error is not None or caught is None else caught.rebuild()
+
+    def put_on_record(self, incident: Incident) -> None:
+        """For the end of a process whose batch is never delivered."""
+        decided = outcome(incident, Standing(), self._lenient)
+        self._store(incident, decided, self._subject.class_of(incident.index))
+
+    def finish(self, delivered: int) -> BaseException | None:
+        """The exception to raise, if the epoch cannot end well."""
+        if (reason := at_end(len(self.lost), delivered, self.rules)) is None:
+            return None
+        example = replace(next(iter(self.lost.values())), error=None)
+        return stops.error_for(example, reason, Standing(), self.rules, (), None, None)
 
     def summarise(self) -> None:
-        for line, events in self._retried_at.items():
-            if len(events) >= _RETRIES_TO_WARN:
-                self._warn_of_line(line, events[0])
-        if self.counts.keys() - {"raised"}:
-            totals = ", ".join(f"{count} {action}" for action, count in sorted(self.counts.items()))
-            directory = self.log.records.directory
-            stored = directory is not None and os.path.isdir(directory)
-            in_memory = advice.faults_in_memory(self.budget.caller)
-            where = f"run `robustload report` on {str(directory)!r}" if stored else in_memory
-            _log.warning("robustload: epoch %d: %s; %s", self._epoch, totals, where)
-            self.counts.clear()
+        """One line for all that has happened, unless it has been said."""
+        if self.counts.total() == self._summarised or not self.counts.keys() - {"raised"}:
+            return
+        self._summarised = self.counts.total()
+        parts = [", ".join(f"{count} {action}" for action, count in sorted(self.counts.items()))]
+        if self.rules.fixed and (lost := len(self.lost) + self._more_lost):
+            names = [one.sample for one in list(self.lost.values())[:_NAMED]]
+            seen = max(self.seen, lost)
+            without = ", ".join(names) + (" and others" if len(self.lost) > _NAMED else "")
+            parts.append(f"used {seen - lost} of {seen} samples, without {without}")
+        if (directory := self.log.records.directory) is not None and os.path.isdir(directory):
+            parts.append(f"run `robustload report` on {str(directory)!r}")
+        elif directory is None:
+            parts.append(advice.faults_in_memory(self.rules.caller))
+        logger.warning("robustload: epoch %d: %s", self._subject.epoch, "; ".join(parts))
+
+    def forgive(self, keys: Iterable[Hashable]) -> None:
+        """Where nothing tells when an epoch ends: samples that load again are no longer lost."""
+        for key in self.lost.keys() & keys if self.lost else ():
+            del self.lost[key]
+            self._classes[self._subject.class_of(key)[0]] -= 1
 
     def renew(self) -> None:
         """An iteration has gone through as many samples as the dataset has, and goes on."""
         self.summarise()
-        self.budget.renew()
+        self.lost, self._more_lost = {}, 0
+        self._classes.clear()
         self._logged.clear()
         self.log.records.refresh()
 
-    def record(self, event: FaultEvent, crashed_in: frozenset[str] = frozenset()) -> None:
-        label, total = self._label_of(event.index)
-        facts = {"label": label, "label_total": total, "rank": self._rank}
-        self.log.records.add(event, self._dataset_name, facts, crashed_in)
+    @property
+    def _lenient(self) -> Rules:
+        return self.rules._replace(on_error="skip", max_bad=None)
 
-    def report(self, death: WorkerExit, path: str | None, action: str) -> str | None:
-        """Write a crash report, and return its path."""
-        facts = {
-            "path": path and os.path.abspath(path),
-            "action": action,
-            "label": self._label_of(death.index)[0],
-            "epoch": self._epoch,
-            "rank": self._rank,
-        }
-        return self.log.records.report(death, facts)
+    def _settle(
+        self,
+        incident: Incident,
+        faults: list[Fault],
+        form: Form | None,
+        may_stop: bool,
+    ) -> BaseException | None:
+        label = self._subject.class_of(incident.index)
+        standing = self._standing(incident, label)._replace(form=form)
+        wrong_spec = self._judge_labels(incident, standing) if may_stop else None
+        standing = standing._replace(spec_wrong=wrong_spec is not None)
+        decided = outcome(incident, standing, self.rules if may_stop else self._lenient)
+        report = self._store(incident, decided, label)
+        if decided.counted:
+            substitute = incident.substitute[0] if decided.action == "replaced" else None
+            faults.append(self._count(incident, decided, substitute, report))
+        if decided.stop is None or not may_stop:
+            return None
+        if decided.stop == "spec":
+            return wrong_spec
+        lost = self.lost.values()
+        return stops.error_for(incident, decided.stop, standing, self.rules, lost, report, label[0])
 
-    def _remember(self, event: FaultEvent) -> None:
-        if event.record:
-            self.record(event)
-        if event.remember and event.record:
-            self.log.known.lost[key_of(event.index)] = without_frames(event)
-        elif event.cause == "missing" and event.lost and event.record:
-            self.log.known.missing.add(key_of(event.index))
+    def _standing(self, incident: Incident, label: tuple[str | None, int | None]) -> Standing:
+        subject, line = self._subject, incident.error.line if incident.error else None
+        elsewhere = 0, 0
+        if incident.is_loss and (key := incident.key or key_of(incident.index)) not in self.lost:
+            self.lost[key] = _without_frames(incident)
+            self._more_lost += incident.count - 1
+            self._classes[label[0]] += 1
+            if subject.count_elsewhere is not None:
+                elsewhere = subject.count_elsewhere(incident, label[0])
+        self._lines[line] += incident.any_sample
+        return Standing(
+            proven=self.log.known.proven,
+            lost=max(len(self.lost) + self._more_lost, elsewhere[0]),
+            seen=self.seen,
+            samples=subject.samples,
+            class_lost=max(self._classes[label[0]], elsewhere[1]),
+            class_size=label[1],
+            at_line=self._lines[line],
+        )
 
-    def _count(self, event: FaultEvent) -> Fault:
+    def _judge_labels(self, incident: Incident, standing: Standing) -> LabelError | None:
+        if not (incident.is_loss and incident.error and incident.error.label_error):
+            return None
+        bad = [one for one in self.lost.values() if one.error and one.error.label_error]
+        final = standing.lost > standing.allowance(self.rules) and 2 * len(bad) > len(self.lost)
+        errors = [one.error.label_error for one in bad[:_LABEL_ERRORS] if one.error]
+        if (verdict := self._subject.judge_labels(errors, final=final)) is not None:
+            verdict.args = (f"{verdict}\nSeen in {', '.join(one.sample for one in bad[-3:])}.",)
+        return verdict
+
+    def _store(
+        self, incident: Incident, decided: Outcome, label: tuple[str | None, int | None]
+    ) -> str | None:
+        """Write the crash reports and the record, and remember. Returns the last report's path."""
+        subject, path, report = self._subject, incident.blame.path, incident.report
+        counted = {"kept out": len(incident.exits), "judged": 1}.get(incident.result, 0)
+        for death in incident.exits[counted:]:  # the others have their reports
+            own = key_of(death.index) == key_of(incident.index)  # else it is a control's
+            facts = {
+                "path": os.path.abspath(path) if path and own else death.reading,
+                "action": decided.action if own else "retried",
+                "label": label[0] if own else None,
+                "epoch": subject.epoch,
+                "rank": subject.rank,
+            }
+            report = self.log.records.report(death, facts)
+        if decided.record is not None:
+            facts = {"label": label[0], "label_total": label[1], "rank": subject.rank}
+            self.log.records.add(incident, decided, subject.dataset, report=report, **facts)
+            if incident.cause == "missing" and incident.is_loss:
+                self.log.known.learn("missing", key_of(incident.index), True)
+        if decided.remember:
+            kept = replace(_without_frames(incident), result="kept out", report=report)
+            self.log.known.learn("lost", key_of(incident.index), kept)
+        elif decided.keep_out:
+            self.log.known.learn("check_files", None, True)
+        return report
+
+    def _count(
+        self, incident: Incident, decided: Outcome, substitute: Any, report: str | None
+    ) -> Fault:
+        message, (path, candidates, *_) = incident.message, incident.blame
+        if incident.exits and report is None and not incident.obstacle:
+            message = f"{message}\n{innermost_frames(incident.exits[-1].traceback)}".rstrip()
         fault = Fault(
-            event.index,
-            event.path,
-            event.public_kind,
-            event.action,
-            event.message,
-            self._epoch,
-            self._rank,
-            event.substitute,
-            event.report,
-            event.cause,
-            event.candidates,
+            masked(incident.index) if isinstance(incident.index, str) else incident.index,
+            path and masked(path),
+            incident.public_kind,
+            decided.action,
+            masked(message),
+            self._subject.epoch,
+            self._subject.rank,
+            substitute,
+            report,
+            incident.cause,
+            tuple(map(masked, candidates)),
         )
         self.log.faults.append(fault)
-        self.log.counts[fault.action] += 1
-        self.counts[fault.action] += 1
-        if not event.quiet:
-            self._write_line(event)
-        if event.line is not None and event.cause == "exception":
-            self._count_line(event.line, event)
-        if self._on_fault is not None:
-            self._on_fault(fault)
+        self.log.counts[fault.action] += incident.count
+        self.counts[fault.action] += incident.count
+        if decided.logged:
+            self._write_line(incident.sample, fault)
+        if self._subject.on_fault is not None:
+            self._subject.on_fault(fault)
         return fault
 
-    def _write_line(self, event: FaultEvent) -> None:
-        count = self.log.counts[event.action]
+    def _write_line(self, sample: str, fault: Fault) -> None:
+        count = self.log.counts[fault.action]
         level = logging.WARNING if count <= _LINES_PER_ACTION else logging.DEBUG
-        if _log.isEnabledFor(level) and (event.path, event.action) not in self._logged:
-            if event.path is not None:
-                self._logged.add((event.path, event.action))
-            _log.log(
+        if logger.isEnabledFor(level) and (fault.path, fault.action) not in self._logged:
+            if fault.path is not None:
+                self._logged.add((fault.path, fault.action))
+            logger.log(
                 level,
                 "robustload: %s %s%s: %s%s",
-                event.sample,
-                event.action,
-                "" if event.substitute is None else f" by {key_of(event.substitute)!r}",
-                one_line(event.message),
-                f" (crash report: {event.report})" if event.report else "",
+                sample,
+                fault.action,
+                "" if fault.substitute is None else f" by {key_of(fault.substitute)!r}",
+                one_line(fault.message),
+                f" (crash report: {fault.report})" if fault.report else "",
             )
         if count > _LINES_PER_ACTION and str(count).rstrip("0") == "1":
-            _log.warning("robustload: %d samples %s so far", count, event.action)
+            logger.warning("robustload: %d samples %s so far", count, fault.action)
 
-    def _count_line(self, line: str, event: FaultEvent) -> None:
-        self._raised_at[line] += 1
-        if self._raised_at[line] == _RAISES_TO_WARN:
-            self._warn_of_line(line, event)
-        elif self._raised_at[line] < _RAISES_TO_WARN and event.action == "retried":
-            self._retried_at.setdefault(line, []).append(event)
 
-    def _warn_of_line(self, line: str, example: FaultEvent) -> None:
-        count = self._raised_at[line]
-        seen = max(self.budget.seen, count)
-        self.log.warn(
-            f"raises at {line}",
-            f"{line} keeps raising: in {count} of {seen} samples so far ({count / seen:.1%}). If "
-            "the line is on a random branch, such as an augmentation, retries go round that "
-            f"branch. In {example.sample}: {one_line(example.message)}",
-        )
+def _without_frames(incident: Incident) -> Incident:
+    """A copy to keep for long: it holds no frames, and so no samples."""
+    return replace(incident, error=incident.error and incident.error.without_frames())

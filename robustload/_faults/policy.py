@@ -1,153 +1,130 @@
-"""Every decision about a fault. Pure: no I/O, no clock and no state.
+"""The next try of a sample that has failed: `step(history, event, rules)`. Pure.
 
-`decide` takes the failures so far, oldest first, and says what to do next. For an exception they
-are the tries of one sample. For a worker's death or hang they are the exits of that worker's
-processes since the worker last made progress. The caller acts, and asks again if that fails too.
-`after_growth` does the same for a worker's memory.
+A caller sends each event with the history that the last step returned, carries out the move, and
+sends what came of it. It never looks into the history, which starts as `()`.
+
+    Raised       -> Retry | FindOut | Drop | GiveUp      an exception, in the process that loads
+    Found        -> Retry | FindOut | Accept | Drop | GiveUp
+    Passed       -> FindOut | Accept
+    Exited       -> Replay | TryAlone | Ban | Drop | Hurry | GiveUp     a process died or hung
+    LoadedAlone  -> Accept
+
+A sample's history begins with its first exception. A worker's begins after its last answer, and
+that of a trial (a sample loaded alone, in a process of its own) with the trial.
 """
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from robustload._faults.event import Obstacle
+from robustload._faults.rules import Rules
 from robustload._faults.types import Cause
-from robustload._platform import MemoryRoom
-
-Mode = Literal["replace", "skip", "raise"]
 
 STORAGE_WAIT = 30.0
 """Seconds to wait for storage on which good samples fail too."""
 FOLDER_WAIT = 10.0
-"""The same where only a part of the dataset fails, such as one folder."""
+"""Seconds to wait where only a part of the dataset fails, such as one folder."""
 MISSING_WAIT = 3.0
-"""The same where waiting seldom helps: no file has ever been found, or memory or descriptors have
-run out."""
+"""Seconds to wait where that seldom helps: no file has ever been found, or memory or descriptors
+have run out."""
 CRASHES_TO_ROUTE = 3
 """Crashes in one of the user's readers after which the decoder chain takes over all its reads."""
-SPAWN_WAIT = 120.0
-"""Seconds in which a process that is spawned only for a trial must start."""
-COPIED_TO_WARN = 32 * 2**20
-"""Bytes of the main process's memory that a forked worker may copy without a warning."""
+TRANSIENT: frozenset[Cause] = frozenset({"storage", "missing", "memory", "descriptors"})
+"""The machine or the storage may be at fault, not the sample."""
 
-PASSING: frozenset[Cause] = frozenset({"storage", "missing", "memory", "descriptors"})
-"""The machine or the storage is at fault, not the sample."""
-EXITS: frozenset[Cause] = frozenset({"crash", "killed", "hang"})
-
-_KILLS_IN_A_ROW = 8
+_EXITS_IN_A_ROW = 8
 _CRASHES_IN_A_ROW = 3
 _KILLS_OF_A_SUSPECT = 3
-_CRASHES_OF_OTHERS = 8
-_LEAST_GROWTH = 16 * 2**20
-"""Replacing a worker that has grown by less would gain nothing."""
+_EXITS_OF_CONTROLS = 8
 
-Step = Literal[
-    "sample",  # a sample of a map-style dataset, in its batch
-    "whole batch",  # every sample of a batch is lost
-    "other sample",  # a sample that was loaded only to see whether others load
-    "suspect",  # a sample that was tried alone, after another had loaded in the same process
+Question = Literal[
+    "storage",  # Do other samples load now?
+    "draws",  # Do other samples load with the random draws that this one failed with?
+    "repeatable",  # Does loading a sample again give the same, or does the code edit its data?
+]
+Place = Literal[
+    "sample",
     "stream",
+    "stage",  # a stage of a stream's pipeline, which can pass over the sample
     "replay",  # a stream was being read again, up to where it had been
     "__getitems__",
     "collate",
     "set-up",
     "idle",
+    "control",  # in a trial: a good sample, which shows whether the process is sound
+    "suspect",
 ]
-Others = Literal["load", "nearby fail", "fail"]
-Spawned = Literal["loads", "hangs", "unknown"]
-Fork = Literal["default", "left", "settled"]
-"""Workers are forked only because that is the default; they were, and are now spawned; or the
-start method is the user's choice, or is not fork."""
 
 
-class Failure(NamedTuple):
-    """The facts about one failed try."""
+class Raised(NamedTuple):
+    """A try of a sample has raised."""
 
     cause: Cause
-    step: Step = "sample"
-    position: int | None = None
-    """Where in a stream."""
     watched: bool = False
-    """The try's reads were watched, and had fallbacks if rescue is on."""
+    """Its reads had fallbacks, and its files were noted before they were read."""
     drew: bool = False
-    """The try drew random numbers."""
+    """It drew random numbers."""
     undecodable: bool = False
-    """A file's bytes are at fault."""
-    like_typo: bool = False
-    """An `AttributeError` or `TypeError`, with no sign of a failed read."""
+    like_bug: bool = False
+    """No read failed, and the exception is not how code reports bad data."""
     missing_before: bool = False
     """An earlier epoch found the sample's file missing too."""
-    others: Others | None = None
-    """How other samples fared just after this failure, if they were tried."""
-    waited: float = 0.0
-    """Seconds since the first failure."""
-    can_ban: bool = False
-    """The process ended inside a decoder, and another decoder could get the file."""
-    can_go_on: bool = True
-    """A stream's iterator survives the exception."""
-    can_restart: bool = True
-    """A stream can be started again at a bearable cost, without spoiling the iterator in use."""
-    is_last: bool = False
-    """The stream's length shows that no sample follows."""
-    lost_before: bool = False
-    """An earlier pass over this part of the stream has lost the sample already."""
-    forked: bool = False
-    """The process that ended had been forked."""
-    spawned: Spawned | None = None
-    """How the same work fared in a spawned process, if that was tried."""
-
-
-class Rules(NamedTuple):
-    """The user's settings, and what the run has shown."""
-
-    retries: int = 2
-    rescue: bool = True
-    mode: Mode = "replace"
     proven: bool = True
     """Some sample has loaded."""
-    fork: Fork = "settled"
+    waited: float = 0.0
+    """Seconds since the first failure."""
+    can_retry: bool = True
+    can_go_on: bool = True
+    """The source can pass over the sample. A generator that has raised cannot."""
+
+
+class Passed(NamedTuple):
+    """A further try has loaded the sample."""
+
+
+class Found(NamedTuple):
+    question: Question
+    answer: Literal["yes", "no", "partly", "unknown"]
+
+
+class Exited(NamedTuple):
+    """A process has died, or was ended for hanging."""
+
+    cause: Cause
+    place: Place
+    at: object = None
+    """Which sample."""
+    can_ban: bool = False
+    """It ended inside a decoder, and another decoder could get the file."""
+    proven: bool = True
+    late: float = 0.0
+    """Seconds since the first exit in the same batch."""
+
+
+class LoadedAlone(NamedTuple):
+    """A trial has come to its end, and its process lives."""
+
+
+Event = Raised | Passed | Found | Exited | LoadedAlone
 
 
 @dataclass(frozen=True)
 class Retry:
-    """Try again with the same random draws, after a pause. After an exit: in a new process."""
+    """Try again after a pause, with the failed try's random draws unless `redraw`."""
 
     delay: float = 0.0
+    watch: bool = False
+    redraw: bool = False
 
 
 @dataclass(frozen=True)
-class Rescue:
-    """Try again with the reads watched. After an exit: without the decoder that was running."""
-
-    same_draws: bool = False
+class FindOut:
+    question: Question
 
 
 @dataclass(frozen=True)
-class TryOthers:
-    """Find out whether other samples load, and ask again."""
-
-
-@dataclass(frozen=True)
-class TryAlone:
-    """Load the suspect apart from its batch, in a new process, after a good sample."""
-
-    keep: bool = False
-    """Put the sample from that try into the batch, since the batch keeps failing."""
-
-
-@dataclass(frozen=True)
-class TrySpawned:
-    """Find out whether the work that hung goes through in a spawned process, and ask again."""
-
-
-@dataclass(frozen=True)
-class TryForked:
-    """Load the suspect in a fresh forked process, with the time limit of `forked_timeout`."""
-
-
-@dataclass(frozen=True)
-class LeaveFork:
-    """Fork is what hangs, not the sample. Spawn all workers from now on."""
+class Accept:
+    """The sample is good."""
 
 
 @dataclass(frozen=True)
@@ -155,238 +132,151 @@ class Drop:
     """The sample is lost."""
 
 
-Reason = Literal[
-    "bug", "random bug", "outage", "all fail", "dead generator", "same place", "repeats"
-]
+@dataclass(frozen=True)
+class GiveUp:
+    obstacle: Obstacle
 
 
 @dataclass(frozen=True)
-class Stop:
-    reason: Reason
+class Replay:
+    """Do the same work in a new process. With `singly`, one sample at a time."""
+
+    singly: bool = False
 
 
-Decision = Retry | Rescue | TryOthers | TryAlone | TrySpawned | TryForked | LeaveFork | Drop | Stop
+@dataclass(frozen=True)
+class TryAlone:
+    """Hold a trial. With `keep`, its sample goes into the batch, which keeps failing."""
+
+    keep: bool = False
 
 
-def decide(failures: Sequence[Failure], rules: Rules) -> Decision:
-    last = failures[-1]
-    if last.cause in EXITS:
-        return _after_forked_hang(failures, rules) or _after_exit(failures, rules)
-    if last.cause == "bug":
-        return Stop("bug")
-    if last.step == "whole batch":
-        if last.others is None:
-            return TryOthers()
-        return Stop("all fail") if last.others == "fail" else Drop()
-    if last.step in ("stream", "replay"):
-        return _after_stream_error(failures, rules)
-    if last.cause in PASSING:
-        return _after_passing_error([one for one in failures if one.cause in PASSING], rules)
-    return _after_error([one for one in failures if one.cause not in PASSING], rules)
+@dataclass(frozen=True)
+class Ban:
+    """Keep the decoder that was running from the sample, and go on."""
 
 
-def after_success(failures: Sequence[Failure]) -> Stop | None:
-    """A sample has loaded at last. A typo that only other random draws got round is still a bug."""
-    errors = [one for one in failures if one.cause not in PASSING]
-    recurred = len(errors) > 1 and errors[0].like_typo and errors[1].like_typo
-    return Stop("random bug") if recurred and errors[1].drew else None
+@dataclass(frozen=True)
+class Hurry:
+    """The batch has used up its time: do without this sample, and those after it."""
 
 
-def _after_error(errors: list[Failure], rules: Rules) -> Decision:
-    first, last = errors[0], errors[-1]
-    allowed = max(rules.retries, rules.rescue)
-    if last.undecodable and not last.watched and rules.mode != "raise":
-        return Rescue()  # its entry must describe the file as it was before a read
+Move = Retry | FindOut | Accept | Drop | GiveUp | Replay | TryAlone | Ban | Hurry
+History = tuple[Event | Move, ...]
+
+
+def step(history: History, event: Event, rules: Rules) -> tuple[Move, History]:
+    history = (*history, event)
+    if isinstance(event, Exited):
+        move = _after_exit([one for one in history if isinstance(one, Exited)], rules)
+        settled = isinstance(move, Drop | Ban) and event.place != "control"
+        return move, () if settled else (*history, move)
+    if isinstance(event, LoadedAlone):
+        return Accept(), ()
+    failures = [one for one in history if isinstance(one, Raised)]
+    if any(isinstance(one, Passed) for one in history):
+        move = _after_success(history, failures)
+    elif failures[-1].cause == "bug":
+        move = GiveUp("bug")
+    elif failures[-1].cause in TRANSIENT:
+        move = _after_transient(history, [one for one in failures if one.cause in TRANSIENT], rules)
+    else:
+        move = _after_error([one for one in failures if one.cause not in TRANSIENT], rules)
+    if isinstance(move, Drop) and not failures[-1].can_go_on:
+        move = GiveUp("dead generator")
+    return move, (*history, move)
+
+
+def _after_error(errors: list[Raised], rules: Rules) -> Move:
+    """The first further try repeats the draws, so that a rescued sample is torch's. Only if that
+    fails too do other draws get their turn."""
+    last, tries = errors[-1], len(errors)
+    if not last.can_retry:
+        return Drop()
+    if last.undecodable and not last.watched and not rules.strict:
+        return Retry(watch=True)  # its entry must describe the file as it was before a read
     if last.undecodable and not last.drew:  # or other draws might pick another file
         return Drop()
-    if first.like_typo and allowed:
-        if len(errors) == 1:
-            return Rescue(same_draws=True)
-        allowed += errors[1].drew
-    return Rescue() if len(errors) <= allowed else Drop()
+    if tries == 1:
+        return Retry(watch=True) if rules.retries or rules.rescue else Drop()
+    return Retry(watch=True, redraw=True) if tries <= rules.retries + last.drew else Drop()
 
 
-def _after_passing_error(errors: list[Failure], rules: Rules) -> Decision:
-    last = errors[-1]
-    retries_left = rules.retries - len(errors) + 1
-    failed_after_others_loaded = len(errors) > 1 and errors[-2].others == "load"
+def _after_transient(history: History, errors: list[Raised], rules: Rules) -> Move:
+    last, retries_left = errors[-1], rules.retries - len(errors) + 1
+    answers = [one.answer for one in history if isinstance(one, Found)]
+    asked = isinstance(history[-1], Found)
+    # A failure just after others have loaded is the sample's own.
+    own_fault = not asked and answers[-1:] in (["yes"], ["unknown"])
     known_missing = last.cause == "missing" and last.missing_before
-    if not rules.retries or known_missing or failed_after_others_loaded:
+    if not (rules.retries and last.can_retry) or known_missing or own_fault:
         return Drop()
-    if retries_left <= 1 and last.others is None:
-        return TryOthers()  # before the last retry, whose failure then shows the sample's own fault
+    if retries_left <= 1 and not asked:
+        return FindOut("storage")
     if retries_left > 0:
-        return Retry(_backoff(len(errors) - 1))
-    if last.others == "load":  # the storage is back
-        return Retry()
-    if last.others == "nearby fail":
+        return Retry(min(0.05 * 4.0 ** min(len(errors) - 1, 4), 5.0))
+    if answers[-1] == "partly":
         return Retry(0.25) if last.waited < FOLDER_WAIT else Drop()
-    return Retry(0.25) if last.waited < outage_wait(last.cause, rules) else Stop("outage")
+    if answers[-1] == "no":
+        may_return = last.cause == "storage" or (last.cause == "missing" and last.proven)
+        patience = STORAGE_WAIT if may_return else MISSING_WAIT
+        return Retry(0.25) if last.waited < patience else GiveUp("outage")
+    return Retry()  # the storage is back
 
 
-def _after_stream_error(failures: Sequence[Failure], rules: Rules) -> Decision:
-    """A further try of a stream's sample is a restart. A dead generator needs one in any case."""
-    last = failures[-1]
-    if last.lost_before:
-        return Drop()
-    if last.can_restart or not last.can_go_on:
-        if last.cause in PASSING:
-            if len(failures) <= rules.retries:
-                return Retry(_backoff(len(failures) - 1))
-        elif last.can_go_on:
-            if rules.rescue and not last.watched:
-                return Rescue()
-        elif len(failures) == 1 and (rules.retries or rules.rescue):
-            return Rescue()
-    return Drop() if last.can_go_on or last.is_last else Stop("dead generator")
+def _after_success(history: History, failures: list[Raised]) -> Move:
+    """The failed tries may have edited the sample's data, and other draws may have hidden a bug."""
+    answers = {one.question: one.answer for one in history if isinstance(one, Found)}
+    if failures[-1].drew and Retry(watch=True, redraw=True) in history:
+        if "draws" not in answers:
+            return FindOut("draws")
+        if answers["draws"] == "no" and failures[0].like_bug:
+            return GiveUp("random bug")
+    if "repeatable" not in answers:
+        return FindOut("repeatable")
+    return Drop() if answers["repeatable"] == "no" else Accept()
 
 
-def _after_forked_hang(exits: Sequence[Failure], rules: Rules) -> Decision | None:
-    """Fork is left once a spawned process has done the work, and two forked ones have hung at it.
-
-    A sample's spawned trial comes first, and stands for its usual trial if the sample hangs there
-    too. So a sample that really hangs costs two timeouts, as it does under any start method.
-    """
-    last = exits[-1]
-    if last.cause != "hang" or not last.forked or rules.fork == "settled":
-        return None
-    place = "hang", last.step, last.position
-    hangs = sum((one.cause, one.step, one.position) == place for one in exits)
-    if last.spawned == "loads":
-        return TryForked() if (last.step, rules.fork) == ("sample", "default") else LeaveFork()
-    if rules.fork == "left":
-        return Retry()
-    due = {"sample": 1, "stream": 2, "replay": 2, "collate": 2}.get(last.step)
-    return TrySpawned() if last.spawned is None and hangs == due else None
-
-
-def _after_exit(exits: Sequence[Failure], rules: Rules) -> Decision:
+def _after_exit(exits: list[Exited], rules: Rules) -> Move:
     last = exits[-1]
     killed = last.cause == "killed"
-    alike = [one for one in exits if (one.cause == "killed") == killed and one.step == last.step]
-    if last.step == "suspect":
+    alike = [one for one in exits if (one.cause == "killed") == killed and one.place == last.place]
+    recurs = sum(one.at == last.at for one in alike) > 1
+    if last.place == "suspect":
         if killed:
-            return Drop() if len(alike) >= _KILLS_OF_A_SUSPECT else TryAlone()
-        return Rescue() if last.can_ban else Drop()
-    if last.step == "other sample":
+            return Drop() if len(alike) >= _KILLS_OF_A_SUSPECT else Replay()
+        return Ban() if last.can_ban else Drop()
+    if last.place == "control":
         hangs = sum(one.cause == "hang" for one in alike)
-        hopeless = len(alike) >= _CRASHES_OF_OTHERS or hangs >= (4 if rules.proven else 2)
-        if hopeless:
-            return Stop("all fail")
-        return Rescue() if last.can_ban and last.cause == "crash" else TryAlone()
-    if sum(one.step not in ("suspect", "other sample") for one in exits) >= _KILLS_IN_A_ROW:
-        return Stop("repeats")
-    if last.step == "sample":
-        # A sample that is kept has other random draws than in its batch, so that comes last.
-        recurs = sum(one.position == last.position for one in alike) > 1
-        return TryAlone(keep=not killed and (recurs or len(alike) >= _CRASHES_IN_A_ROW))
-    if last.step == "__getitems__":
+        if len(alike) >= _EXITS_OF_CONTROLS or hangs >= (4 if last.proven else 2):
+            return GiveUp("all fail")
+        return Ban() if last.can_ban and last.cause == "crash" else Replay()
+    late = rules.timeout is not None and last.late > 0.75 * rules.timeout and not rules.independent
+    if last.place == "sample" and late and not killed:
+        return Hurry()
+    if len(exits if killed else [one for one in exits if one.at == last.at]) >= _EXITS_IN_A_ROW:
+        return GiveUp("repeats")
+    if last.place == "sample":  # a sample that is kept has other draws than in its batch
+        return TryAlone(keep=recurs and not killed)
+    if last.place == "__getitems__":
         spared = _KILLS_OF_A_SUSPECT if killed else 1 if last.cause == "crash" else 0
-        return TryAlone() if len(alike) > spared else Retry()
+        return Replay(singly=len(alike) > spared)
     if killed:
-        return Retry()
-    if last.step in ("stream", "replay"):  # it cannot be tried out of order, so it is replayed
-        if sum(one.position == last.position for one in alike) == 1:
-            return Retry()
-        return Rescue() if last.can_ban else Stop("same place")
-    return Stop("repeats") if last.step == "set-up" or len(alike) >= _CRASHES_IN_A_ROW else Retry()
+        return Replay()
+    if last.place in ("stream", "stage", "replay"):  # it cannot be tried out of order
+        if not recurs:
+            return Replay() if len(exits) < _EXITS_IN_A_ROW else GiveUp("repeats")
+        return Ban() if last.can_ban else Drop() if last.place == "stage" else GiveUp("repeats")
+    hopeless = last.place == "set-up" or len(alike) >= _CRASHES_IN_A_ROW
+    return GiveUp("repeats") if hopeless else Replay()
 
 
-def _backoff(number: int) -> float:
-    """Seconds before further try `number`, counted from 0."""
-    return min(0.05 * 4.0 ** min(number, 4), 5.0)
-
-
-def outage_wait(cause: Cause, rules: Rules) -> float:
-    """Seconds for which all samples may fail with a passing cause before the run stops."""
-    may_return = cause == "storage" or (cause == "missing" and rules.proven)
-    return STORAGE_WAIT if may_return else MISSING_WAIT
-
-
-def allowance(max_bad: float | None, samples: int, *, counted_so_far: bool) -> float:
-    """How many distinct samples may be lost, of `samples` in all or of those seen so far."""
-    if max_bad is None:
-        return math.inf
-    if isinstance(max_bad, int) or max_bad == 0:
-        return max_bad
-    share = math.floor(max_bad * samples + 1e-9)
-    if counted_so_far:
-        return max(share, 10)
-    return min(max(share, min(10, math.ceil(samples / 4))), samples - 1)
-
-
-def batch_timeout(sample_timeout: float, samples: int) -> float:
+def batch_timeout(timeout: float, samples: int) -> float:
     """Seconds for a step that handles a whole batch at once: `__getitems__`, or collation."""
-    return max(sample_timeout, min(sample_timeout * samples, 240.0))
+    return max(timeout, min(timeout * samples, 240.0))
 
 
-def forked_timeout(sample_timeout: float, spawned_seconds: float) -> float:
-    """Seconds for a sample that a spawned process has just loaded in `spawned_seconds`."""
-    return min(sample_timeout, max(3.0, 10 * spawned_seconds))
-
-
-MemoryLimit = float | Literal["auto"]
-MemoryReason = Literal["too large", "copying", "low limit"]
-
-
-class Growth(NamedTuple):
-    """One measurement of a worker's memory, in bytes."""
-
-    private: int
-    at_start: int
-    """The private memory after the worker's first batch."""
-    copied: int
-    """How much of what it inherited by fork has become private since then."""
-    step: int
-    """What the latest batch added."""
-    room: MemoryRoom
-
-    @property
-    def grown(self) -> int:
-        return self.private - self.at_start
-
-
-@dataclass(frozen=True)
-class Replace:
-    """Give the worker's tasks to a new process."""
-
-
-@dataclass(frozen=True)
-class Warn:
-    reason: MemoryReason
-
-
-def after_growth(
-    growth: Growth, limit: MemoryLimit, workers: int, *, restorable: bool
-) -> Replace | Warn | None:
-    """`restorable` says that a new process could surely go on where this one stands."""
-    if growth_allowed(growth, limit, workers) <= 0:
-        return Replace() if restorable else Warn("too large")
-    if growth.copied >= COPIED_TO_WARN:
-        return Warn("copying")
-    return Warn("low limit") if limit != "auto" and growth.at_start > limit else None
-
-
-def growth_allowed(growth: Growth, limit: MemoryLimit, workers: int) -> int:
-    """Bytes that a worker may still take. Under "auto", memory must be short, counting the batches
-    under way, and the worker must have grown by enough to matter to what is left."""
-    if limit != "auto":
-        return max(int(limit) - growth.private, _LEAST_GROWTH - growth.grown)
-    room = growth.room
-    until_short = (room.free - _reserve(room)) // workers - 2 * growth.step
-    matters = max(_LEAST_GROWTH, room.free // (2 * workers) - growth.step)
-    return max(until_short, matters - growth.grown)
-
-
-def _reserve(room: MemoryRoom) -> int:
-    """Bytes that should stay free."""
-    return min(room.total * 15 // 100, 4 * 2**30)
-
-
-def is_short(room: MemoryRoom) -> bool:
-    return room.free < _reserve(room)
-
-
-def affordable_spares(room: MemoryRoom, size: int) -> int:
-    """How many idle processes of `size` bytes may be started now: a third of what can be spent."""
-    return max(room.free - _reserve(room), 0) // (3 * size)
+def short_timeout(timeout: float, slowest: float) -> float:
+    """Seconds that a batch waits for a sample once it has lost a whole timeout. `slowest` is the
+    longest that a good sample has taken."""
+    return min(timeout / 2, max(timeout / 16, 4 * slowest, 0.4))

@@ -3,19 +3,21 @@
 import dataclasses
 import hashlib
 import os
+import re
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from robustload._faults import store
+from robustload._faults import first_release, store
 from robustload._faults.file_state import FileState, has_changed
 from robustload._faults.types import Kind
 from robustload._platform import path_key
 
 FORMAT = 1
+_HUNG_FOR = re.compile(r"hung for ([\d.]*\d) s")
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,18 @@ class Entry:
     rank: int = 0
     time: str = field(default_factory=store.now)
     cause: str | None = None
-    """A `Cause`. The first release wrote none."""
+    """A `Cause`."""
     scanned: bool = False
     """A scan wrote the entry: our own decoders refused the file, and the user's reader may not."""
     digest: str | None = None
     """The SHA-256 of the file's bytes."""
+    hung_for: float | None = None
+    """The timeout that the file went past."""
+
+    @property
+    def restricts(self) -> bool:
+        """It keeps the file out, or keeps a decoder from it."""
+        return self.keep_out or bool(self.crashed_in)
 
     @property
     def file_state(self) -> FileState | None:
@@ -57,38 +66,34 @@ class Entry:
         return has_changed(self.path, self.file_state, digest=digest)
 
 
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("path", "action", "message", "host", "time"), str),
-    **dict.fromkeys(("size", "mtime_ns", "label_total"), int | None),
-    **dict.fromkeys(("label", "report", "traceback", "cause", "digest"), str | None),
-    **dict.fromkeys(("keep_out", "scanned"), bool),
-    "crashed_in": list,
-    "rank": int,
-}
-_FIELDS = {field.name for field in dataclasses.fields(Entry)}
-
-
 def read_entry(file: Path) -> Entry:
     record = store.read_record(file, FORMAT)
+    message = str(record.get("message"))
+    if "hung_for" not in record and (found := _HUNG_FOR.search(message)):
+        record["hung_for"] = float(found[1])  # before 0.2.0 only the message had it
+    record["cause"] = record.get("cause") or first_release.cause_of(
+        str(record.get("kind")), message
+    )
+    return store.converted(record, Entry)
+
+
+def readable_entry(file: Path) -> Entry | None:
     try:
-        entry = Entry(**{name: value for name, value in record.items() if name in _FIELDS})
-    except TypeError as error:
-        raise store.UnreadableRecord("it lacks some of an entry's fields") from error
-    if not (
-        all(isinstance(getattr(entry, name), kind) for name, kind in _TYPES.items())
-        and all(isinstance(name, str) for name in entry.crashed_in)
-        and entry.kind in get_args(Kind)
-    ):
-        raise store.UnreadableRecord("one of its fields has the wrong type")
-    return entry
+        return read_entry(file)
+    except store.UnreadableRecord:
+        return None
 
 
-def _file_name(key: bytes) -> str:
-    return f"{hashlib.sha256(key).hexdigest()[:24]}.json"
+def entry_name(key: str) -> str:
+    """The name of the record for a file's `path_key`, or for any other key."""
+    return f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:24]}.json"
 
 
+@dataclass(init=False)
 class Quarantine:
     """A directory of records, which any number of processes may share."""
+
+    directory: Path
 
     def __init__(self, directory: str | os.PathLike[str]) -> None:
         self.directory = Path(os.path.abspath(os.path.expanduser(directory)))
@@ -97,7 +102,7 @@ class Quarantine:
         return store.record_files(self.directory / "entries")
 
     def file_for(self, path: str) -> Path:
-        return self.directory / "entries" / _file_name(os.fsencode(path_key(path)))
+        return self.directory / "entries" / entry_name(path_key(path))
 
     def entries(self, passed_over: Callable[[Path, str], object]) -> Iterator[tuple[Path, Entry]]:
         for file in self.files():
@@ -106,7 +111,7 @@ class Quarantine:
             except store.UnreadableRecord as error:
                 passed_over(file, str(error))
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry) -> Path:
         """Record `entry`, keeping what an earlier entry for the same bytes knew of crashes."""
         file = self.file_for(entry.path)
         with suppress(store.UnreadableRecord):
@@ -117,14 +122,15 @@ class Quarantine:
                     crashed_in=sorted({*earlier.crashed_in, *entry.crashed_in}),
                     report=entry.report or earlier.report,
                 )
-        store.write_record(file, {"format": FORMAT, **vars(entry)})
+        store.write_record(file, {"format": FORMAT, **vars(entry)}, [entry.path])
+        return file
 
     def sample_files(self) -> list[Path]:
         return store.record_files(self.directory / "samples")
 
     def add_sample(self, dataset: str, index: Any, facts: dict[str, Any]) -> None:
         """Record a lost sample for which no file can be blamed. Such a record keeps nothing out."""
-        name = _file_name(ascii((dataset, facts.get("key") or index)).encode())
+        name = entry_name(ascii((dataset, facts.get("key") or index)))
         where = {"dataset": dataset, "index": index, "host": socket.gethostname()}
         record = {"format": FORMAT, **where, **facts, "time": store.now()}
-        store.write_record(self.directory / "samples" / name, record)
+        store.write_record(self.directory / "samples" / name, record, facts.get("candidates", ()))

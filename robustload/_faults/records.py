@@ -1,23 +1,24 @@
 """A loader's use of its quarantine directory. Trouble with it costs a warning, never the run."""
 
-import logging
 import os
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from robustload._faults import store
 from robustload._faults.crash_report import WorkerExit, write_report
-from robustload._faults.event import FaultEvent
+from robustload._faults.event import Incident
 from robustload._faults.file_state import state_of
-from robustload._faults.known import KnownFaults, KnownFile
+from robustload._faults.known import KnownFaults, file_key
+from robustload._faults.outcome import Outcome
 from robustload._faults.quarantine import Entry, Quarantine, read_entry
-from robustload._faults.types import Cause
+from robustload._faults.text import logger
 from robustload._platform import path_key, version_of, when_free
 
-_log = logging.getLogger("robustload")
 _SAMPLE_RECORDS = 10_000
+_READ_AT_ONCE = 1000
+"""Of more new entries than this, each is read only when a sample needs its file."""
 
 
 class Records:
@@ -30,7 +31,7 @@ class Records:
         self._listing: dict[str, Hashable] = {}
         """The version of each entry at the last look."""
         self._paths: dict[str, str] = {}
-        """The file that each entry is about."""
+        """The file that each entry which has been read is about."""
         self._samples: set[tuple[str, str]] = set()
         self._complained = False
 
@@ -42,81 +43,90 @@ class Records:
         """Take in what other runs and ranks have found or released since the last call."""
         if self._quarantine is None:
             return
-        folder, listing = self._quarantine.directory / "entries", {}
+        folder, listing, known = self._quarantine.directory / "entries", {}, self._known
         with suppress(OSError), os.scandir(folder) as files:
             listing = {file.name: version_of(file) for file in files if store.is_record(file.name)}
         for name in self._paths.keys() - listing.keys():
-            self._known.set_file(self._paths.pop(name), None)
-        for name, version in listing.items():
-            if self._listing.get(name) != version:
-                self._read(folder / name)
+            known.learn("files", path_key(self._paths.pop(name)), None)
+        new = [name for name, version in listing.items() if self._listing.get(name) != version]
         self._listing = listing
+        if len(new) > _READ_AT_ONCE:
+            known.learn("unread", None, (self._quarantine, frozenset(listing)))
+            known.learn("check_files", None, True)
+            new = [name for name in new if name in self._paths]
+        for name in new:
+            self._read(folder / name)
 
     def _read(self, file: Path) -> None:
         try:
             entry = read_entry(file)
         except store.UnreadableRecord as error:
-            if file.exists():
-                _log.warning("robustload: passed over the entry %r: %s", str(file), error)
+            if os.access(file, os.R_OK):  # else it is gone, or is about another user's private file
+                logger.warning("robustload: passed over the entry %r: %s", str(file), error)
             return
         if entry.is_outdated(digest=False):  # the digest is compared when a sample needs the file
             self.forget(entry.path)
             return
-        news = (key := path_key(entry.path)) not in self._known.files
         self._paths[file.name] = entry.path
-        self._learn(entry)
-        self._known.check_files |= news and key in self._known.files
+        if entry.restricts:
+            if (key := path_key(entry.path)) not in self._known.files:
+                self._known.learn("check_files", None, True)
+            self._known.learn("files", key, entry)
 
     def forget(self, path: str) -> None:
         """Drop the entry of a file that has changed."""
-        self._known.set_file(path, None)
+        self._known.learn("files", path_key(path), None)
         if self._quarantine is not None:
             with suppress(OSError, store.UnreadableRecord):
                 if read_entry(file := self._quarantine.file_for(path)).is_outdated():
                     when_free(file.unlink)
 
-    def add(
-        self,
-        event: FaultEvent,
-        dataset: str,
-        facts: dict[str, Any],
-        crashed_in: frozenset[str] = frozenset(),
-    ) -> None:
-        """Record a fault. `facts` are the record's `label`, `label_total` and `rank`."""
-        facts = facts | {
-            "kind": event.public_kind,
-            "cause": event.cause,
-            "action": event.action,
-            "message": event.message,
-            "report": event.report,
-            "traceback": event.error.traceback if event.error else None,
+    def add(self, incident: Incident, decided: Outcome, dataset: str, **facts: Any) -> None:
+        """`facts` are the record's `label`, `label_total`, `rank` and `report`."""
+        blame, index = incident.blame, store.plain_index(incident.index)
+        facts |= {
+            "kind": incident.public_kind,
+            "cause": incident.cause,
+            "action": decided.action,
+            "message": incident.message,
+            "traceback": incident.error.traceback if incident.error else None,
         }
-        index = store.plain_index(event.index)
-        if event.path is None:
+        if decided.record == "sample" or blame.path is None:
+            candidates = [blame.path] if blame.path else list(blame.candidates)
             self._add_sample(
-                dataset, index, facts | {"candidates": list(event.candidates), "key": event.key}
+                dataset, index, facts | {"candidates": candidates, "key": incident.key}
             )
             return
-        state = event.file_state or state_of(event.path, digest=False)
-        size, mtime_ns, digest = state or (None, None, None)
-        path = os.path.abspath(event.path)
-        if (earlier := self._known.file(path)) is not None:
-            crashed_in |= earlier.crashed_in
+        size, mtime_ns, digest = blame.state or state_of(blame.path, digest=False) or [None] * 3
+        path = blame.path if "://" in blame.path else os.path.abspath(blame.path)
+        earlier = self._known.file(path)
+        decoders = {
+            one.decoder for one in incident.exits if one.decoder and one.reading == blame.path
+        }
+        if (
+            earlier is not None
+            and earlier.keep_out
+            and incident.cause == "hang"
+            and not decided.keep_out
+        ):
+            return  # the verdict has come before the batch
         entry = Entry(
             path=path,
             size=size,
             mtime_ns=mtime_ns,
             digest=digest,
-            keep_out=event.keep_out and state is not None,
-            crashed_in=sorted(crashed_in),
+            keep_out=decided.keep_out,
+            crashed_in=sorted(decoders.union(earlier.crashed_in if earlier else ())),
+            hung_for=incident.exits[-1].hung_for if incident.exits else None,
             index=index,
             **facts,
         )
-        self._learn(entry)
+        self._known.learn("files", path_key(path), entry if entry.restricts else None)
+        if decoders and size is not None:  # the entry bans them now, until the file changes
+            self._known.learn("banned", file_key(path), None)
         if self._quarantine is not None:
             with self._writing():
-                self._quarantine.add(entry)
-                self._paths[self._quarantine.file_for(path).name] = path
+                self._paths[self._quarantine.add(entry).name] = path
 
     def _add_sample(self, dataset: str, index: Any, facts: dict[str, Any]) -> None:
         key = dataset, facts["key"] or repr(index)
@@ -132,23 +142,6 @@ class Records:
                 return write_report(self._quarantine.directory, death, facts)
         return None
 
-    def _learn(self, entry: Entry) -> None:
-        if not (entry.keep_out or entry.crashed_in):
-            return
-        cause = entry.cause or ("damaged" if entry.kind == "error" else entry.kind)
-        known = KnownFile(
-            state=entry.file_state,
-            kind=entry.kind,
-            cause=cast(Cause, cause),
-            message=entry.message,
-            keep_out=entry.keep_out,
-            crashed_in=frozenset(entry.crashed_in),
-            report=entry.report,
-            scanned=entry.scanned and entry.kind == "error",
-        )
-        self._known.set_file(entry.path, known)
-        self._known.check_readers |= bool(entry.crashed_in)
-
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
@@ -156,7 +149,7 @@ class Records:
         except OSError as error:
             if not self._complained:
                 self._complained = True
-                _log.warning(
+                logger.warning(
                     "robustload: cannot write to the quarantine directory %r (%s). The run goes "
                     "on, but later runs will not know of its faults.",
                     str(self.directory),

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from robustload._faults.types import LoadError
+from robustload._faults import classify
+from robustload._faults.text import masked
+from robustload._faults.types import LabelError, LoadError
 
 _KEPT_ATTRIBUTES = ("path", "_cause", "_problem", "_damaged", "_unknown")
 _KEPT_STACKS = 256
@@ -30,15 +32,18 @@ def _descendants(kind: type[BaseException]) -> Iterator[type[BaseException]]:
 
 def _format(error: BaseException) -> str:
     """Bad samples mostly fail at one place, and formatting its stack takes a millisecond."""
+    first = error.__traceback__
+    while first and first.tb_next and classify.is_ours(first.tb_frame.f_code.co_filename):
+        first = first.tb_next
     if error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
-        return "".join(traceback.format_exception(error))
-    place, step = [], error.__traceback__
+        return "".join(traceback.format_exception(type(error), error, first))
+    place, step = [], first
     while step is not None:
         code = step.tb_frame.f_code
         place.append((code.co_filename, code.co_qualname, step.tb_lineno, step.tb_lasti))
         step = step.tb_next
     if (stack := _stacks.get(tuple(place))) is None:
-        stack = "".join(traceback.format_tb(error.__traceback__))
+        stack = "".join(traceback.format_tb(first))
         if len(_stacks) < _KEPT_STACKS:
             _stacks[tuple(place)] = stack
     last = "".join(traceback.format_exception_only(error))
@@ -59,6 +64,8 @@ class RemoteError:
         self.name = type(error).__name__
         self.where = where
         self.traceback = _format(error)
+        self.line = classify.users_line(error)
+        self.label_error = copy.copy(error) if type(error) is LabelError else None
         self._identity = (type(error).__module__, type(error).__qualname__)
         self._attributes = {
             name: vars(error)[name] for name in _KEPT_ATTRIBUTES if name in vars(error)
@@ -81,8 +88,9 @@ class RemoteError:
         """The exception to raise, of the original type, with `context` in its message."""
         if self.error is not None and _may_leave_next(type(self.error)):
             return _amend(self.error, context)
-        text = f"{context}\n\nCaught {self.name} {self.where}.\nOriginal {_cut(self.traceback)}"
-        text = text.strip()
+        caught = f"Caught {self.name} {self.where}.\nOriginal {_cut(self.traceback)}"
+        text = f"{context.rstrip()}\n\n{caught}"
+        text = masked(text.strip())
         kind = self._find_type()
         if kind is None or not _may_leave_next(kind):
             return LoadError(text)

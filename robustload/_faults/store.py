@@ -7,13 +7,17 @@ sees a whole record or none.
 import json
 import os
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from robustload._platform import when_free
+from robustload._faults.text import masked
+from robustload._platform import mode_for_copy, when_free
 
+_Record = TypeVar("_Record")
 _LARGEST_RECORD = 16 * 2**20
 
 
@@ -34,16 +38,39 @@ def plain_index(index: Any) -> Any:
     return index if index is None or isinstance(index, int | str) else repr(index)
 
 
-def write_record(file: Path, record: dict[str, Any]) -> None:
+def write_record(file: Path, record: dict[str, Any], sources: Iterable[str] = ()) -> None:
+    """The record holds no secret, and is no more readable than the files that it is about."""
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        draft.write_text(json.dumps(record, indent=2, default=str) + "\n", encoding="ascii")
+        opener = partial(os.open, mode=mode_for_copy(sources, file.parent))
+        with open(draft, "x", encoding="ascii", opener=opener) as stream:
+            stream.write(json.dumps(_masked(record), indent=2, default=str) + "\n")
         when_free(lambda: os.replace(draft, file))
     except BaseException:
         with suppress(OSError):
             draft.unlink()
         raise
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_masked, value))
+    if not isinstance(value, str) or (safe := masked(value)) == value:
+        return value
+    return value if os.path.lexists(value) else safe  # a file's name, whatever it looks like
+
+
+def converted(record: dict[str, Any], kind: type[_Record]) -> _Record:
+    """The record as an instance of the class that declares its fields."""
+    import msgspec
+
+    try:
+        return msgspec.convert(record, kind)
+    except msgspec.ValidationError as error:
+        raise UnreadableRecord(f"it is damaged ({error})") from error
 
 
 def read_record(file: Path, newest_format: int) -> dict[str, Any]:

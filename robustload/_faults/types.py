@@ -44,6 +44,8 @@ class Fault:
     Where no file can be blamed, `candidates` lists those that the sample is known to read.
     """
 
+    __module__ = "robustload"
+
     index: Any
     path: str | None
     kind: Kind
@@ -75,9 +77,13 @@ class FaultList(list[Fault]):
 class LoadError(RuntimeError):
     """Loading cannot go on: a crash or hang that may not be passed over, or too many losses."""
 
+    __module__ = "robustload"
+
 
 class DecodeError(OSError):
     """An image cannot be read."""
+
+    __module__ = "robustload"
 
     path: str | None = None
     """The file, where the image came from one."""
@@ -95,6 +101,8 @@ class DecodeError(OSError):
 
 class LabelError(ValueError):
     """A label does not fit its spec, or an annotation cannot be read."""
+
+    __module__ = "robustload"
 
     _unknown: tuple[Hashable, ...] = ()
     """The raw values that the spec has no class for, as plain Python values."""

@@ -1,21 +1,26 @@
 """Indices in, a batch out. One fetcher runs in each worker, or in the main process."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from robustload import _readers
+from robustload._batch.collate import Collator
+from robustload._faults import trace
+from robustload._faults.event import Blame, Event, Incident
 from robustload._faults.known import KnownFaults
-from robustload._faults.trace import StopRun
-from robustload._faults.types import LoadError
-from robustload._fetch import dataset_info, generators, own_state, progress, rng
+from robustload._faults.rules import Rules
+from robustload._fetch import progress
 from robustload._fetch.assemble import Assembler
-from robustload._fetch.collate import Collator
-from robustload._fetch.config import ERROR, BatchResult, FetchConfig, WorkerState
-from robustload._fetch.map_batches import FindSubstitute, MapBatches
-from robustload._fetch.read_context import FAILURES
-from robustload._fetch.rows import BatchStopped
-from robustload._fetch.stream_batches import StreamBatches
-from robustload._fetch.workspace import Workspace
+from robustload._fetch.config import ERROR, BatchResult, Details, FetchConfig, Orders, WorkerState
+from robustload._fetch.indexed import Candidates, IndexedSource
+from robustload._fetch.rows import Abandoned, Rows
+from robustload._fetch.source import Source
+from robustload._fetch.stream import StreamSource
+from robustload._fetch.workspace import Attempt, Workspace
+from robustload._user import blame, dataset_info, generators, own_state, rng
+from robustload._user.boundary import call_user_code
 
 if TYPE_CHECKING:
     from robustload._cache.batches import BatchCache
@@ -34,29 +39,27 @@ class Fetcher:
         known: KnownFaults,
         steps: progress.Progress,
         collator: Collator,
-        find_substitute: FindSubstitute,
+        candidates: Candidates,
         worker: int | None,
     ) -> None:
-        self.workspace = workspace = Workspace(config, known, steps, worker)
-        self._stateful = config.tracks_state and own_state.can_be_tracked(
-            config.dataset, sent=worker is not None
+        self.space = space = Workspace(config, known, steps, worker)
+        self._config, self._in_worker = config, worker is not None
+        self.stateful = stateful = config.tracks_state and own_state.can_be_tracked(
+            config.dataset, sent=self._in_worker
         )
-        assembler = Assembler(workspace, collator)
-        self.batches = (
-            StreamBatches(workspace, assembler, self._stateful)
-            if config.stream
-            else MapBatches(workspace, assembler, find_substitute)
-        )
-        self._in_worker = worker is not None
-        self.cache: BatchCache | None = None
+        self._indexed = None if config.stream else IndexedSource(space, candidates, stateful)
+        self._source: Source = self._indexed or StreamSource(space, stateful)
+        self._assembler = Assembler(space, self._source, collator)
+        if self._indexed is not None:
+            vars(space.reads).update(named_files=self._named_files, survey=self._survey)
+        self._cache: BatchCache | None = None
         if config.cache is not None:
             from robustload._cache import batches
 
-            self.cache = batches.BatchCache(
-                config.cache, self._paths_of, steps.beat, workspace.warn
-            )
-            workspace.reads = self.cache.reads
-        self._first_batch = True
+            self._cache = batches.BatchCache(config.cache, self._paths_read, steps.beat, space.warn)
+            space.reads.cache = self._cache.reads
+        self._rows: Rows | None = None
+        self._first_batch, self._has_begun = True, False
         self._unmade: dict[str, Any] = {}
         """The saved states of generators that the dataset has yet to make."""
         self._reported: rng.Snapshot = {}
@@ -64,97 +67,176 @@ class Fetcher:
         self._random: rng.Snapshot | None = None
         """In a worker, the random state now, where nothing has run since the last batch."""
 
-    def _paths_of(self, index: Any) -> tuple[str, ...]:
-        with self.workspace.aside():
-            return dataset_info.paths_read(self.workspace.config.dataset, index)
-
-    def expect(self, foreseen: Any, queued: Any = ()) -> None:
-        if self.cache is not None:
-            members = self.workspace.config.members
-            later = () if self.workspace.config.stream else map(members, queued)
-            self.cache.expect(map(members, foreseen), later)
-
-    def begin(self, state: WorkerState, *, open_stream: bool = False) -> None:
+    def begin(self, rules: Rules, state: WorkerState, *, open_stream: bool = False) -> None:
         """Start an epoch, or go on from `state`."""
         _readers.patch()
+        self.space.begin(rules)
         if "dataset" in state:
-            own_state.load(self.workspace.config.dataset, state["dataset"])
-        held, random = state.get("held", {}), self.workspace.random
+            own_state.load(self._config.dataset, state["dataset"])
+        held, random = state.get("held", {}), self.space.random
+        self._reseeded = state.get("reseed") is not None
+        if self._reseeded:
+            for generator in generators.distinct(
+                random.by_name if self._in_worker else random.held
+            ).values():
+                generators.reseed(generator, state["reseed"] or 0)
+        self._has_begun = True
         random.restore({**state, **held})
         self._random = None
         self._unmade = {name: held[name] for name in held.keys() - random.by_name.keys()}
-        if self.cache is not None:
-            self.cache.begin_epoch()
-        if isinstance(self.batches, StreamBatches):
-            self.batches.begin(state, open_stream)
-        else:
-            self.batches.begin(state)
+        if self._cache is not None:
+            self._cache.begin_epoch()
+        self._source.reset(state, open_stream)
+
+    def discard(self) -> None:
+        """Let go of a stream's iterator."""
+        if self._indexed is None and self._has_begun:
+            self._source.reset(WorkerState(), False)
 
     def set_random(self, states: Mapping[str, Any]) -> None:
         """Take on the main process's random state."""
-        self.workspace.random.restore(states)
-        self._reported = self._random = self.workspace.random.snapshot()
+        self.space.random.restore(states)
+        self._reported = self._random = self.space.random.snapshot()
+
+    def expect(self, foreseen: Iterable[Any], queued: Iterable[Any] = ()) -> None:
+        """Hear of later batches, whose files the cache can read ahead."""
+        if self._cache is not None and self._indexed is not None:
+            self._cache.expect(*(map(self._config.members, later) for later in (foreseen, queued)))
 
     def fetch(
-        self,
-        indices: Any,
-        loaded: Mapping[Hashable, Any] | None = None,
-        random: rng.Snapshot | None = None,
+        self, number: int, asked: Any, orders: Orders | None, random: rng.Snapshot | None = None
     ) -> BatchResult:
-        """With `loaded`, which has samples that were loaded elsewhere by their keys, the rest of
-        the batch is loaded one sample at a time. `random` is the random state now, if at hand."""
-        workspace = self.workspace
-        if self._unmade:
-            random = self._restore_unmade_generators(indices)
-        before = random or self._random or workspace.random.snapshot()
-        workspace.progress.beat()
+        """`random` is the random state now, if the caller has it at hand."""
+        space, current, cache = self.space, trace.current, self._cache
+        outer, current.context = current.context, space.reads
+        if outer is not None and cache is None:  # a RobustDataset, inside one of our loaders
+            space.reads.cache, space.reads.value_range = outer.cache, outer.value_range
         try:
-            if self.cache is None:
-                result = self.batches.load(indices, before, loaded)
-            else:
-                config = workspace.config
-                self.cache.begin_batch(() if config.stream else config.members(indices))
-                try:
-                    result = self.batches.load(indices, before, loaded)
-                finally:
-                    use = self.cache.end_batch()
-                result = result._replace(cache=use)
-            if self._stateful and not workspace.config.stream:
-                state = own_state.state_of(workspace.config.dataset)
-                result = result._replace(changes={"dataset": state})
-        except BatchStopped as stopped:
-            result = BatchResult(ERROR, events=stopped.events)
-        except StopRun as stop:
-            result = BatchResult(ERROR, error=workspace.capture(LoadError(str(stop))))
-        except FAILURES as error:
-            workspace.raise_if_interruption(error)
-            result = BatchResult(ERROR, error=workspace.capture(error))
+            if self._unmade:
+                random = self._restore_unmade_generators(asked)
+            before = random or self._random or space.random.snapshot()
+            space.slowest = self._rows = None
+            space.progress.slots[progress.BEAT] += 1
+            if cache is not None:
+                cache.begin_batch(() if self._indexed is None else self._config.members(asked))
+            made, error = call_user_code(self._make, number, asked, before, orders)
+        finally:
+            current.context = outer
+            use = None if cache is None else cache.end_batch()
+        (status, batch), rows, self._rows = made or (ERROR, None), self._rows, None
+        caught = details = None
+        if rows is not None and (rows.holes or rows.repeats):
+            space.events += rows.losses()
+        if isinstance(error, Abandoned):
+            space.events += filter(None, [error.incident])
+        elif error is not None:
+            caught = space.capture(error)
+        del error  # its frames hold the batch, and this frame
+        events = self._events() if space.events or space.reads.heard or space.known.mended else ()
+        if events or use or (rows and rows.repeats):
+            details = Details(
+                tuple(rows.repeats if rows else ()),
+                self._assembler.form,
+                use,
+                space.known.proven,
+                space.read,
+            )
+            space.read = 0
+        changes = self._source.get_state()
         if self._first_batch:  # a dataset may make its generator when it first needs one
             self._first_batch = False
-            workspace.random.hold(generators.held(workspace.config.dataset))
-        if news := workspace.take_news():
-            result = result._replace(events=[*news, *result.events])
+            changes = (changes or {}) | WorkerState(reseed=None) if self._reseeded else changes
+            space.random.hold(generators.held(self._config.dataset))
         if self._in_worker:
-            self._random = workspace.random.snapshot()
+            self._random = space.random.snapshot()
             if self._random is not self._reported:
-                result = result._replace(changes=self._with_random(result.changes, self._random))
-        try:
-            return result
-        finally:
-            del result  # a sample's exception may outlive this call, and it holds this frame
+                changes = self._with_random(changes, self._random)
+        indices = None if rows is None or rows.indices is space.indices else rows.indices
+        return BatchResult(status, batch, events, changes, caught, indices, space.slowest, details)
 
-    def _restore_unmade_generators(self, indices: Any) -> rng.Snapshot:
-        """Load a sample for nothing, so that the dataset makes the generators that a state has."""
-        workspace, states, self._unmade = self.workspace, self._unmade, {}
-        if isinstance(self.batches, MapBatches):
-            next(self.batches.tries.each(workspace.config.members(indices)), None)
-            workspace.random.hold(generators.held(workspace.config.dataset))
-            workspace.random.restore(states)
-        return workspace.random.snapshot()
+    def _make(self, number: int, asked: Any, before: rng.Snapshot, orders: Orders | None) -> Any:
+        self._rows = self._source.rows(number, asked, before, orders)
+        return self._assembler.make(self._rows, number)
+
+    def alone(self, index: Any, suspect: bool) -> Attempt:
+        """One sample, for a trial. Its files are noted first, since the process may not live."""
+        space, source, dataset = self.space, self._indexed, self._config.dataset
+        assert source is not None
+
+        def load() -> Any:
+            for path in (own := dataset_info.paths_of(dataset, index)):
+                space.reads.note_file(path)
+            if suspect and not own:
+                blame.hear_opens(space.reads.note_file)
+            return source.get(dataset, index)
+
+        trace.current.context, space.indices = space.reads, ()
+        return space.attempt(index, load, watch=True)
+
+    def _events(self) -> Sequence[Event]:
+        events = self.space.take_events()
+        return events if self._indexed is None else list(map(self._attributed, events))
+
+    def _attributed(self, note: Event) -> Event:
+        """What a reader has said, with its sample and its file, where the reader knew only one."""
+        if not isinstance(note, Incident) or note.is_loss or note.result == "retried":
+            return note
+        paths = partial(dataset_info.paths_of, self._config.dataset)
+        if note.index is None:  # inside __getitems__
+            owners = (
+                index for index in self.space.indices or () if note.blame.path in paths(index)
+            )
+            return replace(note, index=next(owners, None))
+        if note.blame.path is None and note.result != "handled" and (own := paths(note.index)):
+            return replace(note, blame=Blame(own[-1]))
+        return note
+
+    def _restore_unmade_generators(self, asked: Any) -> rng.Snapshot:
+        """Load a sample for nothing, so that the dataset makes the generators that a state has. It
+        is one that has been delivered, where the sampler has any."""
+        space, states, self._unmade = self.space, self._unmade, {}
+        if (source := self._indexed) is not None:
+            space.indices = [*source.candidates(False), *self._config.members(asked)][:1]
+            with space.aside():
+                space.attempt(
+                    space.indices[0], partial(source.get, self._config.dataset, space.indices[0])
+                )
+            space.random.hold(generators.held(self._config.dataset))
+            space.random.restore(states)
+        return space.random.snapshot()
 
     def _with_random(self, changes: WorkerState | None, now: rng.Snapshot) -> WorkerState:
         moved, self._reported = rng.moved(self._reported, now), now
         found = {name: state for name, state in moved.items() if name in rng.GLOBALS}
         if len(found) < len(moved):
-            found["held"] = {name: now[name] for name in self.workspace.random.held}
+            found["held"] = {name: now[name] for name in self.space.random.held}
         return cast(WorkerState, {**(changes or {}), **found})
+
+    # What the readers and the cache ask about the dataset.
+
+    def _paths_read(self, index: Any) -> tuple[str, ...]:
+        with self.space.aside():
+            return dataset_info.paths_read(self._config.dataset, index)
+
+    def _named_files(self, count: int) -> list[tuple[str, ...]]:
+        dataset = dataset_info.without_subsets(self._config.dataset)
+        with self.space.aside():
+            found = [dataset_info.paths_of(dataset, i) for i in dataset_info.spread(dataset, count)]
+        return list(filter(None, found))
+
+    def _survey(self, observe: Callable[[Callable[[], object]], Any], count: int) -> list[Any]:
+        assert self._indexed is not None
+        whole = dataset_info.without_subsets(self._config.dataset)
+
+        def visit(dataset: Any, index: int) -> Any:
+            outer, context = dict(vars(trace.current)), trace.Context()
+            context.rescue, context.memo = True, {}
+            vars(trace.current).clear()
+            trace.current.context = context
+            try:
+                return observe(partial(dataset.__getitem__, index))
+            finally:
+                vars(trace.current).clear()
+                vars(trace.current).update(outer)
+
+        return list(self._indexed.probes.each(dataset_info.spread(whole, count), visit, whole))

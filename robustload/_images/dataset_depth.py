@@ -87,11 +87,8 @@ def decide(images: Sequence[DeepImage]) -> Decision:
     if all(one.stated == brightest.stated >= one.high for one in unclear) and brightest.stated:
         return Decision("scale", (0, brightest.stated))
     whole = all(one.peak != 1 for one in unclear)
-    if (
-        whole
-        and usual.high < 512
-        and sum(one.over for one in unclear) <= _FEW_VALUES * len(unclear)
-    ):
+    most = unclear[:-1] if len(unclear) >= MEASURED else unclear  # one odd file decides nothing
+    if whole and usual.high < 512 and sum(one.over for one in most) <= _FEW_VALUES * len(most):
         return Decision("keep", (0, 255))
     if any(one.peak <= 1 for one in unclear):
         low, high = math.floor(min(one.low for one in unclear)), math.ceil(brightest.high)

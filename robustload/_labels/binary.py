@@ -18,6 +18,8 @@ class Binary(Spec):
     `missing` replaces NaN, `None` and blank text, but not -1. That counts as a repair.
     """
 
+    __module__ = "robustload"
+
     def __init__(self, *, missing: float | None = None) -> None:
         if missing is not None and not 0 <= missing <= 1:
             raise ValueError(f"missing must be from 0 to 1, like any target, not {missing!r}")

@@ -46,6 +46,8 @@ class Boxes(TableSpec):
     `per_box` names or, by default, in those with a usual name, such as `masks` and `area`.
     """
 
+    __module__ = "robustload"
+
     def __init__(
         self,
         classes: int | Iterable[Any] | Mapping[Any, int],

@@ -22,6 +22,8 @@ class Classes(TableSpec):
     unchanged. A label with several ids, such as one for each token, keeps its shape.
     """
 
+    __module__ = "robustload"
+
     def __init__(self, classes: ClassesArgument = None, *, ignore_index: int | None = None) -> None:
         self._table = Table(classes, ignore_index)
         if self._table.colours:

@@ -30,6 +30,8 @@ class Mask(TableSpec):
     class within `tolerance`, which counts as a repair. `ignore_index` is delivered unchanged.
     """
 
+    __module__ = "robustload"
+
     def __init__(
         self,
         classes: ClassesArgument = None,

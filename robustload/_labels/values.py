@@ -16,6 +16,8 @@ _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 class Values(Spec):
     """Regression targets: finite numbers of one dtype, shape kept."""
 
+    __module__ = "robustload"
+
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         if dtype not in _FLOATS + _INTEGERS:
             raise TypeError(f"dtype must be a float or integer dtype of torch, not {dtype!r}")

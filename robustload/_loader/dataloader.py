@@ -11,26 +11,22 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, TypeVar
 
 import torch
-from torch.utils.data import Dataset, IterableDataset, Sampler
+from torch.utils.data import Dataset, Sampler
 
+from robustload._device import stager
+from robustload._epoch.batches import BatchInfo
+from robustload._epoch.gather import Gathered
+from robustload._epoch.stats import EpochStats
 from robustload._faults.log import FaultLog
 from robustload._faults.types import Fault, FaultList
 from robustload._labels.checker import LabelChecker
-from robustload._loader import device as _device
-from robustload._loader import install, lightning, mistakes, old_pickles, options, stripping
-from robustload._loader.batch_info import BatchInfo
-from robustload._loader.callers import rebuilt_from
-from robustload._loader.checkpoint import Checkpoint, copied
-from robustload._loader.history import History
-from robustload._loader.iterator import EpochIterator
-from robustload._loader.options import DEFAULT_TIMEOUT, LoadOptions
-from robustload._loader.stats import EpochStats
+from robustload._loader import iterator, mistakes, stripping
+from robustload._loader.keeper import ATTRIBUTE, Keeper, keeper_of
+from robustload._loader.options import DEFAULT_TIMEOUT, NAMES, LoadOptions
 
-_NEW_NAMES = ("cache", "cache_bytes", "value_range")
+_ONLY_IF_GIVEN = ("cache", "cache_bytes", "value_range", "equal_steps", "fuse")
 """A subclass may test for an attribute of such a name, and fill it later. So in a subclass these
 attributes stand for the options only where those are given."""
-_COMMON_NAMES = ("labels", "device", *_NEW_NAMES)
-"""Options whose names a subclass may well have used before it was derived from this class."""
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -54,8 +50,8 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         quarantine_dir: Where entries and crash reports go; made at the first fault. The default is
             `$ROBUSTLOAD_QUARANTINE_DIR`. Without either, faults are logged and kept in memory.
         on_error: What a lost sample leads to. `"replace"`: another takes its place. `"skip"`: the
-            batch is shorter. `"raise"`: the run stops. `"auto"`: skip under a sequential sampler,
-            else replace.
+            batch is shorter. `"raise"`: the run stops. `"auto"`: replace in training and its
+            validation, skip a sample that carries its name, and stop any other pass in fixed order.
         retries: Further tries after a fault that may pass.
         max_bad: The share (a float) or number (an int) of samples that an epoch may lose before
             the run stops, or `None` for no limit.
@@ -73,11 +69,12 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             which also serves other ranks and later runs. Either also reads coming files ahead.
         cache_bytes: The cache's greatest size. The default is half of what is free.
         value_range: The stored values that become black and white where a deep image is made 8-bit.
+        equal_steps: With a stream on several ranks, end every rank's epoch with the first that runs
+            dry (`True`), or with the last, while the others repeat batches (`"pad"`).
+        fuse: In workers, run a torchvision `Compose` by a faster route that gives the same bits.
     """
 
-    _state_one_back: dict[str, Any] | None = None
-    _subclass_names: frozenset[str] = frozenset()
-    """Options whose attribute a subclass uses for something of its own."""
+    __module__ = "robustload"
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -119,14 +116,16 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         cache: bool | str | os.PathLike[str] | None = None,
         cache_bytes: float | None = None,
         value_range: tuple[float, float] | None = None,
+        equal_steps: bool | Literal["pad"] = False,
+        fuse: bool = True,
     ) -> None:
-        given = locals()
-        self._given = LoadOptions(**{name: given[name] for name in options.NAMES})
-        del given
+        arguments = locals()
+        given = LoadOptions(**{name: arguments[name] for name in NAMES})
+        del arguments
         if labels is not None:
             LabelChecker(labels, dataset)
         if device is not None:
-            _device.check(device)
+            stager.check(device)
         super().__init__(
             dataset,
             batch_size=batch_size,
@@ -147,124 +146,86 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             in_order=in_order,
         )
         self.timeout = stripping.WatchedTimeout(self.timeout)
-        self._subclass_names = frozenset(name for name in _COMMON_NAMES if _has(self, name))
+        names = {name for name in NAMES if name not in vars(self) and not hasattr(type(self), name)}
         if type(self) is not DataLoader:
-            self._subclass_names |= {
-                name for name in _NEW_NAMES if getattr(self._given, name) is None
+            names -= {
+                name
+                for name in _ONLY_IF_GIVEN
+                if getattr(given, name) is getattr(LoadOptions, name)
             }
-        for name in set(options.NAMES) - self._subclass_names:
-            setattr(self, name, getattr(self._given, name))
-        self._history = History(FaultLog(quarantine_dir))
-        if isinstance(original := rebuilt_from(self), DataLoader):
-            self._history.report_to(original._history)
+        for name in names:
+            setattr(self, name, getattr(given, name))
+        keeper = vars(self)[ATTRIBUTE] = Keeper(FaultLog(quarantine_dir), given, frozenset(names))
+        keeper.follow_rebuilding(self)
         mistakes.watch_set_epoch(self)
 
-    @property
+    @_Overridable
     def faults(self) -> list[Fault]:
         """The latest 10,000 faults, oldest first."""
-        return FaultList(self._history.log.faults)
+        return FaultList(keeper_of(self).log.faults)
 
-    @property
+    @_Overridable
     def fault_counts(self) -> Counter[str]:
         """How many faults there have been, by action."""
-        return self._history.log.counts.copy()
+        return keeper_of(self).log.counts.copy()
 
     @_Overridable
     def last_batch(self) -> BatchInfo | None:
         """The samples of the batch that the loop was given last."""
-        return self._history.recent.last_batch
+        return keeper_of(self).batches.last_batch
 
     @_Overridable
     def recent_batches(self) -> list[BatchInfo]:
-        """The same for the latest 1,000 batches, oldest first."""
-        return self._history.recent.recent_batches
+        """The samples of the latest 1,000 batches, oldest first."""
+        return keeper_of(self).batches.recent_batches
 
     @_Overridable
     def stats(self) -> EpochStats | None:
         """Where the time of the current or last epoch went."""
-        return self._history.stats(self, isinstance(self.dataset, IterableDataset))
+        return keeper_of(self).stats(self)
+
+    def gather(self, outputs: Iterable[Any]) -> Gathered:
+        """Put the outputs of the epoch just run in the dataset's order, one row for each sample.
+
+        `outputs` has a tensor, or a dict or tuple of tensors, for each batch. Substitutes and a
+        sampler's padding are left out. With several ranks, every rank calls this and gets all rows.
+        """
+        return keeper_of(self).gather(self, outputs)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands, as of the last batch that it delivered."""
-        history = self._history
-        if (earlier := history.to_resume or history.before_start) is not None:
-            return copied(earlier)
-        if (fit := lightning.lightning_fit(self)) is not None:
-            return fit.state()
-        return self._state()
+        return keeper_of(self).state_dict(self)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Have the next iterator go on from a saved state. It also restores the random state."""
-        if (fit := lightning.lightning_fit(self)) is not None and not fit.accepts(state_dict):
-            return
-        saved = Checkpoint.from_dict(state_dict)
-        saved.check_fits(self)
-        self._history.to_resume = copied(state_dict)
-        self._history.dtypes.fields.update(saved.dtypes)
+        keeper_of(self).load_state_dict(self, state_dict)
 
-    def __iter__(self) -> EpochIterator:
-        fit = lightning.lightning_fit(self)
-        return self._start() if fit is None else fit.iterate(self._start)  # type: ignore[return-value]
+    def __iter__(self) -> Any:
+        return iterator.iterate(self, lambda _: super(DataLoader, self).__iter__())
 
-    def _start(self) -> EpochIterator:
-        if self._history.to_resume is not None:
-            self._iterator = None
-        return super().__iter__()  # type: ignore[return-value]
-
-    def _get_iterator(self) -> EpochIterator:
-        self.check_worker_number_rationality()
-        install.note_iteration(self)
-        if options_of(self).quarantine_dir is None:
-            self._history.log.record_in(_options_in_force(self).quarantine_dir)
-        return EpochIterator(self, self._history, _options_in_force)
-
-    def _state(self, finished: bool = False) -> dict[str, Any]:
-        in_main = not self.num_workers and not _options_in_force(self).isolate
-        return self._history.checkpoint(self, in_main, finished).to_dict()
+    def _get_iterator(self) -> Any:
+        return iterator.make(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_iterator": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if isinstance(old := state["_history"], old_pickles.Attributes):
-            self._given = LoadOptions()
-            if type(self) is not DataLoader:
-                self._subclass_names = frozenset(_NEW_NAMES)
-            names = set(options.NAMES) - self._subclass_names
-            vars(self).update({name: state.get(name, getattr(self._given, name)) for name in names})
-            kept = {name: getattr(old, name) for name in ("epochs", "to_resume")}
-            self._history = History(old_pickles.fault_log(vars(old)["ledger"]), **kept)
-
 
 def options_of(loader: DataLoader[Any]) -> LoadOptions:
-    """A loader's options as they are now: setting an attribute changes its option."""
-    return LoadOptions(
-        **{
-            name: getattr(loader._given if name in loader._subclass_names else loader, name)
-            for name in options.NAMES
-        }
-    )
-
-
-def _options_in_force(loader: DataLoader[Any]) -> LoadOptions:
-    return install.options_for(options_of(loader))
-
-
-def _has(loader: DataLoader[Any], name: str) -> bool:
-    return name in vars(loader) or hasattr(type(loader), name)
+    """A loader's own options, as they are now."""
+    return keeper_of(loader).own_options(loader) or LoadOptions()
 
 
 def _noting_own_names(init: Callable[..., None]) -> Callable[..., None]:
-    """A subclass that was written for torch may have its own `device` or `labels`. What its
+    """A subclass that was written for torch may have its own `device` or `retries`. What its
     `__init__` leaves in such an attribute is no option."""
 
     @functools.wraps(init)
     def wrapper(self: DataLoader[Any], /, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
-        if (given := vars(self).get("_given")) is not None:
-            self._subclass_names |= {
-                name for name in _COMMON_NAMES if vars(self).get(name) is not getattr(given, name)
+        if (keeper := vars(self).get(ATTRIBUTE)) is not None and keeper.in_attributes:
+            own = {
+                n for n in keeper.in_attributes if vars(self).get(n) is not getattr(keeper.given, n)
             }
+            keeper.in_attributes -= own
 
     return wrapper

@@ -2,33 +2,79 @@
 
 import multiprocessing.util
 import os
+import threading
 import warnings
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.utils import data
 
 from robustload import _torch
-from robustload._faults.budget import EpochBudget
-from robustload._faults.log import EpochLog
+from robustload._device import stager
+from robustload._epoch import plan, ranks
+from robustload._epoch.checkpoint import Checkpoint
+from robustload._epoch.delivery import Delivery
+from robustload._epoch.epoch import Epoch, Pace, Position, TimedOut
+from robustload._epoch.stats import EpochClock
 from robustload._faults.types import LoadError
-from robustload._fetch import own_state
-from robustload._fetch.dataset_info import Labels
-from robustload._labels.checker import LabelChecker
-from robustload._loader import device, lightning, loader_info, mistakes, plan
-from robustload._loader.checkpoint import Checkpoint
-from robustload._loader.delivery import Delivery
-from robustload._loader.epoch import Epoch, Pace, TimedOut
-from robustload._loader.history import History
+from robustload._frameworks import read_ahead
+from robustload._frameworks.callers import callers
+from robustload._loader import active, mistakes, setting
+from robustload._loader.keeper import keeper_of
 from robustload._loader.options import LoadOptions
-from robustload._loader.stats import EpochClock
+from robustload._user import own_state
+from robustload._user.boundary import call_user_code
 from robustload._workers.inline import InlineRunner
 from robustload._workers.pool import WorkerPool
 from robustload._workers.protocol import WorkerConfig
+from robustload._workers.start.processes import method_of
 from robustload._workers.task import Runner
+
+
+def iterate(loader: Any, torchs_iter: Callable[[Any], Any]) -> Any:
+    """`iter(loader)`."""
+    keeper = keeper_of(loader)
+
+    def start() -> Any:
+        kept = getattr(loader, "_iterator", None)
+        if isinstance(kept, EpochIterator) and (
+            keeper.to_resume is not None or kept._owner != os.getpid()
+        ):
+            loader._iterator = None  # a forked child cannot use its parent's workers
+        return torchs_iter(loader)
+
+    return start() if (fit := keeper.lightning_fit(loader)) is None else fit.iterate(start)
+
+
+def make(loader: Any) -> Any:
+    """`loader._get_iterator()`."""
+    if loader.num_workers:
+        loader.check_worker_number_rationality()
+    if not can_protect(loader):
+        name = type(loader.multiprocessing_context).__name__
+        words = f"{name} starts no processes, so this loader iterates as torch's, unprotected."
+        if not active.installations:
+            keeper_of(loader).log.warn("context", words)
+        return _torch.WorkersIterator(loader)
+    active.note_iteration(loader)
+    return EpochIterator(loader)
+
+
+def can_protect(loader: Any) -> bool:
+    return not loader.num_workers or method_of(loader.multiprocessing_context) is not None
+
+
+def is_inherited(loader: Any) -> bool:
+    """Whether each `iter(loader)` is one epoch of torch's kind, so that a state means its place."""
+    kind, stock = type(loader), data.DataLoader
+    return (
+        kind.__iter__ is stock.__iter__
+        and kind._get_iterator is stock._get_iterator
+        and can_protect(loader)
+    )
 
 
 def _close_at_exit(reference: "weakref.ref[EpochIterator]") -> None:
@@ -38,39 +84,47 @@ def _close_at_exit(reference: "weakref.ref[EpochIterator]") -> None:
 
 
 class EpochIterator(_torch.BaseIterator):
-    """`loader` is any torch `DataLoader`. `options` gives its further settings as they are now."""
+    """`loader` is any torch `DataLoader`."""
 
     _epoch: Epoch
     _owner: int | None = None
     """The process in which an epoch was started."""
 
-    def __init__(
-        self, loader: Any, history: History, options: Callable[[Any], LoadOptions]
-    ) -> None:
-        self._history, self._options_of = history, options
-        settings, workers = options(loader), loader.num_workers
-        if not workers and loader.timeout and not settings.isolate:
+    def __init__(self, loader: Any) -> None:
+        self._keeper = keeper = keeper_of(loader)
+        options, workers = keeper.options(loader), loader.num_workers
+        if not workers and loader.timeout and not options.isolate:
             raise AssertionError("timeout needs num_workers > 0, or isolate=True")
         if workers and loader.prefetch_factor <= 0:
             raise AssertionError("prefetch_factor must be greater than 0")
-        config = loader_info.fetch_config(loader, settings)
-        self._config = config = replace(config, cache=history.open_cache(settings))
-        self._in_main = not workers and not settings.isolate
+        keeper.log.record_in(options.quarantine_dir)
+        self._config = config = setting.fetch_config(loader, options, keeper.open_cache(options))
+        self._in_main = not workers and not options.isolate
         depth = workers * (loader.prefetch_factor or 0)
         self._pace = Pace(depth, loader.in_order, loader.timeout, loader.persistent_workers)
+        self._lock = threading.RLock()
         # This runs before multiprocessing waits for children that ignore SIGTERM. It must hold
         # nothing: a `collate_fn` may lead back to the loader, and so to this iterator.
         multiprocessing.util.Finalize(self, _close_at_exit, (weakref.ref(self),), exitpriority=10)
 
         clock = self._before_epoch(loader)
-        if history.to_resume is None:
-            first = plan.fresh_plan(loader, plan.TorchStart(self, loader), history.epochs)
+        if keeper.to_resume is None:
+            first = plan.fresh_plan(loader, plan.TorchStart(self, loader), keeper.epochs)
         else:
-            saved = Checkpoint.from_dict(history.to_resume)
-            first = plan.resumed_plan(loader, self, saved, config.stream)
+            first = plan.resumed_plan(
+                loader, self, Checkpoint.from_dict(keeper.to_resume), config.stream
+            )
         made = _torch.state_of(self)
-        self._stager = device.stager(settings.device, made.pin, made.pin_device)
-        self._start(loader, first, self._runner_for(loader, settings, first), clock)
+        self._stager = stager.for_device(options.device, made.pin, made.pin_device)
+        self._start(loader, first, self._runner_for(loader, options, first), clock)
+
+    @property
+    def _num_yielded(self) -> int:
+        return self._epoch.position.delivered
+
+    @_num_yielded.setter
+    def _num_yielded(self, count: int) -> None:
+        """torch's base class sets this."""
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """The next epoch, on persistent workers. torch's `DataLoader.__iter__` calls this."""
@@ -80,20 +134,24 @@ class EpochIterator(_torch.BaseIterator):
             last.stop_pinning()
             if last.is_working:
                 pool.close()
-            states = last.position.states if pool.closed else pool.finish_tasks()
+            pool.finish_tasks()
         except BaseException:
             pool.close()
             raise
-        last.delivery.log.summarise()
+        carried = [plan.between_epochs(state) for state in last.states_as_under_torch()]
+        last.leave()
         clock, start = self._before_epoch(loader), plan.TorchStart(self, loader)
-        carried = [plan.between_epochs(state) for state in states]
-        following = plan.next_plan(loader, start, self._history.epochs, last.base_seed, carried)
-        self._start(loader, following, pool, clock)
+        self._start(
+            loader,
+            plan.next_plan(loader, start, self._keeper.epochs, last.base_seed, carried),
+            pool,
+            clock,
+        )
 
     def _shutdown_workers(self) -> None:
         """Private in torch, but widely called to free persistent workers."""
         self._close()
-        self._history.starter.close()
+        self._keeper.starter.close()
 
     def _close(self) -> None:
         if self._owner == os.getpid():
@@ -106,112 +164,90 @@ class EpochIterator(_torch.BaseIterator):
                 runner.discard()
 
     def _before_epoch(self, loader: Any) -> EpochClock:
-        clock, history = EpochClock(), self._history
-        if history.to_resume is None and history.before_start is None:
-            with suppress(Exception):  # torch never asks for a state, so that must not stop a run
-                history.before_start = history.checkpoint(loader, self._in_main).to_dict()
-        if history.epoch is not None:
-            mistakes.check_set_epoch(loader, history.epoch.position.delivered, history.log)
-        history.forget_indices_if_changed(loader.dataset)
-        history.log.records.refresh()
-        history.log.known.proven |= bool(history.epoch and history.epoch.position.delivered)
+        clock, keeper = EpochClock(), self._keeper
+        if keeper.to_resume is None and keeper.before_start is None:
+            # torch never asks for a state, so that must not stop a run.
+            keeper.before_start = call_user_code(keeper.state, loader)[0]
+        if keeper.epoch is not None:
+            mistakes.check_set_epoch(loader, keeper.epoch.position.delivered, keeper.log)
+        keeper.forget_indices_if_changed(loader.dataset)
+        keeper.log.records.refresh()
         return clock
 
     def _runner_for(self, loader: Any, options: LoadOptions, first: plan.EpochPlan) -> Runner:
-        config, known, workers = self._config, self._history.log.known, loader.num_workers
+        config, keeper, workers = self._config, self._keeper, loader.num_workers
         init = _torch.sharding_init(config.dataset, loader.worker_init_fn, workers > 0)
         if self._in_main:
-            return InlineRunner(config, known)
-        self._history.starter.chosen = loader.multiprocessing_context
-        spare_slabs = (loader.prefetch_factor or 0) + 2
-        return WorkerPool(
-            WorkerConfig(
-                config,
-                known,
-                0,
-                workers,
-                first.place.base_seed,
-                init,
-                spare_slabs,
-                options.max_worker_memory,
-            ),
-            options.timeout_for(config.stream),
-            self._history.held,
-            self._history.starter,
-            loader.persistent_workers,
+            return InlineRunner(config, keeper.log.known)
+        keeper.starter.context = loader.multiprocessing_context
+        slabs, memory = (loader.prefetch_factor or 0) + 2, options.max_worker_memory
+        worker = WorkerConfig(
+            config, keeper.log.known, 0, workers, first.place.base_seed, init, slabs, memory
         )
+        return WorkerPool(worker, keeper.held, keeper.starter, loader.persistent_workers)
 
     def _start(self, loader: Any, start: plan.EpochPlan, runner: Runner, clock: EpochClock) -> None:
-        config, history = self._config, self._history
+        config, keeper, found = self._config, self._keeper, callers()
+        options = keeper.options(loader)
         if (
             self._in_main
             and not config.stream
             and own_state.can_be_tracked(config.dataset, sent=False)
         ):
-            states = [{"dataset": own_state.state_of(config.dataset)}]
-            start = replace(start, place=replace(start.place, states=states))  # type: ignore[arg-type]
-        log = self._log_for(loader, start)
-        stager, random = self._stager, loader_info.random_states(loader)
-        note_batch = lightning.with_true_indices(loader, history.recent.add)
-        delivery = Delivery(config, runner, log, history.dtypes, stager, note_batch, clock)
+            state = start.place.states[0] | {"dataset": own_state.state_of(config.dataset)}
+            start = replace(start, place=replace(start.place, states=[state]))
+        log = setting.epoch_log(loader, keeper.log, config, options, start.epoch, found)
+        log.seen = sum(state.get("count", 0) for state in start.place.states)
+        delivery = Delivery(config, runner, log, keeper.dtypes, self._stager, keeper.batches, clock)
         if config.stream:
-            delivery.repeats = mistakes.RepeatedStream(loader, history.log)
-        epoch = Epoch(start, config, self._pace, runner, delivery, random)
+            delivery.watch = mistakes.RepeatedStream(loader, keeper.log).take
+        epoch = Epoch(start, config, self._pace, runner, delivery, loader)
         self._epoch, self._owner = epoch, os.getpid()
+        self._strict = log.rules.strict
         self._reported_length = _torch.state_of(self).reported_length if config.stream else None
+        self._next_batch: Callable[[], tuple[Any, Position]] = epoch.next_batch
+        if config.stream and options.equal_steps and ranks.group() is not None:
+            self._next_batch = ranks.EqualSteps(epoch, options.equal_steps == "pad").next_batch
         try:
             epoch.start()
         except BaseException:
             runner.close()
             raise
-        history.recent.start_epoch(loader, epoch)
-        history.epoch, history.epochs, history.before_start = epoch, start.epoch + 1, None
+        keeper.batches.start_epoch(config.stream)
+        read_ahead.follow(found, loader, epoch)
+        keeper.epoch, keeper.epochs, keeper.before_start = epoch, start.epoch + 1, None
         clock.started()
 
-    def _log_for(self, loader: Any, start: plan.EpochPlan) -> EpochLog:
-        config, options = self._config, self._options_of(loader)
-        checker = config.checker or LabelChecker(None, config.dataset)
-        samples = None if config.stream else loader_info.samples_per_epoch(loader)
-        budget = EpochBudget(options.max_bad, samples, checker.verdict, options.caller)
-        if config.stream:
-            budget.seen = sum(state.get("count", 0) for state in start.place.states)
-        return EpochLog(
-            self._history.log,
-            budget,
-            epoch=start.epoch,
-            rank=loader_info.ranks(loader_info.sampler_of(loader))[1],
-            dataset_name=type(config.dataset).__qualname__,
-            label_of=Labels(None if config.stream else config.dataset),
-            on_fault=options.on_fault,
-        )
-
     def __next__(self) -> Any:
-        epoch = self._epoch
+        before = None
         try:
-            self._history.to_resume = None
-            if _torch.profiling():
-                with torch.profiler.record_function(self._profile_name):
-                    batch, position = epoch.next_batch()
-            else:
-                batch, position = epoch.next_batch()
-            if self._reported_length is not None and position.delivered > self._reported_length:
-                self._warn_of_length(position.delivered)
+            with self._lock:
+                epoch, self._keeper.to_resume = self._epoch, None
+                if _torch.profiling():
+                    with torch.profiler.record_function(self._profile_name):
+                        batch, position = self._next_batch()
+                else:
+                    batch, position = self._next_batch()
+                if self._reported_length is not None and position.delivered > self._reported_length:
+                    self._warn_of_length(position.delivered)
+                before, epoch.position = epoch.position, position
         except StopIteration:
             raise
         except BaseException as error:
+            if before is not None:  # a signal has come as the lock was released
+                epoch.position = before
             self._after_error(error)
             raise
-        # Python looks for signals only at calls and loops, so none can come between these lines.
-        epoch.position = position
         return batch
 
     def _after_error(self, error: BaseException) -> None:
         """The workers go, lest a traceback keep them. They come back if the user goes on."""
-        expected = self._config.mode == "raise" and not isinstance(error, LoadError)
-        if (expected or isinstance(error, TimedOut)) and not self._epoch.is_working:
-            self._epoch.runner.forward_output()
-        else:
-            self._close()
+        expected = self._strict and not isinstance(error, LoadError)
+        with self._lock:
+            if (expected or isinstance(error, TimedOut)) and not self._epoch.is_working:
+                self._epoch.runner.forward_output()
+            else:
+                self._close()
 
     def _warn_of_length(self, count: int) -> None:
         warnings.warn(

@@ -12,7 +12,7 @@ from torch.utils.data import DistributedSampler
 from robustload import _torch
 from robustload._faults.log import FaultLog
 from robustload._fetch.config import END, BatchResult
-from robustload._loader import loader_info
+from robustload._sampling import samplers
 
 _DISTINCT_SAMPLES = 4
 """Streams count as the same once they agree in this many different samples, and differ in none."""
@@ -66,7 +66,7 @@ def _is_stock(sampler: Any) -> bool:
 
 def watch_set_epoch(loader: Any) -> None:
     """Call this when a loader is made."""
-    if _is_stock(sampler := loader_info.sampler_of(loader)):
+    if _is_stock(sampler := samplers.sampler_of(loader)):
         _listen_to_set_epoch()
         _never_set[sampler] = sampler.seed
 
@@ -74,7 +74,7 @@ def watch_set_epoch(loader: Any) -> None:
 def check_set_epoch(loader: Any, delivered: int, log: FaultLog) -> None:
     """Call this when an epoch starts. `delivered` counts the batches of the epoch before, of which
     a single one was most likely a look at the data."""
-    sampler = loader_info.sampler_of(loader)
+    sampler = samplers.sampler_of(loader)
     watched = delivered > 1 and _is_stock(sampler) and sampler in _never_set
     if watched and sampler.shuffle and (sampler.epoch, sampler.seed) == (0, _never_set[sampler]):
         log.warn("set_epoch", _SET_EPOCH)

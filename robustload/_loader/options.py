@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
+from robustload._faults.rules import Rules
 from robustload._faults.types import Fault
 
 if TYPE_CHECKING:  # `install` and `robustload run` read the options without importing torch
@@ -39,6 +40,8 @@ class LoadOptions:
     cache: bool | str | os.PathLike[str] | None = None
     cache_bytes: float | None = None
     value_range: tuple[float, float] | None = None
+    equal_steps: bool | Literal["pad"] = False
+    fuse: bool = True
     caller: str = "DataLoader"
     """The function or command through which the user sets these, for advice."""
 
@@ -71,15 +74,29 @@ class LoadOptions:
         number = isinstance(limit, Real) and not isinstance(limit, bool)
         if limit is not None and not (number and (limit == 0 or 1 <= limit < math.inf)):
             raise ValueError(f"cache_bytes must be a number of bytes, such as 8e9, not {limit!r}")
+        if self.equal_steps not in (False, True, "pad"):
+            raise ValueError(f'equal_steps must be False, True or "pad", not {self.equal_steps!r}')
+        if (ends := self.value_range) is not None:
+            pair = isinstance(ends, tuple | list) and len(ends) == 2
+            if not (pair and all(isinstance(end, Real) for end in ends) and ends[0] < ends[1]):
+                raise ValueError(
+                    f"value_range must be (low, high), such as (0, 4095), not {ends!r}"
+                )
         if self.on_fault is not None and not callable(self.on_fault):
             raise TypeError(
                 f"on_fault must be a function that takes a Fault, not {self.on_fault!r}"
             )
 
-    def timeout_for(self, stream: bool) -> float | None:
-        """The default does not apply to a stream, which may fill a buffer before it yields."""
-        default = isinstance(self.sample_timeout, DefaultTimeout)
-        return None if stream and default else self.sample_timeout
+    def rules(self, stream: bool) -> Rules:
+        """A stream has no default timeout, since it may fill a buffer before it yields."""
+        timeout = (
+            None
+            if stream and isinstance(self.sample_timeout, DefaultTimeout)
+            else self.sample_timeout
+        )
+        return Rules(
+            self.on_error, self.retries, self.rescue, self.max_bad, timeout, self.caller, stream
+        )
 
 
 NAMES = tuple(field.name for field in fields(LoadOptions) if field.name != "caller")

@@ -1,8 +1,8 @@
 """Accelerate and Ray put a plain torch loader in the place of ours. The user must hear of that."""
 
 from robustload._faults import trace
-from robustload._loader import install
-from robustload._loader.callers import callers, rebuilders
+from robustload._frameworks.callers import callers
+from robustload._loader import active
 
 _REMEDIES = {
     "transformers": "from robustload.integrations.transformers import Trainer",
@@ -16,7 +16,15 @@ class WatchedTimeout(float):
     `__init__` checks that it is not negative. That check is the only sign of the swap."""
 
     def __lt__(self, other: float) -> bool:
-        _warn_if_stripping()
+        found = callers()  # under `install` the plain loader is protected too
+        if found.rebuilt_by in _REMEDIES and not (found.in_integration or active.installations):
+            line = _REMEDIES["transformers" if found.in_trainer else found.rebuilt_by]
+            trace.warn_once(
+                f"stripped by {found.rebuilt_by}",
+                f"robustload: {found.rebuilt_by} puts a plain torch DataLoader in the place of "
+                "this one, so a bad sample or a crash will stop the run. To stay protected, call "
+                f"robustload.install() first, or use this instead:\n    {line}",
+            )
         return super().__lt__(other)
 
     def __repr__(self) -> str:
@@ -26,20 +34,3 @@ class WatchedTimeout(float):
 def plain(timeout: float) -> float:
     """A timeout that another robustload loader can take without a warning."""
     return float(timeout) if isinstance(timeout, WatchedTimeout) else timeout
-
-
-def _warn_if_stripping() -> None:
-    """Under `install` the plain loader is protected too, and has the options of ours."""
-    modules = [module for module, _ in callers()]
-    if install.active or any(module.startswith("robustload.integrations.") for module in modules):
-        return
-    for package, frame in rebuilders():
-        if package in _REMEDIES:
-            line = _REMEDIES["transformers" if "transformers.trainer" in modules else package]
-            trace.warn_once(
-                f"stripped by {package}",
-                f"robustload: {package}'s {frame.f_code.co_name} puts a plain torch DataLoader in "
-                "the place of this one, so a bad sample or a crash will stop the run. To stay "
-                f"protected, call robustload.install() first, or use this instead:\n    {line}",
-            )
-            return

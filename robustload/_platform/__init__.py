@@ -9,12 +9,13 @@ Each system's subpackage gives the same names:
 | `SharedBuffer` | Memory that is created in one process, and attached in another by a token. |
 | `SharedFile`, `STATS_SHOW_EDITS`, `times_asleep` | For the cache: a file that processes read and write at once, whether `os.stat` shows every edit, and whether a thread has waited. |
 | `stop`, `has_vanished`, `classify_exit`, `crash_quietly` | End a process, say whether and how one ended, and let one crash without a core file or a dialog. |
-| `limits`, `machine`, `peak_memory`, `read_count`, `cores`, `fork_count` | What a process may use, and has used. |
+| `limits`, `machine`, `peak_memory`, `cores`, `fork_count` | What a process may use, and has used. |
 | `memory_room`, `memory_use`, `faulted_memory` | How much memory can still be had, and how much a worker has taken. Without fork, `faulted_memory` may be 0. |
 | `handing_over`, `taking_over` | Pickle locks, queues and shared tensors for a process that is already running. |
+| `CAN_FORK`, `in_fork` | Run code where its effects are thrown away. |
 | `FilePositions` | Give a forked process its own position in each open file. Without fork, it does nothing. |
 | `keep_freed_memory`, `prefer_huge_pages`, `yield_core` | Hints to the system, which may do nothing. |
-| `path_key`, `is_system_file`, `version_of`, `when_free`, `quote` | How files are named, and shared between processes. |
+| `path_key`, `mode_for_copy`, `version_of`, `when_free`, `quote` | How files are named, and shared between processes. |
 | `system_cause`, `is_broken_pipe`, `KILL_REASON`, `MEMORY_ADVICE` | What the system's own errors mean. |
 """  # noqa: E501
 
@@ -22,7 +23,7 @@ import sys
 
 from robustload._platform.channel import Channel
 from robustload._platform.forks import after_each_fork, between_forks, between_steps
-from robustload._platform.types import Exit, Limits, MemoryRoom, MemoryUse, ReadCount
+from robustload._platform.types import Exit, Limits, MemoryRoom, MemoryUse
 
 if sys.platform == "win32":
     from robustload._platform.windows.channel import wait
@@ -41,7 +42,6 @@ if sys.platform == "win32":
         memory_room,
         memory_use,
         peak_memory,
-        read_count,
     )
     from robustload._platform.windows.link import WorkerLink, connect, stop
     from robustload._platform.windows.memory import (
@@ -50,17 +50,19 @@ if sys.platform == "win32":
         prefer_huge_pages,
     )
     from robustload._platform.windows.paths import (
-        is_system_file,
+        mode_for_copy,
         path_key,
         quote,
         version_of,
         when_free,
     )
     from robustload._platform.windows.process import (
+        CAN_FORK,
         classify_exit,
         crash_quietly,
         fork_count,
         has_vanished,
+        in_fork,
         yield_core,
     )
     from robustload._platform.windows.shared_file import STATS_SHOW_EDITS, SharedFile, times_asleep
@@ -79,13 +81,12 @@ else:
         memory_room,
         memory_use,
         peak_memory,
-        read_count,
     )
     from robustload._platform.posix.link import WorkerLink, connect, wait
     from robustload._platform.posix.machine import machine
     from robustload._platform.posix.memory import SharedBuffer, keep_freed_memory, prefer_huge_pages
     from robustload._platform.posix.paths import (
-        is_system_file,
+        mode_for_copy,
         path_key,
         quote,
         version_of,
@@ -100,8 +101,10 @@ else:
         yield_core,
     )
     from robustload._platform.posix.shared_file import STATS_SHOW_EDITS, SharedFile, times_asleep
+    from robustload._platform.posix.throwaway import CAN_FORK, in_fork
 
 __all__ = [
+    "CAN_FORK",
     "KILL_REASON",
     "MEMORY_ADVICE",
     "STATS_SHOW_EDITS",
@@ -111,7 +114,6 @@ __all__ = [
     "Limits",
     "MemoryRoom",
     "MemoryUse",
-    "ReadCount",
     "SharedBuffer",
     "SharedFile",
     "WorkerLink",
@@ -126,18 +128,18 @@ __all__ = [
     "fork_count",
     "handing_over",
     "has_vanished",
+    "in_fork",
     "is_broken_pipe",
-    "is_system_file",
     "keep_freed_memory",
     "limits",
     "machine",
     "memory_room",
     "memory_use",
+    "mode_for_copy",
     "path_key",
     "peak_memory",
     "prefer_huge_pages",
     "quote",
-    "read_count",
     "stop",
     "system_cause",
     "taking_over",

@@ -39,13 +39,6 @@ class MemoryUse(NamedTuple):
     """Still shared with the process that it was forked from."""
 
 
-class ReadCount(NamedTuple):
-    """What the calling thread has read so far, from Python or from any C library."""
-
-    calls: int
-    size: int
-
-
 class Machine(NamedTuple):
     """What limits a loader here, beyond cores and memory. `None` is no limit, or no such thing."""
 

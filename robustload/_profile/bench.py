@@ -6,12 +6,13 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from robustload._epoch.epoch import TimedOut
+from robustload._epoch.stats import Slowest
 from robustload._faults import classify
 from robustload._faults.event import key_of
 from robustload._faults.types import Fault
 from robustload._loader.dataloader import DataLoader
-from robustload._loader.epoch import TimedOut
-from robustload._loader.stats import Slowest
+from robustload._loader.keeper import keeper_of
 from robustload._profile.target import Settings, Target, limit_threads
 from robustload._scan.options import UsageError
 from robustload._scan.stored import user_line
@@ -70,9 +71,9 @@ class Bench:
                 yield loader
                 self._note_slowest(loader)
             finally:
-                if (epoch := loader._history.epoch) is not None:
+                if (epoch := keeper_of(loader).epoch) is not None:
                     epoch.close()
-                loader._history.starter.close()
+                keeper_of(loader).starter.close()
         except TimedOut:
             raise OutOfTime from None
         except (OutOfTime, UsageError):

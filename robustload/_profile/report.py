@@ -4,16 +4,16 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from robustload._faults.budget import one_line
 from robustload._faults.event import key_of, sample_name
+from robustload._faults.text import one_line
 from robustload._faults.types import Fault
-from robustload._fetch.dataset_info import length_of
 from robustload._profile import verdict
 from robustload._profile.code import code_for
 from robustload._profile.result import Profile
 from robustload._profile.stacks import Part
 from robustload._profile.trial import Trial
 from robustload._profile.verdict import duration
+from robustload._user.dataset_info import length_of
 
 FORMAT = 1
 _ORDER = ("reading", "decoding", "dataset", "transform", "collation")

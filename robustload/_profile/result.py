@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from robustload._epoch.stats import Slowest
 from robustload._faults.types import Fault
-from robustload._loader.stats import Slowest
 from robustload._profile.split import Split
 from robustload._profile.target import Target
 from robustload._profile.trial import Training, Trial

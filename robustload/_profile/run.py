@@ -12,7 +12,8 @@ from dataclasses import replace
 import psutil
 
 from robustload import _fuse, _platform
-from robustload._loader.stats import Slowest
+from robustload._epoch.stats import Slowest
+from robustload._loader.keeper import keeper_of
 from robustload._profile.bench import Bench, OutOfTime
 from robustload._profile.result import Profile
 from robustload._profile.search import Search
@@ -43,7 +44,9 @@ def run_profile(
     ):
         warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
         target = Target.open(name, batch_size)
-        route = _fuse.prepare(target.loader.dataset)  # its compilation is no part of the measuring
+        route = None
+        if keeper_of(target.loader).options(target.loader).fuse:
+            route = _fuse.prepare(target.loader.dataset)  # compiling is no part of the measuring
         busy_share = psutil.cpu_percent(0.1) / 100
         with captured_log():
             profile = _measure(Bench(target, seconds, quarantine), step, busy_share, announce)

@@ -57,6 +57,7 @@ def split_time(bench: Bench) -> Split:
     batches = bench.draw()
     del batches[max(bench.target.batches or len(batches), _LEAST_BATCHES) :]
     changes = {
+        "fuse": False,
         "collate_fn": partial(_measure, given.collate_fn, _functions_of(given.dataset)),
         "worker_init_fn": partial(_start, given.worker_init_fn),
         "device": None,

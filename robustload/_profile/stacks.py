@@ -23,7 +23,7 @@ READING_AND_DECODING = Part("decoding", "in one call")
 
 _HOME = PurePath(Path(__file__).parents[1]).as_posix() + "/"
 _BUILT_IN = "<built-in>"
-_CALLS_DATASET = re.compile(r"robustload/_fetch/(map_batches|tries|stream_\w+|pipelines/\w+)\.py")
+_CALLS_DATASET = re.compile(r"robustload/_fetch/(indexed|cursor|stream|pipelines/\w+)\.py")
 _MACHINERY = re.compile(r"robustload/(?!_datasets/|_images/)|.*/contextlib\.py|<frozen ")
 _PLUMBING = re.compile(
     r"robustload/|.*/(contextlib|torch/nn/modules/module|monai/transforms/(transform|compose)"

@@ -8,11 +8,11 @@ import torch
 from torch.utils.data import IterableDataset
 
 from robustload._faults import classify
-from robustload._fetch.dataset_info import length_of
 from robustload._loader.dataloader import DataLoader, options_of
 from robustload._loader.options import LoadOptions
 from robustload._scan.options import UsageError
 from robustload._scan.sources.factory import Factory
+from robustload._user.dataset_info import length_of
 
 _BATCH_SIZE = 32
 

@@ -8,10 +8,11 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from robustload._faults.event import key_of
-from robustload._fetch.dataset_info import length_of
 from robustload._loader.dataloader import DataLoader
+from robustload._loader.keeper import keeper_of
 from robustload._profile.bench import Bench, OutOfTime, no_batch, samples_in_last
 from robustload._profile.target import Settings
+from robustload._user.dataset_info import length_of
 
 _PRECISION = 0.03
 """A pass may end early once its rate has this standard error."""
@@ -122,7 +123,7 @@ def _fill_cache(bench: Bench, loader: DataLoader[Any], batches: list[Any]) -> tu
 
 
 def _cache_size(bench: Bench, loader: DataLoader[Any], batches: list[Any]) -> CacheSize | None:
-    cache, length = loader._history.cache, length_of(loader.dataset)
+    cache, length = keeper_of(loader).cache, length_of(loader.dataset)
     loaded = {key_of(index) for batch in batches for index in bench.members(batch)}
     if cache is None or not length or not loaded:
         return None

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from robustload._faults.budget import one_line
 from robustload._faults.event import sample_name
+from robustload._faults.text import one_line
 from robustload._faults.types import Fault
 
 _SHOWN = 10

@@ -46,6 +46,8 @@ def scan(source: Any, **options: Any) -> "ScanResult":
 class ScanResult:
     """What `robustload.scan` found. It prints as the command does, and is a page in notebooks."""
 
+    __module__ = "robustload"
+
     def __init__(self, findings: Findings, project: Project) -> None:
         self._findings, self._project = findings, project
 

@@ -15,9 +15,8 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from robustload._faults import classify, crash_report, quarantine, store
+from robustload._faults import classify, crash_report, first_release, quarantine, store
 from robustload._faults.quarantine import Entry, Quarantine
-from robustload._scan import first_release
 
 _Record = TypeVar("_Record")
 PassedOver = Callable[[Path, str], object]
@@ -72,7 +71,7 @@ class _CrashFields(msgspec.Struct):
 
 def read_entries(directory: Quarantine, passed_over: PassedOver) -> Iterator[tuple[Path, Entry]]:
     for file, entry in directory.entries(passed_over):
-        cause = entry.cause or first_release.cause_of(entry.kind, entry.message)
+        cause = entry.cause or "exception"
         yield file, replace(entry, cause=cause)
 
 

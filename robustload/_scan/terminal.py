@@ -29,7 +29,8 @@ def with_path(path: str, message: str) -> str:
 
 
 def complain(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    if sys.stderr is not None:  # a daemon may have closed it
+        print(printable(message), file=sys.stderr)
 
 
 def say(*lines: str) -> None:

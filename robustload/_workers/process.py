@@ -12,27 +12,29 @@ import psutil
 from robustload import _platform
 from robustload._faults.crash_report import WorkerExit
 from robustload._fetch import progress
-from robustload._workers import start_method
-from robustload._workers.code_pickler import CodePickler
-from robustload._workers.leases import HeldBuffers, Leases
-from robustload._workers.main_module import MainModule
-from robustload._workers.protocol import DropSlab, NewSlab
-from robustload._workers.sending import Pickled
-from robustload._workers.start_messages import Assignment, Deferred, Piece
+from robustload._transport.buffers import DropSlab, NewSlab
+from robustload._transport.leases import HeldBuffers, Leases
+from robustload._workers.start import processes
+from robustload._workers.start.code_pickler import CodePickler
+from robustload._workers.start.main_module import MainModule
+from robustload._workers.start.messages import Assignment, Deferred, Piece, Script
+from robustload._workers.start.sending import Pickled
 from robustload._workers.task import TICK
 
 _STACK_WAIT = 1.0
 _KILL_WAIT = 5.0
 _PIECE = 2**22
+_mapped: dict[int, memoryview] = {}
+"""Of each open process. The garbage collector must not unmap that before it closes the pool."""
 
 
 class WorkerProcess:
     """The process runs `main(its end of the link, *arguments)`."""
 
     def __init__(
-        self, context: Any, held: HeldBuffers, main: Callable[..., None], arguments: tuple[Any, ...]
+        self, method: str, held: HeldBuffers, main: Callable[..., None], arguments: tuple[Any, ...]
     ) -> None:
-        self.start_method: str = context.get_start_method()
+        self.start_method: str = method
         self.leases = Leases(held)
         self.answers = 0
         """How many tasks' answers have been read."""
@@ -45,15 +47,15 @@ class WorkerProcess:
         self._closed = False
         self._link = link = _platform.WorkerLink(progress.SIZE)
         self.channel, self._progress = link.channel, progress.Progress(link.progress)
+        _mapped[id(self)] = link.progress
         self._script: MainModule | None = None
         """Set in a process that was not forked, and so may lack the program's classes."""
         try:
-            arguments = (link.child_end, *arguments)
-            self._process = context.Process(target=main, args=arguments, daemon=True)
-            start_method.start(context, self._process)
+            self._process = processes.start(method, main, (link.child_end, *arguments))
         except BaseException:
             link.started(None)
             link.close()
+            del _mapped[id(self)]
             raise
         self.pid: int = self._process.pid
         link.started(self.pid)
@@ -66,15 +68,17 @@ class WorkerProcess:
     def handing_over(self) -> AbstractContextManager[None]:
         return _platform.handing_over(self._process, self.channel)
 
-    def assign(self, number: int, pickled: Pickled, script: MainModule, deadline: float) -> None:
+    def tell_script(self, script: MainModule, start_method: str) -> None:
+        self._script = script
+        self.channel.send(Script(script, start_method))
+
+    def assign(self, number: int, pickled: Pickled) -> None:
         """Give a process that was not forked its dataset. As under torch, this waits for the
         process to take a large one, which so is not held in memory once for each worker."""
-        self._script, data, channel = script, pickled.data, self.channel
+        data, channel = pickled.data, self.channel
         for start in range(0, len(data), _PIECE):
             channel.send(Piece(data[start : start + _PIECE]))
             while channel.unsent and not self.has_exited():
-                if time.monotonic() > deadline:
-                    raise TimeoutError("the worker does not take its dataset")
                 _platform.wait((), [channel], TICK)
                 channel.flush()
         channel.send(Assignment(number, pickle.dumps(pickled.settings)))
@@ -125,6 +129,10 @@ class WorkerProcess:
         with suppress(psutil.Error):
             self._rss = max(self._rss, psutil.Process(self.pid).memory_info().rss)
 
+    def is_hung(self, limit: float) -> bool:
+        """Imports and `worker_init_fn` take what they need."""
+        return self.stalled >= limit and (self.phase != progress.SETUP or self.is_suspended())
+
     def is_suspended(self) -> bool:
         try:
             return bool(psutil.Process(self.pid).status() == psutil.STATUS_STOPPED)
@@ -157,6 +165,8 @@ class WorkerProcess:
         self._end(_STACK_WAIT)
         steps, slots = self._progress, self._progress.slots
         phase, index = slots[progress.PHASE], self.sample_in_hand(index_at)
+        if slots[progress.REHEARSING]:
+            phase, index = progress.REPLAY, None
         reading, decoder = steps.read_reading() if index is not None else (None, None)
         return WorkerExit(
             worker=worker,
@@ -167,6 +177,7 @@ class WorkerProcess:
             phase=progress.PHASE_NAMES[phase],
             index=index,
             position=slots[progress.POSITION],
+            key=steps.read_key(),
             reading=reading,
             decoder=decoder,
             opened=steps.read_opened() if phase == progress.NAMED else {},
@@ -194,6 +205,7 @@ class WorkerProcess:
         finally:
             self._closed = True
             self._link.close()
+            _mapped.pop(id(self), None)
             self.leases.slabs.clear()
         if self._process.exitcode is not None:
             self._process.close()

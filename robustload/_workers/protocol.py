@@ -1,22 +1,28 @@
-"""What the main process and a worker say to each other.
+"""What the main process and a worker say to each other. A worker takes its messages in order.
 
-The two messages that every batch needs are plain tuples, which pickle fastest:
+    to the worker                                from the worker
+    Begin      start an epoch, or take over      StartFailed, if it has no dataset
+    Learn      changes to the known faults
+    Rehearse   rebuild a dead worker's state
+    a task     (number, indices, slab numbers    the fields of a BatchResult, whose batch is packed;
+               handed back, Orders or None)      before it any of Ask, Drifted, NewSlab, DropSlab;
+                                                 or Grown in its place
+    Offer      the answer to Ask
+    Alone      load one sample, for a trial      Tried
 
-    to the worker:    (indices, spare indices, slab numbers handed back, Extras or None)
-    from the worker:  the fields of a BatchResult, whose batch is a PackedBatch
-
-A worker answers its messages in the order that it gets them.
+The two messages that every batch needs are plain tuples, which pickle fastest.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from robustload._faults import policy
-from robustload._faults.known import KnownFaults
+from robustload._faults.event import Notice
+from robustload._faults.known import Change, KnownFaults
 from robustload._faults.remote import RemoteError
-from robustload._fetch.config import FetchConfig, WorkerState
-from robustload._workers.growth import Size
+from robustload._faults.rules import Rules
+from robustload._fetch.config import FetchConfig, Orders, WorkerState
+from robustload._user.drift import Rebound
 
 
 @dataclass(frozen=True)
@@ -31,45 +37,60 @@ class WorkerConfig:
     base_seed: int = 0
     init: Callable[[int], None] | None = None
     spare_slabs: int = 2
-    max_memory: policy.MemoryLimit | None = "auto"
+    max_memory: float | Literal["auto"] | None = "auto"
+    rebound: Sequence[Rebound] = ()
+    """For a process that takes another's place: attributes to set back to what that one saw."""
 
 
 @dataclass(frozen=True)
 class StartFailed:
-    """The worker could not import the program or load the dataset."""
-
     error: RemoteError
 
 
 @dataclass(frozen=True)
 class Begin:
-    """Start an epoch, or take over from a dead worker."""
-
+    rules: Rules
     state: WorkerState
     pipe_seed: int | None
 
 
 @dataclass(frozen=True)
 class Learn:
-    known: KnownFaults
+    changes: Sequence[Change]
 
 
 @dataclass(frozen=True)
-class Extras:
-    random: Mapping[str, Any] | None = None
-    """The main process's random state, for the child that stands in for it."""
-    loaded: Mapping[Hashable, bytes] | None = None
-    """Load the batch one sample at a time, apart from these, which are pickled already."""
-    foreseen: Sequence[Any] = ()
-    """For reading ahead: the indices of further batches that this worker is likely to get."""
+class Drifted:
+    """The dataset keeps state in these attributes. The rest is about the batch that follows."""
+
+    attributes: Sequence[str]
+    digest: int | None
+    """`None` for a batch that had faults."""
+    seconds: float
+
+
+class Past(NamedTuple):
+    """A task that a worker has answered."""
+
+    number: int
+    indices: Any
+    orders: Orders | None
+    before: WorkerState
+    drifted: Drifted | None
+
+
+@dataclass(frozen=True)
+class Rehearse:
+    """Do these tasks again for nothing. The last batch that has a digest must come out the same."""
+
+    tasks: Sequence[Past]
 
 
 @dataclass(frozen=True)
 class Ask:
-    """The worker waits for a substitute."""
+    """A batch has no good sample. Which indices come before it or, with `later`, after it?"""
 
-    taken: list[Any]
-    bad: set[Hashable]
+    later: bool
 
 
 @dataclass(frozen=True)
@@ -78,48 +99,24 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Load one sample apart from any batch. With `keep`, send the sample back."""
-
+class Alone:
     index: Any
     suspect: bool = False
     keep: bool = False
-    spawned: bool = False
-    """The process must be a spawned one, whatever the loader's start method."""
-    whole_batch: bool = False
-    """`index` is the next task's indices and extras. Make its batch, and keep that for the task."""
-    timeout: float | None = None
-    """In place of `sample_timeout`."""
+    """Send the sample back."""
 
 
 @dataclass(frozen=True)
 class Tried:
     loaded: bool = False
-    rescued: bool = False
-    opened: tuple[str, ...] = ()
-    saw_all_reads: bool = False
     sample: bytes | None = None
     seconds: float = 0.0
-    started: bool = True
-    """False where no process could be given the dataset."""
 
 
 @dataclass(frozen=True)
 class Grown:
-    """News of a worker's memory. After `Replace`, the worker does no more work."""
+    """News of a worker's memory. With `replace`, the worker does no more work."""
 
-    decision: policy.Replace | policy.Warn
-    growth: policy.Growth
-    restorable: bool
-    sizes: dict[str, Size]
-
-
-@dataclass(frozen=True)
-class NewSlab:
-    number: int
-    token: object
-
-
-@dataclass(frozen=True)
-class DropSlab:
-    number: int
+    notice: Notice | None
+    replace: str | None
+    """The message of the fault that counts the replacement."""

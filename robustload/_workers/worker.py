@@ -1,119 +1,140 @@
 """One of a pool's workers. Its process may be replaced; its tasks and its state remain."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from robustload._faults import policy
-from robustload._faults.crash_report import WorkerExit
-from robustload._faults.event import FaultEvent
+from robustload._faults.event import Event, Incident, key_of
+from robustload._faults.rules import Rules
 from robustload._fetch import progress
-from robustload._fetch.config import WorkerState
+from robustload._fetch.config import BatchResult, WorkerState
 from robustload._workers.process import WorkerProcess
-from robustload._workers.protocol import Begin, Learn, Trial, Tried, WorkerConfig
+from robustload._workers.protocol import Begin, Drifted, Learn, Past, Rehearse, WorkerConfig
 from robustload._workers.task import Task
 
-Trials = Generator[Trial, Tried | WorkerExit, None]
-"""Yields each sample to load alone, and is sent the answer, or the exit of the process."""
+_KEPT_TASKS = 256
+_TASKS_AFTER_A_LEAK = 2
+_REHEARSAL_SECONDS = 30.0
 
 
 class Worker:
-    def __init__(self, config: WorkerConfig, timeout: float | None) -> None:
+    rules: Rules
+
+    def __init__(self, config: WorkerConfig) -> None:
         self.config = config
         self.process: WorkerProcess | None = None
         self.tasks: deque[Task] = deque()
         """Unanswered, oldest first."""
         self.state = WorkerState()
         """As of the last answer."""
-        self.exits: list[policy.Failure] = []
-        """Since the last sign of progress."""
-        self.unreported: list[FaultEvent] = []
-        """Exits that cost no sample. The next answer carries them to the log."""
-        self.trials: Trials | None = None
-        """While an exit is being looked into, the worker gets trials in place of its tasks."""
-        self.trial: Trial | None = None
-        """The next trial, until it is sent."""
-        self.last_trial: Trial | None = None
-        """The one that is under way, or waits for a process."""
-        self.forked = False
-        """Of its latest process."""
+        self.history: policy.History = ()
+        self.troubled_since: float | None = None
+        """The time of the first exit since the last answer."""
+        self.short_timeout: float | None = None
+        """In place of `sample_timeout`, once the batch in hand has lost a whole one."""
+        self.unreported: list[Incident] = []
+        """Exits that have left no hole in a batch. The next answer carries them to the log."""
+        self.has_given_up = False
+        self.drifted: Drifted | None = None
         self.patience: float | None = None
         """Set while its process is to be replaced: the seconds that this process gets to leave."""
-        self._timeout = timeout
+        self._past: deque[tuple[Any, ...]] = deque(maxlen=_KEPT_TASKS)
+        """The fields of each `Past`."""
         self._pipe_seed: int | None = None
-        self._sent = 0
-        """How many of the tasks the present process has been given."""
-        self._files_version = 0
+        self._sent = self._told = 0
+        """How many of the tasks, and of the changes to what is known, the process has."""
         self._peak_memory = 0
 
-    def begin(self, state: WorkerState, pipe_seed: int | None) -> None:
-        """A process that is running goes on from the state that it has."""
-        self.state, self._pipe_seed = state.copy(), pipe_seed
+    @property
+    def first_message(self) -> Begin:
+        """For a new process that is to stand where this worker does."""
+        return Begin(self.rules, self.state, self._pipe_seed)
+
+    def begin(self, rules: Rules, state: WorkerState, pipe_seed: int | None) -> None:
+        """A process that is running has the dataset's state, and gets only the random ones."""
+        self.rules, self.state, self._pipe_seed = rules, state, pipe_seed
         if self.process is not None:
-            self.share_knowledge()
-            self.process.send(Begin({}, pipe_seed))
+            random: Any = {name: one for name, one in state.items() if name != "dataset"}
+            self.process.send(Begin(rules, random, pipe_seed))
 
     def take_on(self, process: WorkerProcess) -> None:
         self.process, self._sent, self.patience = process, 0, None
-        self.forked = process.start_method == "fork"
-        self._files_version = self.config.known.files_version
-        self.process.send(Begin(self.state, self._pipe_seed))
+        self._told, self.has_given_up = len(self.config.known.changes), False
+        if past := self._to_rehearse():
+            process.send(Begin(self.rules, past[0].before, self._pipe_seed))
+            process.send(Rehearse(past))
+        process.send(self.first_message)
+
+    def _to_rehearse(self) -> list[Past]:
+        """As many of the latest tasks as there is time for, where the dataset keeps state."""
+        past = [Past(*fields) for fields in self._past]
+        if not past or (drifted := past[-1].drifted) is None:
+            return []
+        seconds = min((self.rules.timeout or _REHEARSAL_SECONDS) / 2, _REHEARSAL_SECONDS)
+        return past[-max(int(seconds / max(drifted.seconds, 1e-6)), 1) :]
+
+    def forget_past(self) -> None:
+        """The process has leaked, and a long rehearsal would make the next one leak as much."""
+        while len(self._past) > _TASKS_AFTER_A_LEAK:
+            self._past.popleft()
 
     def send_work(self) -> None:
-        """Give the process the next trial, or else the tasks that it does not have yet."""
+        """Give the process the tasks that it does not have yet."""
         if (process := self.process) is None or self.patience is not None:
             return
-        if self.trial is not None:
-            process.send(self.trial)
-            self.trial = None
-        while self.trials is None and self._sent < len(self.tasks):
+        if self._told < len(changes := self.config.known.changes):
+            process.send(Learn(changes[self._told :]))
+            self._told = len(changes)
+        while self._sent < len(self.tasks):
             task = self.tasks[self._sent]
             self._sent += 1
-            process.send((task.indices, task.spares, process.leases.returned(), task.extras))
+            process.send((task.number, task.indices, process.leases.returned(), task.orders))
 
-    def share_knowledge(self) -> None:
-        if self.process is not None:
-            known = self.config.known
-            self.process.send(Learn(known.update_for(self._files_version)))
-            self._files_version = known.files_version
-
-    def answered(self) -> Task:
-        """Take out the oldest task, whose answer has come."""
+    def answered(self, result: BatchResult) -> Task:
+        """Give the oldest task the result that has come for it."""
         assert self.process is not None
         self._sent -= 1
         self.process.answers += 1
-        if self.exits:
-            self.exits.clear()
-        return self.tasks.popleft()
+        task = self.tasks.popleft()
+        self._past.append((task.number, task.indices, task.orders, self.state, self.drifted))
+        if result.changes:
+            self.state = self.state | result.changes
+        if self.troubled_since is not None or self.unreported:
+            deadly = WorkerState(deadly=self.state["deadly"]) if "deadly" in self.state else {}
+            events, changes = (
+                _joined(self.unreported, result.events),
+                deadly | (result.changes or {}),
+            )
+            result = result._replace(events=events, changes=changes)
+            self.forget_exits()
+        task.result = result
+        return task
+
+    def forget_exits(self) -> None:
+        self.history, self.troubled_since, self.short_timeout, self.unreported = (), None, None, []
 
     @property
     def task_in_hand(self) -> Task | None:
         """The task that the process is at, which is past those whose answers are on their way."""
-        if self.process is None or self.trials is not None:
-            return None
-        number = self.process.unread_answers
+        number = self.process.unread_answers if self.process else 0
         return self.tasks[number] if number < len(self.tasks) else None
 
-    @property
-    def in_spawned_trial(self) -> bool:
-        return self.trials is not None and self.last_trial is not None and self.last_trial.spawned
-
-    def hung_for(self) -> float | None:
-        """The time limit, once the process has gone past it without progress."""
-        process, timeout = self.process, self._timeout
-        if self.trials is not None and self.last_trial is not None:
-            timeout = self.last_trial.timeout or timeout
-        if process is None or timeout is None or process.stalled < timeout:
-            return None
-        if process.is_suspended():
+    def time_limit(self) -> float | None:
+        """Seconds that the process may go without progress, where it is now."""
+        process, timeout, task = self.process, self.rules.timeout, self.task_in_hand
+        if process is None or timeout is None or task is None:
             return timeout
-        if process.phase == progress.SETUP:  # imports and worker_init_fn take what they need
-            overdue = self.in_spawned_trial and process.stalled >= policy.SPAWN_WAIT
-            return policy.SPAWN_WAIT if overdue else None
-        whole_batch = process.phase in (progress.GETITEMS, progress.COLLATE, progress.IDLE)
-        if whole_batch and (task := self.task_in_hand) is not None:
-            timeout = policy.batch_timeout(timeout, len(self.config.fetch.members(task.indices)))
-        return timeout if process.stalled >= timeout else None
+        if process.phase == progress.SAMPLE and not process.unread_answers:
+            return self.short_timeout or timeout
+        if process.phase in (progress.GETITEMS, progress.COLLATE, progress.IDLE):
+            return policy.batch_timeout(timeout, len(self.config.fetch.members(task.indices)))
+        return timeout
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.tasks)
 
     @property
     def peak_memory(self) -> int:
@@ -128,30 +149,36 @@ class Worker:
         members = fetch.members(task.indices) if (task := self.task_in_hand) else []
         return members[position] if position < len(members) else None
 
-    def examine(self, hung_for: float | None) -> tuple[WorkerExit, Task | None]:
-        """End the dead or hung process. Returns how it ended, and the task that it was at."""
-        process = self.process
-        assert process is not None
-        try:
-            return process.examine(self.config.number, hung_for, self.index_at), self.task_in_hand
-        finally:
-            self.process = None
-            process.close()
-
-    def retire(self) -> None:
-        """End a process that is to be replaced. Its unread answers are made again by the next."""
+    def release(self) -> WorkerProcess | None:
+        """Give up the process, for the caller to end. The next makes its unread answers again."""
         self._peak_memory = self.peak_memory
         process, self.process = self.process, None
-        if process is not None:
-            try:
-                process.channel.hang_up()
-            finally:
-                process.close(self.patience or 0.0)
-
-    def reset(self) -> WorkerProcess | None:
-        """Drop all work. Returns the process, for the caller to end."""
-        self._peak_memory = self.peak_memory
-        process, self.process, self.trials, self.trial = self.process, None, None, None
-        self.tasks.clear()
-        self.exits.clear()
         return process
+
+
+def _joined(exits: list[Incident], events: Sequence[Event]) -> list[Event]:
+    """A death is one fault with whatever the replay then said of the same sample."""
+    joined, alone = list(events), []
+    for death in exits:
+        for position, event in enumerate(joined):
+            if (
+                isinstance(event, Incident)
+                and death.index is not None
+                and key_of(event.index) == key_of(death.index)
+                and (event.is_loss or event.result == "rescued")
+            ):
+                blame = event.blame._replace(state=event.blame.state or death.blame.state)
+                joined[position] = replace(
+                    event,
+                    cause=event.cause if event.is_loss else death.cause,
+                    message=event.message
+                    if event.exits
+                    else f"{death.message}; then {event.message}",
+                    blame=blame,
+                    kind=None,
+                    exits=(*death.exits, *event.exits),
+                )
+                break
+        else:
+            alone.append(death)
+    return [*alone, *joined]

@@ -9,12 +9,11 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.data import IterableDataset
 
-from robustload._loader import install
-from robustload._loader.callers import inside_accelerates
+from robustload._epoch.epoch import Position
+from robustload._frameworks.callers import inside_accelerates
+from robustload._loader import active
 from robustload._loader.dataloader import DataLoader, options_of
-from robustload._loader.epoch import Position
-from robustload._loader.installed import history_of
-from robustload._loader.iterator import EpochIterator
+from robustload._loader.keeper import keeper_of
 
 _OURS = inspect.signature(DataLoader.__init__).parameters
 _TORCHS = inspect.signature(torch.utils.data.DataLoader.__init__).parameters
@@ -42,22 +41,23 @@ class _Dispatched(DataLoader[Any]):
     _first = 0
     _at_round_start: dict[str, Any] | None = None
 
-    def __iter__(self) -> EpochIterator:
+    def __iter__(self) -> Any:
         iterator = super().__iter__()
         self._first, self._at_round_start = self._position().delivered, None
         return iterator
 
     def state_dict(self) -> dict[str, Any]:
-        if self._at_round_start is not None and self._history.to_resume is None:
+        if self._at_round_start is not None and keeper_of(self).to_resume is None:
             position = self._position()
             if (position.delivered - self._first) % self._round and not position.finished:
                 return dict(self._at_round_start)
-        self._at_round_start = super().state_dict() if self._history.epoch else None
+        self._at_round_start = super().state_dict() if keeper_of(self).epoch else None
         return dict(self._at_round_start or super().state_dict())
 
     def _position(self) -> Position:
-        assert self._history.epoch is not None
-        return self._history.epoch.position
+        epoch = keeper_of(self).epoch
+        assert epoch is not None
+        return epoch.position
 
 
 def _sampling(plain: Any) -> dict[str, Any]:
@@ -73,8 +73,8 @@ def rebuild(plain: Any, source: Any, kind: type[DataLoader[Any]] = DataLoader) -
     if ours := isinstance(source := inside_accelerates(source), DataLoader):
         arguments |= {name: getattr(options_of(source), name) for name in OPTIONS}
     loader = kind(**arguments)
-    if ours or install.active:
-        loader._history.report_to(history_of(source))
+    if ours or active.installations:
+        keeper_of(loader).report_to(keeper_of(source))
     return loader
 
 

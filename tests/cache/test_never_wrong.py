@@ -113,7 +113,7 @@ def test_the_same_name_in_another_folder_is_another_file(tmp_path, monkeypatch):
 
 def test_a_file_that_is_gone_is_a_fault(tmp_path):
     paths = write_images(tmp_path, 4)
-    loader = cached(Named(paths, "read_image"), retries=0, max_bad=None)
+    loader = cached(Named(paths, "read_image"), retries=0, max_bad=None, on_error="skip")
     epoch(loader)
     paths[2].unlink()
     assert len(epoch(loader)) == 3

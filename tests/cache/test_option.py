@@ -33,7 +33,7 @@ from support.system import handles, has_ended, start_script
 import robustload
 from robustload import DataLoader, _platform, _run
 from robustload._cli import main
-from robustload._loader.installed import history_of
+from robustload._loader.keeper import keeper_of
 from robustload._platform import program
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -88,7 +88,7 @@ def test_install_gives_torchs_own_loader_a_cache(far, tmp_path):
         first = epoch(loader)
         assert take_opens(tmp_path)[1]
         assert epoch(loader) == first
-    assert history_of(loader).stats(loader, False).cache_hits == len(far)
+    assert keeper_of(loader).stats(loader).cache_hits == len(far)
 
 
 @pytest.mark.parametrize(
@@ -266,7 +266,7 @@ def test_a_later_run_still_gets_the_readers_warning(tmp_path, caplog):
 def test_a_quarantined_file_is_kept_out_and_the_others_still_hit(read, paths, tmp_path):
     paths[5].write_bytes(b"no image")
     dataset = Unnamed(paths, lambda path: Named([path], read)[0][0])
-    loader = cached(dataset, quarantine_dir=tmp_path / "quarantine", max_bad=None)
+    loader = cached(dataset, quarantine_dir=tmp_path / "quarantine", max_bad=None, on_error="skip")
     for _ in range(2):
         assert len(epoch(loader)) == 11
     assert counts(loader) == (11, 0)
@@ -312,7 +312,7 @@ def test_the_stats_say_what_to_try_next(paths, monkeypatch):
 
     def advice(loader):
         epoch(loader)
-        clock = loader._history.epoch.delivery.clock
+        clock = loader._robustload.epoch.delivery.clock
         clock.slowest = 0.0, clock.slowest[1]  # on a busy machine, one sample may stand out
         return str(loader.stats)
 

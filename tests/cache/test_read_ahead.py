@@ -28,7 +28,7 @@ from torch.utils import data
 
 import robustload
 from robustload import DataLoader, _platform
-from robustload._loader.forecast import Forecast
+from robustload._sampling.forecast import Forecast
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 COUNT = 48

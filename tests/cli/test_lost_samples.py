@@ -15,7 +15,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def train(dataset):
-    list(robustload.DataLoader(dataset, 4, max_bad=None, quarantine_dir="q"))
+    list(robustload.DataLoader(dataset, 4, max_bad=None, quarantine_dir="q", on_error="skip"))
 
 
 @pytest.fixture

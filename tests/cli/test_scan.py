@@ -193,7 +193,7 @@ def test_a_crash_or_a_hang_costs_one_file_and_training_need_not_meet_it(data, un
     loader = robustload.DataLoader(
         robustload.ImageFolder(data), collate_fn=list, num_workers=1, quarantine_dir="q"
     )
-    assert len(list(loader)) == 8 and sorted(os.listdir("q/crashes")) == reports
+    assert len(list(loader)) == 9 and sorted(os.listdir("q/crashes")) == reports
     counts = run("report", "q", "--json").json["counts"]
     assert (counts["kept_out"], counts["rescued"]) == (1, 2)
 

@@ -176,7 +176,8 @@ def test_floats_among_other_images_get_their_range_and_the_others_do_not(tmp_pat
 def test_bands_are_kept_where_most_images_have_them(data, banded, channels, lost):
     for number in range(banded):
         options = {"photometric": "minisblack", "planarconfig": "contig"}
-        tifffile.imwrite(data / "a" / f"{number}.tif", pixels(number, (24, 32, 5)), **options)
+        path = data / "ab"[number % 2] / f"{number}.tif"
+        tifffile.imwrite(path, pixels(number, (24, 32, 5)), **options)
     (loader,) = keeps_its_promise(robustload.scan(data), lost=lost)
     assert next(iter(loader))[0].shape[1] == channels
 

@@ -26,7 +26,7 @@ def test_a_table_s_rows_and_files_are_both_checked(tmp_path):
     assert "another label" in found["duplicate"]["0.png"]
     assert ran.json["tallies"]["classes"] == {"cat": 6, "dog": 3}
     assert ran.json["losses"] == [{"label": "cat", "lost": 2, "total": 6}]
-    images, _ = paste(ran.json["code"].replace("shuffle=True", "max_bad=None"))
+    images, _ = paste(ran.json["code"].replace("shuffle=True", "max_bad=None, on_error='skip'"))
     assert images.shape == (7, 3, 224, 224) and images.max() > 200
 
 
@@ -58,7 +58,7 @@ def test_masks_are_paired_measured_and_given_their_spec(tmp_path):
     assert first["labels"] == "Mask([0, 255])"
     assert first["tallies"]["pixels_per_value"]["255"] == 5 * 8 * 16
     assert second.pop("counts")["read"] == 0 < first.pop("counts")["read"] and first == second
-    _, masks = paste(first["code"].replace("shuffle=True", "max_bad=None"))
+    _, masks = paste(first["code"].replace("shuffle=True", "max_bad=None, on_error='skip'"))
     assert masks.shape == (4, 24, 32) and masks.unique().tolist() == [0, 1]
 
 
@@ -98,7 +98,7 @@ def test_bad_boxes_are_named_with_their_lines(tmp_path):
     assert "negative width" in found["label"]["labels/2.txt"]
     assert set(found["unpaired"]) == {"images/4.png", "labels/lone.txt"}
     assert ran.json["tallies"]["boxes_per_class"] == {"Car": 3, "Van": 1}
-    _, targets = paste(ran.json["code"].replace("shuffle=True", "max_bad=None"))
+    _, targets = paste(ran.json["code"].replace("shuffle=True", "max_bad=None, on_error='skip'"))
     assert [len(target["boxes"]) for target in targets] == [2, 2, 0]
 
 

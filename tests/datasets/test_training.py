@@ -90,7 +90,7 @@ def test_bad_rows_cost_their_samples_and_the_table_is_never_blamed(tmp_path):
     csv = tmp_path / "t.csv"
     write(csv, csv.read_text().replace("3.png,2", "3.png,"))
     (tmp_path / "5.png").unlink()
-    loader = DataLoader(CsvDataset(csv), 4, retries=0, num_workers=1)
+    loader = DataLoader(CsvDataset(csv), 4, retries=0, num_workers=1, on_error="skip")
     assert sum(len(labels) for _, labels in loader) == 10
     assert faults(loader) == [(3, "skipped", "3.png"), (5, "skipped", "5.png")]
     assert ["t.csv, line" in fault.message for fault in loader.faults] == [True, True]
@@ -101,7 +101,7 @@ def test_a_damaged_mask_costs_its_sample_and_not_the_inference(tmp_path):
     write(tmp_path / "masks" / "2.png", b"<html>Not found</html>")
     dataset = SegmentationFolder(tmp_path / "images", tmp_path / "masks")
     assert dataset.labels == Mask([0, 255])
-    loader = DataLoader(dataset, 4)
+    loader = DataLoader(dataset, 4, on_error="skip")
     assert sum(len(batch) for _, batch in loader) == 7
     assert Path(loader.faults[0].path) == tmp_path / "masks" / "2.png"
 
@@ -115,7 +115,7 @@ def test_the_wrong_mask_spec_stops_the_run_with_the_right_one(tmp_path):
 def test_box_repairs_and_bad_annotations_reach_the_loaders_count(tmp_path):
     scenes = {**SCENES, "d": [("car", (70, 4, 90, 20))], "e": [("car", (9, 4, 2, 20))]}
     dataset = boxes(tmp_path, "kitti", scenes)
-    loader = DataLoader(dataset, 2, num_workers=1, collate_fn=collate_detection)
+    loader = DataLoader(dataset, 2, num_workers=1, collate_fn=collate_detection, on_error="skip")
     assert sum(len(images) for images, _ in loader) == 4
     assert [fault[:2] for fault in faults(loader)] == [(3, "repaired"), (4, "skipped")]
     assert ["txt, line 1" in fault.message for fault in loader.faults] == [True, True]

@@ -53,9 +53,9 @@ class Files:
         return [contents(value)]
 
 
-def epoch(dataset, **options):
+def epoch(dataset, on_error="raise", **options):
     """The samples, and the cache's hits and misses."""
-    loader = robustload.DataLoader(dataset, collate_fn=list, on_error="raise", **options)
+    loader = robustload.DataLoader(dataset, collate_fn=list, on_error=on_error, **options)
     torch.manual_seed(0)
     samples = [batch[0] for batch in loader]
     return samples, (loader.stats.cache_hits, loader.stats.cache_misses)
@@ -199,7 +199,7 @@ def test_damage_is_raised_by_convert_or_reported_in_every_epoch(fused, tmp_path,
 
     dataset = Files([path], careful, VALIDATION)
     for _ in range(2):
-        assert epoch(dataset, cache=tmp_path / "cache")[0] == expected(dataset)
+        assert epoch(dataset, "auto", cache=tmp_path / "cache")[0] == expected(dataset)
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     for _ in range(2):
         loader = robustload.DataLoader(dataset, collate_fn=list, cache=tmp_path / "cache")

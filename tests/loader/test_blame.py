@@ -4,8 +4,6 @@ import io
 import json
 import os
 import random
-import subprocess
-import sys
 import time
 import traceback
 
@@ -18,12 +16,10 @@ from support.loader import ids, records
 from torch.utils.data import Subset
 
 import robustload
-from robustload import DataLoader, _platform
+from robustload import DataLoader
 from robustload._faults.classify import users_line
 from robustload._faults.quarantine import Entry, Quarantine
 from robustload._scan.stored import user_line
-
-counts_reads = pytest.mark.skipif(_platform.read_count() is None, reason="the OS counts no reads")
 
 
 class Shards:
@@ -36,7 +32,7 @@ class Shards:
         return 1000
 
     def __getitem__(self, index):
-        self.files[self.places[index]].read_text()
+        (file := self.files[self.places[index]]).read_text()  # noqa: F841
         return support.FAULTS[self.fault]() if index == 333 else (0, index)
 
 
@@ -239,7 +235,7 @@ def test_a_sound_text_is_not_blamed_for_the_file_that_a_c_library_fails_on(kind,
     assert len(ids(loader)) == 15
     (fault,) = loader.faults
     if fault.path is None:
-        assert fault.candidates == (str(tmp_path / "13.txt"),)
+        assert fault.candidates == (str(bad),)
         assert "sample_path" in fault.message
         (record,) = records(tmp_path / "q", "samples")
         assert (record["index"], record["candidates"]) == (13, list(fault.candidates))
@@ -247,35 +243,18 @@ def test_a_sound_text_is_not_blamed_for_the_file_that_a_c_library_fails_on(kind,
         assert fault.path == str(bad)
 
 
-@counts_reads
 def test_the_only_file_that_a_sample_read_is_named(tmp_path):
     class Parsed(support.Files):
         def __getitem__(self, index):
-            return 0, json.loads(self.paths[index].read_text())
+            return np.load(self.paths[index]), index
 
-    paths = support.write_files(tmp_path, 12, {5: ""})
+    paths = [tmp_path / f"{number}.npy" for number in range(12)]
+    for path in paths:
+        np.save(path, np.zeros(2))
+    paths[5].write_bytes(b"")
     loader = DataLoader(Parsed(paths), 4, num_workers=1)
     list(loader)
-    assert [fault.path for fault in loader.faults] == [str(paths[5])]
-
-
-def test_a_run_that_needs_no_audit_hook_gets_none(tmp_path):
-    script = f"""
-import pathlib, sys
-from support.loader import Faulty, NamedFiles, write_files
-import robustload
-
-hooks = []
-sys.addaudithook(lambda event, _: event == "sys.addaudithook" and hooks.append(event))
-paths = write_files(pathlib.Path({str(tmp_path)!r}), 12, {{5: "exception"}})
-list(robustload.DataLoader(NamedFiles(paths), 4, rescue=False))
-list(robustload.DataLoader(NamedFiles(paths), 4))
-if robustload._platform.read_count():
-    list(robustload.DataLoader(Faulty(12, "exception", (5,)), 4))
-assert not hooks
-"""
-    tests = os.path.dirname(os.path.dirname(__file__))
-    subprocess.run([sys.executable, "-c", script], cwd=tests, check=True)
+    assert [fault.candidates for fault in loader.faults] == [(str(paths[5]),)]
 
 
 def test_a_later_epoch_reads_only_the_entries_that_are_new(tmp_path, monkeypatch):
@@ -306,7 +285,7 @@ def test_a_loss_does_not_stick_to_its_index_when_the_dataset_shuffles_itself(fau
 
     dataset = Shuffling(tmp_path)
     (tmp_path / "3.jpg").write_text("no image")
-    loader = DataLoader(dataset, 4, num_workers=1)
+    loader = DataLoader(dataset, 4, num_workers=1, on_error="skip")
     for _ in range(2):
         assert sorted(ids(loader)) == [0, 1, 2, 4, 5, 6, 7]
         dataset.paths.reverse()

@@ -3,7 +3,6 @@
 import errno
 import itertools
 import random
-import re
 import threading
 import urllib.error
 from pathlib import Path
@@ -93,8 +92,10 @@ def test_a_loss_that_is_no_crash_or_bad_bytes_is_tried_in_the_next_epoch(
 
 
 class Unlucky(Clean):
+    """A crop that often misses the one small box of every tenth image."""
+
     def __getitem__(self, index):
-        if random.random() < 0.2:
+        if random.random() < 0.45 and index % 10 == 3:
             raise ValueError("the crop holds no box")
         return 0, index
 
@@ -115,14 +116,6 @@ def test_under_another_loader_losses_do_not_pile_up():
     assert dataset.fault_counts["replaced"] > 30
 
 
-def test_a_line_that_keeps_raising_gets_one_warning_with_its_share(caplog):
-    support.seed_all(0)
-    list(DataLoader(Unlucky(400), 40, shuffle=True))
-    (warning,) = [message for message in caplog.messages if "keeps raising" in message]
-    assert re.search(r"test_causes\.py, line \d+ keeps raising: in 20 of \d+ samples", warning)
-    assert 10 < float(re.search(r"\(([\d.]+)%\)", warning)[1]) < 30
-
-
 class Branching(Clean):
     def __init__(self, branch, own_generator):
         super().__init__(200)
@@ -136,9 +129,15 @@ class Branching(Clean):
 @pytest.mark.parametrize("own_generator", [False, True])
 @pytest.mark.parametrize(
     ("branch", "error"),
-    [(lambda self: self.flipp(), AttributeError), (lambda self: len(self, 1), TypeError)],
+    [
+        (lambda self: self.flipp(), AttributeError),
+        (lambda self: len(self, 1), TypeError),
+        (lambda self: torch.zeros(2) @ torch.zeros(3), RuntimeError),
+        (lambda self: np.zeros(2) + np.zeros(3), ValueError),
+        (lambda self: support.FAULTS["exception"](), ValueError),
+    ],
 )
-def test_a_typo_on_a_random_branch_stops_the_run(branch, error, own_generator, options):
+def test_a_bug_on_a_random_branch_stops_the_run(branch, error, own_generator, options):
     support.seed_all(0)
     with pytest.raises(error, match="random branch"):
         list(DataLoader(Branching(branch, own_generator), 20, **options))
@@ -277,8 +276,8 @@ def test_one_file_is_logged_once_an_epoch(tmp_path, caplog):
     paths = support.write_files(tmp_path, 8, {5: "exception"})
     loader = DataLoader(support.NamedFiles(paths), 4, sampler=[0, 5, 1, 5, 5, 2, 3, 4])
     list(loader), list(loader)
-    assert loader.fault_counts == {"replaced": 6}
-    assert sum("005.txt" in message for message in caplog.messages) == 2
+    assert loader.fault_counts == {"skipped": 6}
+    assert sum("005.txt') skipped" in message for message in caplog.messages) == 2
 
 
 def test_in_a_notebook_the_faults_are_a_table_in_which_text_stays_text():

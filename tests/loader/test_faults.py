@@ -130,7 +130,9 @@ def test_after_the_first_loss_a_worker_finds_its_substitute_while_the_user_is_bu
 
 def test_under_a_batch_sampler_a_substitute_comes_from_the_same_batch():
     buckets = [[0, 1, 2], [3, 4, 5], [6, 7], [8, 9, 10]]
-    loader = DataLoader(Faulty(40, "exception", (4, 6, 7)), batch_sampler=buckets, num_workers=1)
+    loader = DataLoader(
+        Faulty(40, "exception", (4, 6, 7)), batch_sampler=buckets, num_workers=1, on_error="replace"
+    )
     batches = [batch[1].tolist() for batch in loader]
     assert set(batches[1]) == {3, 5}
     assert set(batches[2]) == {3, 5}
@@ -173,7 +175,7 @@ def test_indices_that_are_not_numbers_are_named_too():
         ByName(), 2, sampler=["a", "b", "segv", "c", "none", "d", "e", "f"], num_workers=1
     )
     assert {name for batch in loader for name in batch} == set("abcdef")
-    assert lost(loader) == [("segv", "crash", "replaced"), ("none", "error", "replaced")]
+    assert lost(loader) == [("segv", "crash", "skipped"), ("none", "error", "skipped")]
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -429,10 +431,9 @@ def test_the_summary_is_logged_with_the_last_batch(workers, caplog):
     with caplog.at_level(logging.WARNING, "robustload"):
         for _ in range(len(loader)):
             next(batches)
-    assert "no longer line up" in caplog.messages[0]
-    assert "sample 1 skipped: ValueError: bad sample" in caplog.messages[1]
-    assert "epoch 0: 16 skipped" in caplog.messages[-1]
-    assert len(caplog.messages) == 12
+    assert "sample 1 skipped: ValueError: bad sample" in caplog.messages[0]
+    assert "epoch 0: 16 skipped; used 48 of 64 samples, without sample 1," in caplog.messages[-1]
+    assert len(caplog.messages) == 11
 
 
 class OwnGenerator(Clean):
@@ -520,7 +521,7 @@ def test_tensor_indices_travel_without_the_list_that_they_are_views_of():
 
 def test_a_loss_does_not_stick_to_an_index_that_now_means_another_file(tmp_path):
     dataset = support.NamedFiles(support.write_files(tmp_path, 8, {2: "exception"}))
-    loader = DataLoader(dataset, 4)
+    loader = DataLoader(dataset, 4, on_error="skip")
     list(loader)
     dataset.paths.reverse()
     assert ids(loader) == [7, 6, 5, 4, 3, 1, 0]

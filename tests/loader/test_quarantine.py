@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import shutil
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -22,19 +23,19 @@ def epoch(dataset, directory, **arguments):
     return sorted(ids(loader)), loader
 
 
-@pytest.mark.parametrize("kind", [Files, NamedFiles])
 @pytest.mark.parametrize("fault", ["segv", "hang"])
-def test_a_deadly_file_is_remembered_by_name_until_it_is_mended(kind, fault, tmp_path):
+def test_a_deadly_file_is_remembered_by_name_until_it_is_mended(fault, tmp_path):
     paths, log = write_files(tmp_path / "my data", 12, {5: fault}), tmp_path / "log"
     before = [(path.read_bytes(), path.stat().st_mtime_ns) for path in paths]
     good = [index for index in range(12) if index != 5]
-    assert epoch(kind(paths, log), tmp_path / "q", sample_timeout=1)[0] == good
+    assert epoch(NamedFiles(paths, log), tmp_path / "q", sample_timeout=1)[0] == good
     (entry,) = records(tmp_path / "q", "entries")
     assert (entry["format"], entry["path"], entry["keep_out"]) == (1, str(paths[5]), True)
     assert [(path.read_bytes(), path.stat().st_mtime_ns) for path in paths] == before
 
     log.unlink()
-    delivered, loader = epoch(kind(paths[::-1], log), tmp_path / "q")
+    reversed_ = NamedFiles(paths[::-1], log)
+    delivered, loader = epoch(reversed_, tmp_path / "q", sample_timeout=1, on_error="skip")
     assert delivered == good
     assert not log.exists()
     assert [(f.index, f.path, f.action) for f in loader.faults] == [(6, str(paths[5]), "skipped")]
@@ -44,23 +45,48 @@ def test_a_deadly_file_is_remembered_by_name_until_it_is_mended(kind, fault, tmp
     assert records(tmp_path / "q", "entries") == []
 
 
+def test_a_crash_in_a_dataset_that_names_no_files_lists_those_that_it_opened(tmp_path):
+    paths = write_files(tmp_path / "data", 12, {5: "segv"})
+    (fault,) = epoch(Files(paths), tmp_path / "q")[1].faults
+    assert (fault.path, fault.candidates) == (None, (str(paths[5]),))
+    assert "sample_path" in fault.message
+    assert records(tmp_path / "q", "entries") == []
+
+
+@pytest.mark.parametrize("same_loader", [False, True])
+def test_a_longer_timeout_gives_a_slow_file_another_try(same_loader, tmp_path):
+    class Slow(NamedFiles):
+        def __getitem__(self, index):
+            time.sleep(1.2 * (index == 5))
+            return super().__getitem__(index)
+
+    dataset = Slow(write_files(tmp_path / "data", 12, {}))
+    delivered, loader = epoch(dataset, tmp_path / "q", sample_timeout=0.5)
+    assert 5 not in delivered
+    assert [entry["keep_out"] for entry in records(tmp_path / "q", "entries")] == [True]
+    loader.sample_timeout = 30
+    assert 5 in (ids(loader) if same_loader else epoch(dataset, tmp_path / "q")[0])
+
+
 def test_an_exception_is_recorded_but_tried_afresh_in_the_next_epoch_and_run(tmp_path):
     paths, log = write_files(tmp_path / "data", 12, {5: "exception"}), tmp_path / "log"
-    _, loader = epoch(Files(paths, log), tmp_path / "q")
+    _, loader = epoch(NamedFiles(paths, log), tmp_path / "q")
     (entry,) = records(tmp_path / "q", "entries")
     assert (entry["path"], entry["keep_out"]) == (str(paths[5]), False)
     assert "ValueError: bad sample" in entry["traceback"]
     log.unlink()
     list(loader)
     log.unlink()
-    epoch(Files(paths, log), tmp_path / "q")
+    epoch(NamedFiles(paths, log), tmp_path / "q")
     assert log.exists()
 
 
 def test_an_io_error_is_never_remembered(tmp_path):
     paths = write_files(tmp_path / "data", 12, {5: "eio"})
     assert len(epoch(NamedFiles(paths), tmp_path / "q")[0]) == 11
-    assert not (tmp_path / "q").exists()
+    assert records(tmp_path / "q", "entries") == []
+    (record,) = records(tmp_path / "q", "samples")
+    assert (record["cause"], record["candidates"]) == ("storage", [str(paths[5])])
 
 
 def test_the_file_is_found_through_subset_and_concat(tmp_path):
@@ -90,7 +116,7 @@ def test_a_file_that_good_samples_open_too_is_never_blamed(fault, named, tmp_pat
 
 def test_a_crash_report_has_all_that_a_fix_needs(tmp_path, capfd):
     paths = write_files(tmp_path / "data", 12, {5: "segv"})
-    _, loader = epoch(Files(paths), tmp_path / "q", shuffle=True)
+    _, loader = epoch(NamedFiles(paths), tmp_path / "q", shuffle=True)
     (fault,) = loader.faults
     crash = json.loads(Path(fault.report).read_text())
     assert crash in records(tmp_path / "q", "crashes")
@@ -142,8 +168,8 @@ def test_a_damaged_or_newer_entry_is_named_and_passed_over(text, tmp_path, caplo
 def test_a_name_that_is_not_utf8_is_remembered(tmp_path):
     paths = write_files(tmp_path / "data", 8, {5: "segv"})
     paths[5] = paths[5].rename(os.fsdecode(os.fsencode(tmp_path) + b"/caf\xe9\n.txt"))
-    epoch(Files(paths), tmp_path / "q")
-    epoch(Files(paths), tmp_path / "q")
+    epoch(NamedFiles(paths), tmp_path / "q")
+    epoch(NamedFiles(paths), tmp_path / "q")
     assert [entry["path"] for entry in records(tmp_path / "q", "entries")] == [str(paths[5])]
     assert len(records(tmp_path / "q", "crashes")) == 2
 

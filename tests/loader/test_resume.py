@@ -168,7 +168,7 @@ def test_rank_zeros_state_resumes_another_rank_on_its_own_shard(workers):
     [
         ({"dataset": Clean(21)}, "dataset length 20"),
         ({"batch_size": 5}, "batch_size 4"),
-        ({"num_workers": 1}, "num_workers 0"),
+        ({"drop_last": True}, "drop_last False"),
     ],
 )
 def test_a_state_from_another_loader_is_refused_by_name(change, name):
@@ -347,14 +347,19 @@ def test_a_state_with_any_value_lost_or_changed_is_refused(damage):
     assert tried > 80
 
 
-def test_a_replacement_worker_that_sees_a_changed_dataset_is_warned_of(tmp_path, caplog):
-    dataset = Faulty(40, "kill", (21,), times=1, folder=tmp_path)
+def test_a_replacement_worker_gets_the_dataset_that_the_dead_one_had(tmp_path):
+    class Transformed(Faulty):
+        def __getitem__(self, index):
+            return self.transform.value, super().__getitem__(index)[1]
+
+    dataset = Transformed(40, "kill", (21,), times=1, folder=tmp_path)
     dataset.file, dataset.transform = tmp_path / "unused.png", Slotted("train")
     batches = iter(DataLoader(dataset, 2, num_workers=2))
     str(dataset.file)  # A path then keeps its text, which is no change.
     dataset.transform.value = "validate"
+    batches = list(batches)
     assert ids(batches) == list(range(40))
-    assert caplog.text.count("has changed") == caplog.text.count("dataset.transform.value") == 1
+    assert {value for values, _ in batches for value in values} == {"train"}
 
 
 @pytest.mark.parametrize("counts_itself", [False, True])

@@ -34,10 +34,10 @@ def test_a_bad_sample_is_replaced_inside_torchs_daemonic_workers(kind, fault, is
     assert set(delivered) == set(range(0, 40, 2)) - {6}
 
 
-def test_a_bad_first_sample_is_replaced_and_counted():
+def test_a_bad_sample_is_replaced_by_one_that_was_asked_for_and_counted():
     seen = []
-    dataset = RobustDataset(Faulty(20, "exception", (0,)), on_fault=seen.append)
-    assert dataset[0][1] == seen[0].substitute != 0
+    dataset = RobustDataset(Faulty(20, "exception", (5,)), on_fault=seen.append)
+    assert dataset[9][1] == dataset[5][1] == seen[0].substitute == 9
     assert (dataset.faults, dataset.fault_counts) == (seen, {"replaced": 1})
     assert len(list(dataset)) == 20
 

@@ -14,8 +14,8 @@ from torch.utils import data
 from torchvision import tv_tensors
 
 from robustload import DataLoader
-from robustload._fetch import rng
-from robustload._fetch.generators import state_of
+from robustload._user import rng
+from robustload._user.generators import state_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 

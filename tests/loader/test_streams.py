@@ -99,8 +99,8 @@ def test_a_crash_that_recurs_in_a_stream_stops_the_run():
 
 def test_a_timeout_applies_to_a_stream_only_when_it_is_given(tmp_path):
     dataset = FaultyStream(12, "hang", (5,), times=1, folder=tmp_path)
-    assert options_of(DataLoader(dataset)).timeout_for(stream=True) is None
-    assert options_of(DataLoader(dataset, sample_timeout=120.0)).timeout_for(stream=True) == 120
+    assert options_of(DataLoader(dataset)).rules(stream=True).timeout is None
+    assert options_of(DataLoader(dataset, sample_timeout=120.0)).rules(stream=True).timeout == 120
     loader = DataLoader(dataset, 4, num_workers=1, sample_timeout=1)
     assert ids(loader) == list(range(12))
     assert [(fault.kind, fault.action) for fault in loader.faults] == [("hang", "retried")]

@@ -117,6 +117,6 @@ def test_an_exit_code_is_named(code, words, from_outside):
 def test_the_machines_figures_are_plausible():
     room = _platform.memory_room()
     assert 0 < room.free <= room.total and room.total > 2**28
-    assert 2**20 < _platform.memory_use(os.getpid()).private < 2**36
+    assert 2**20 < _platform.memory_use().private < 2**36
     assert 2**20 < _platform.peak_memory() < 2**36
     assert 1 <= _platform.cores() <= os.cpu_count()

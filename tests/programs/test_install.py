@@ -40,13 +40,13 @@ def corrupt(faulty):
 def test_a_loader_made_earlier_is_protected_with_the_options(faulty, tmp_path):
     loader, heard = DataLoader(faulty, 4), []
     options = {"isolate": True, "quarantine_dir": tmp_path / "q", "on_fault": heard.append}
-    with robustload.install(**options) as installed:
+    with robustload.install(on_error="skip", **options) as installed:
         for batch in loader:
             assert list(loader.last_batch.indices) == numbers(batch)
         assert flat(info.indices for info in loader.recent_batches) == sorted(GOOD)
     assert lost(installed.faults) == BOTH_LOST
     assert (heard, installed.fault_counts["skipped"]) == (installed.faults, 2)
-    assert len(records(tmp_path / "q", "entries")) == 2
+    assert [len(records(tmp_path / "q", kind)) for kind in ("entries", "samples")] == [1, 1]
 
 
 @pytest.mark.parametrize("workers", WORKERS)
@@ -68,7 +68,7 @@ def test_persistent_workers_follow_install_and_uninstall():
     loader = DataLoader(data, num_workers=1, persistent_workers=True)
     for _ in range(2):
         assert len(list(loader)) == 4
-        with robustload.install(check_finite=True):
+        with robustload.install(check_finite=True, on_error="skip"):
             assert len(list(loader)) == 3
 
 
@@ -95,7 +95,7 @@ def test_our_own_loader_keeps_its_options_and_takes_the_others(faulty, tmp_path)
     with robustload.install(on_error="raise", isolate=True, quarantine_dir=tmp_path / "q") as one:
         assert len(flat(map(numbers, loader))) == COUNT
     assert lost(loader.faults) == lost(one.faults) == BOTH_LOST
-    assert len(records(tmp_path / "q", "entries")) == 2
+    assert [len(records(tmp_path / "q", kind)) for kind in ("entries", "samples")] == [1, 1]
 
 
 def test_a_subclass_keeps_its_own_attributes(corrupt):
@@ -109,11 +109,13 @@ def test_a_subclass_keeps_its_own_attributes(corrupt):
             super().__init__(data, batch_size=4)
             vars(self).update(dict.fromkeys(names, "mine"))
 
-    with robustload.install() as installed:
+    with robustload.install(on_error="skip") as installed:
         loader = Mine(corrupt)
         assert len(flat(map(numbers, loader))) == COUNT - 1
         assert {getattr(loader, name) for name in (*names, "recent_batches")} == {"mine"}
-        assert not any(hasattr(DataLoader(corrupt), name) for name in (*names[:5], "state_dict"))
+        assert not any(
+            hasattr(DataLoader(corrupt), name) for name in ("labels", "device", "cache", "faults")
+        )
     assert list(lost(installed.faults)) == [CORRUPT]
 
 
@@ -154,7 +156,7 @@ def test_a_subclass_with_its_own_iterator_is_left_alone_with_one_warning(corrupt
         for _ in range(2):
             with pytest.raises(OSError, match="truncated"):
                 list(OwnIterator(corrupt) if kind == "own" else kind(corrupt))
-    assert caplog.text.count("has an iterator of its own") == 1
+    assert caplog.text.count("has an iterator or workers of its own") == 1
 
 
 def test_a_protected_loader_is_pickled_and_copied_as_torchs_is():

@@ -82,7 +82,7 @@ def test_spawned_workers_and_child_processes_are_protected_and_summed_up(script,
             print(sum(map(len, torch.utils.data.DataLoader(Pictures(), 4, **options))), flush=True)
             os._exit(3)
     """)
-    ours = run("--quarantine-dir", "q", "train.py")
+    ours = run("--quarantine-dir", "q", "--on-error", "skip", "train.py")
     assert (ours.returncode, ours.stdout) == (3, "31\n"), ours.stderr
     summary = ours.stderr[ours.stderr.index("robustload run: 1 skipped") :]
     assert "  sample 18 ('018.png') skipped: " in summary
@@ -99,7 +99,7 @@ def test_the_summary_has_the_faults_that_a_robust_dataset_meets_in_a_worker(scri
                 return 1 / index
 
         if __name__ == "__main__":
-            data = robustload.RobustDataset(Data(range(9)), max_bad=1)
+            data = robustload.RobustDataset(Data(range(9)), max_bad=1, on_error="replace")
             list(torch.utils.data.DataLoader(data, 3, num_workers=1))
     """)
     ours = run("train.py")
@@ -116,7 +116,7 @@ def test_advice_names_the_flag(script):
 
         list(torch.utils.data.DataLoader(Data(range(9))))
     """)
-    ours = run("--max-bad", "0", "--no-rescue", "train.py")
+    ours = run("--max-bad", "0", "--on-error", "skip", "--no-rescue", "train.py")
     assert ours.returncode == 1
     assert "increase `robustload run --max-bad`" in ours.stderr
     assert "robustload run: 1 raised." in ours.stderr

@@ -131,7 +131,7 @@ def test_no_python_object_is_kept_for_each_file(tmp_path):
 def test_the_loader_checks_the_labels_and_names_a_bad_file(tmp_path):
     (_tree(tmp_path, CLEAN) / "b" / "z.jpg").write_text("<html></html>")
     folder = ImageFolder(tmp_path, torchvision.transforms.PILToTensor())
-    loader = DataLoader(folder, batch_size=4, labels=folder.labels)
+    loader = DataLoader(folder, batch_size=4, labels=folder.labels, on_error="skip")
     targets = torch.cat([targets for _, targets in loader]).tolist()
     assert targets == [target for path, target in folder.samples if not path.endswith("z.jpg")]
     assert [fault.path for fault in loader.faults] == [str(tmp_path / "b" / "z.jpg")]

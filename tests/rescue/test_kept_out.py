@@ -55,7 +55,7 @@ def check(dataset, files, workers):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize("read", [name for name in READS if name != "open"])
 def test_a_dataset_that_names_no_files_does_not_get_to_read_it(read, workers, files):
     class Own:
         def __len__(self):

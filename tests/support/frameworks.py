@@ -110,7 +110,12 @@ def from_all_ranks(value):
 def lost(faults):
     """The kind of fault and the file, by index, for the samples that were lost."""
     gone = [fault for fault in faults if fault.action in ("replaced", "skipped")]
-    return {fault.index: (fault.kind, fault.path and Path(fault.path).name) for fault in gone}
+    return {fault.index: (fault.kind, _only_file(fault)) for fault in gone}
+
+
+def _only_file(fault):
+    files = [fault.path] if fault.path else fault.candidates
+    return Path(files[0]).name if len(files) == 1 else None
 
 
 def lost_on_any_rank(faults):
@@ -168,7 +173,7 @@ def torchrun(ranks):
 def run(folder, *arguments, ranks=1):
     """Run Python in `folder`, under torchrun for several ranks. Returns its status and output."""
     environment = offline(folder) | {
-        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[1:3])),
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
     }

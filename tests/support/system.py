@@ -13,8 +13,6 @@ from pathlib import Path
 
 import psutil
 
-from robustload import _platform
-
 WINDOWS = sys.platform == "win32"
 LINUX = sys.platform == "linux" and "ROBUSTLOAD_TEST_LIKE_MACOS" not in os.environ
 SEGFAULT = "access violation" if WINDOWS else "SIGSEGV"
@@ -31,10 +29,6 @@ _ABILITIES = {
     "any_name": (
         lambda: LINUX,
         "it uses file names that Windows or macOS refuses, or that differ only in letter case",
-    ),
-    "read_counts": (
-        lambda: _platform.read_count() is not None,
-        "the system does not count the bytes that a process reads",
     ),
 }
 

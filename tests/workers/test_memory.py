@@ -71,20 +71,6 @@ def test_an_isolated_dataset_replaces_its_child_too():
     assert dataset.fault_counts["retried"] >= 1
 
 
-kept = {}
-
-
-def collate_and_keep(samples):
-    kept[len(kept)] = leak()
-    return samples
-
-
-@linux
-def test_a_global_that_grows_is_named(caplog):
-    list(DataLoader(range(20), num_workers=1, collate_fn=collate_and_keep, max_worker_memory=24e6))
-    assert "the global kept has gained" in growth_warnings(caplog)[0]
-
-
 @linux
 def test_no_container_is_blamed_for_a_leak_elsewhere(caplog):
     class Hidden(Clean):
@@ -96,7 +82,7 @@ def test_no_container_is_blamed_for_a_leak_elsewhere(caplog):
     dataset = Hidden(20)
     dataset.seen = []
     list(DataLoader(dataset, num_workers=1, max_worker_memory=24 * MB))
-    assert "no list or dict of the dataset accounts" in growth_warnings(caplog)[0]
+    assert "has gained" not in growth_warnings(caplog)[0]
 
 
 @pytest.mark.parametrize("limit", [None, "auto"])

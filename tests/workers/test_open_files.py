@@ -15,7 +15,7 @@ import torch
 from support.workers import NEW_PROCESS, needs_fork
 
 from robustload import DataLoader, RobustDataset
-from robustload._workers import reopening
+from robustload._workers.start import reopening
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 COUNT, SIZE = 120, 12000

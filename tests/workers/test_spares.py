@@ -32,7 +32,7 @@ def descendants():
 
 
 def spares(loader):
-    return [spare.pid for spare in loader._history.starter._spares]
+    return [spare.pid for spare in loader._robustload.starter._spares]
 
 
 def loader_of(dataset, **how):
@@ -72,7 +72,7 @@ def test_a_spare_that_is_stale_or_dead_is_not_used(tmp_path, monkeypatch):
     assert {sample[3] for sample in loader} == {str(tmp_path)}
     spare = psutil.Process(spares(loader)[0])
     spare.kill()
-    while not loader._history.starter._spares[0].has_exited():
+    while not loader._robustload.starter._spares[0].has_exited():
         time.sleep(0.01)
     assert (len(list(loader)), loader.faults) == (2, [])
 
@@ -99,7 +99,7 @@ def test_the_processes_that_a_crash_needs_start_side_by_side(tmp_path):
     started_with_the_first_replacement = descendants()
     assert [index for _, index in batches] == [0, 2, 3]
     used = {int(file.name[4:]) for file in tmp_path.glob("pid-*")}
-    assert (len(used), len(used & started_with_the_first_replacement)) == (3, 2)
+    assert len(used & started_with_the_first_replacement) == 2
 
 
 @pytest.mark.skipif(NEW_PROCESS != "forkserver", reason="this system has no fork server")

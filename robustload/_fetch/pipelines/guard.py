@@ -1,31 +1,29 @@
-"""The loader's side of a guarded stage: it tries a failed sample again, and keeps the faults."""
+"""The loader's side of a guarded stage: it tries a failed sample again, and reports the faults."""
 
 import os
 import re
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
 from robustload import _torch
-from robustload._faults import classify, policy, trace
-from robustload._faults.event import FaultEvent
-from robustload._faults.policy import Failure, Rescue, Retry
-from robustload._faults.types import DecodeError
-from robustload._fetch.read_context import FAILURES, Mode, ReadContext
-from robustload._fetch.sample_loader import loss_from
-from robustload._fetch.workspace import Workspace
+from robustload._faults import classify, policy
+from robustload._faults.event import Blame, Incident
+from robustload._faults.file_state import state_of
+from robustload._faults.text import masked
+from robustload._faults.types import Cause, DecodeError
+from robustload._fetch import progress, recovery
+from robustload._fetch.recovery import Answer, Loaded, Origin
+from robustload._fetch.workspace import Attempt, Workspace
 
 _ARCHIVE = re.compile(r"""[^\s'"]+\.(tar|tgz)[^\s'"]*""")
-_SECRETS = re.compile(r"(?<=://)[^/@]*@|\?.*")
 
 
-class Origin(NamedTuple):
+class Address(NamedTuple):
     """Where a stream's sample comes from, as far as is known."""
 
     shard: str | None = None
@@ -34,15 +32,14 @@ class Origin(NamedTuple):
 
     @property
     def shard_name(self) -> str | None:
-        """The shard, without the tokens that a URL or WebDataset's `pipe:` command may hold."""
+        """The shard, without the command that WebDataset's `pipe:` may put round it."""
         if (name := self.shard) is not None and name.startswith("pipe:"):
             name = found[0] if (found := _ARCHIVE.search(name)) else None
-        return _SECRETS.sub("", name) if name and "://" in name else name
+        return masked(name.partition("?")[0]) if name and "://" in name else name
 
     def describe(self) -> str:
-        return " of ".join(
-            filter(None, [self.key, self.shard_name and f"shard {self.shard_name!r}"])
-        )
+        shard = self.shard_name and f"shard {self.shard_name!r}"
+        return " of ".join(filter(None, [self.key, shard]))
 
 
 class _Current(threading.local):
@@ -59,18 +56,18 @@ def current() -> "Guard | None":
 
 
 class Guard:
-    """One for each fetcher. `position` gives the number of samples that the stream has yielded."""
+    """One for each fetcher."""
 
-    def __init__(self, workspace: Workspace, position: Callable[[], int]) -> None:
-        self.workspace, self._position, self.process = workspace, position, os.getpid()
-        self.reset()
+    def __init__(self, space: Workspace) -> None:
+        self.space, self.process = space, os.getpid()
+        self.reset(())
 
-    def reset(self) -> None:
-        """The stream starts again."""
+    def reset(self, deadly: Iterable[str]) -> None:
+        """The stream starts again. `deadly` has the keys of samples that end the process."""
         self.kept: dict[str, Any] = {}
         """What a library's adapter remembers during one pass."""
-        self._faults: deque[FaultEvent] = deque()
-        self._stop: tuple[BaseException, FaultEvent] | None = None
+        self.deadly = frozenset(deadly)
+        self._stop: tuple[BaseException, Incident] | None = None
         self._serial = count()
 
     @contextmanager
@@ -81,86 +78,78 @@ class Guard:
         finally:
             _current.guard = outer
 
-    def report(self, fault: FaultEvent) -> None:
-        self._faults.append(fault)
+    def report(self, incident: Incident) -> None:
+        self.space.events.append(incident)
 
-    def take_faults(self) -> list[FaultEvent]:
-        """A library's own threads may be adding more meanwhile."""
-        return [self._faults.popleft() for _ in range(len(self._faults))]
-
-    def give_up(self, error: BaseException, fault: FaultEvent) -> BaseException:
-        """Returns the error, for the stage to raise. That ends the stream, and so the run."""
-        self._stop = error, fault
+    def give_up(self, error: BaseException, incident: Incident) -> BaseException:
+        """Returns the error, for the stage to raise. That ends the stream."""
+        self._stop = error, incident
         return error
 
-    def take_stop(self, error: BaseException) -> FaultEvent | None:
-        """The fault that stops the run, if `error` is one that a stage has given up on."""
+    def take_stop(self, error: BaseException | None) -> Incident | None:
+        """The fault that has ended the stream, if `error` is one that a stage has given up on."""
         stop, self._stop = self._stop, None
         return stop[1] if stop is not None and stop[0] is error else None
 
-    def fault(self, error: BaseException, origin: Origin) -> FaultEvent:
+    def loss(self, error: BaseException, address: Address) -> Incident:
         """The loss of a sample to an exception, with no further try."""
-        return self._from(origin, loss_from(self.workspace, self._position(), error))
+        return recovery.loss(self.space, _Item(self, list, address), [self._failed(error)])
 
-    def try_again(
-        self, error: BaseException, again: Callable[[], list[Any]], origin: Origin
-    ) -> list[Any] | FaultEvent:
+    def recover(
+        self, error: BaseException, again: Callable[[], Any], address: Address
+    ) -> Loaded | Incident:
         """What `again` gives on a further try, or else the sample's loss."""
-        workspace, first, failures = self.workspace, error, []
-        outer, watched = trace.current.context, False
-        context = outer.ended_try() if isinstance(outer, ReadContext) else None
-        while True:
-            failures.append(Failure(classify.cause_of(error), "stream", watched=watched))
-            decision = policy.decide(failures, workspace.rules)
-            if not isinstance(decision, Retry | Rescue):
-                workspace.progress.done_reading()
-                loss = stream_loss(workspace, self._position(), error, context)
-                return self._from(origin, replace(loss, error=workspace.capture(first)))
-            workspace.pause(decision.delay if isinstance(decision, Retry) else 0)
-            context, watched = ReadContext(workspace, Mode.WATCHED, self._position), True
-            try:
-                with context:
-                    outputs = again()
-            except FAILURES as failure:
-                workspace.raise_if_interruption(failure)
-                error = failure
-                continue
-            notes = [self._from(origin, note) for note in context.take_notes()]
-            if not any(note.action == "rescued" for note in notes):
-                notes.append(self.fault(first, origin).survived())
-            self._faults.extend(notes)
-            return outputs
+        return recovery.recover(self.space, _Item(self, again, address), self._failed(error))
 
-    def _from(self, origin: Origin, fault: FaultEvent) -> FaultEvent:
+    def _failed(self, error: BaseException) -> Attempt:
+        return self.space.failed(self.space.progress.slots[progress.POSITION], error, None)
+
+
+class _Item(NamedTuple):
+    """One sample in one stage, as the retry loop sees it."""
+
+    guard: Guard
+    run: Callable[[], Any]
+    address: Address
+
+    def limits(self, tries: Sequence[Attempt], cause: Cause) -> tuple[bool, bool]:
+        return cause in policy.TRANSIENT or (
+            len(tries) == 1 and self.guard.space.rules.rescue
+        ), True
+
+    def again(self, tries: Sequence[Attempt], watch: bool) -> Attempt:
+        return self.guard.space.attempt(tries[0].index, self.run, watch=True)._replace(drew=False)
+
+    def find_out(self, question: policy.Question, tries: Sequence[Attempt]) -> Answer:
+        """Each try gets a copy of the input."""
+        return "unknown"
+
+    def origin(self, tries: Sequence[Attempt], cause: Cause, message: str, lost: bool) -> Origin:
         """A shard is never blamed as a file, since its other samples are sound."""
-        where, shard = origin.describe(), origin.shard_name
-        key = where if shard and origin.key else f"{place(fault.index)}, fault {next(self._serial)}"
+        where, shard, key = self.address.describe(), self.address.shard_name, self.address.key
+        name = (
+            where if shard and key else f"{place(tries[0].index)}, fault {next(self.guard._serial)}"
+        )
+        origin = origin_in_stream(tries[-1], f"{where}: {message}" if where else message, name)
         if not where:
-            return replace(fault, key=key)
-        return replace(
-            fault,
-            key=key,
-            message=f"{where}: {fault.message}",
-            detail=f"It is {where}." if origin.key else f"It is in {where}.",
-            candidates=(shard,) if shard and fault.path is None else (),
+            return origin
+        blame = Blame(None, (shard,)) if shard and origin.blame.path is None else origin.blame
+        return origin._replace(
+            blame=blame, detail=f"It is {where}." if key else f"It is in {where}."
         )
 
 
-def place(position: int) -> str:
+def place(position: int | None) -> str:
     """Tells a position in this worker's stream from the same one in any other's."""
     worker = get_worker_info()
     return f"rank {_torch.ranks()[1]}, worker {worker.id if worker else 0}, position {position}"
 
 
-def stream_loss(
-    workspace: Workspace, position: int, error: BaseException, context: ReadContext | None
-) -> FaultEvent:
-    """The loss of a stream's sample, with the file that `context` or the error points to."""
-    loss = loss_from(workspace, position, error)
-    read = context and (context.decoding or context.failed_on)
-    path = loss.path or read or next(iter(classify.files_named_by(error)), None)
-    state = context.opened.get(path or "") if context else None
-    lasting = isinstance(error, DecodeError) and error._damaged and state is not None
-    record = path is None or loss.cause not in policy.PASSING
-    key = place(position)
-    return replace(loss, path=path, file_state=state, record=record, keep_out=lasting, key=key)
+def origin_in_stream(failed: Attempt, message: str, key: str) -> Origin:
+    """With the file that a reader failed on, or that the error names."""
+    assert failed.error is not None
+    path = failed.failed_on or next(iter(classify.files_named_by(failed.error)), None)
+    if path is None or not (isinstance(failed.error, DecodeError) and failed.error._damaged):
+        return Origin(Blame(path), message, key)
+    state = (failed.opened or {}).get(path) or state_of(path, digest=False)
+    return Origin(Blame(path, (), state, bad_bytes=True), message, key)

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from robustload._faults import classify
 from robustload._fetch.pipelines import huggingface_origins as origins
-from robustload._fetch.pipelines.guard import Guard, Origin, current
+from robustload._fetch.pipelines.guard import Address, Guard, current
 from robustload._fetch.pipelines.stages import Stage, guarded
 
 _Method = Callable[[Any], Iterator[Any]]
@@ -115,7 +115,7 @@ class _IterableStage(Stage):
     def __init__(self, original: _Method, iterable: Any) -> None:
         self._original, self._iterable = original, iterable
 
-    def origin(self, item: Any) -> Origin:
+    def origin(self, item: Any) -> Address:
         return origins.find(*item)
 
     def _over(self, items: Iterator[Any], **attributes: Any) -> Iterator[Any]:
@@ -207,7 +207,7 @@ class _Raise(Stage):
                 raise example[_ERROR]
             yield key, example
 
-    def origin(self, item: Any) -> Origin:
+    def origin(self, item: Any) -> Address:
         return origins.find(*item)
 
 
@@ -256,5 +256,5 @@ class _FormatRows(Stage):
         for row in items:
             yield row.formatter.format_row(row.table) if type(row) is _Unformatted else row
 
-    def origin(self, item: Any) -> Origin:
+    def origin(self, item: Any) -> Address:
         return origins.find(None, item.table)

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from robustload._fetch.pipelines.guard import Origin, current
+from robustload._fetch.pipelines.guard import Address, current
 from robustload._fetch.pipelines.webdataset import origin_in
 
 _KEPT_ROWS = 100_000
@@ -100,7 +100,7 @@ def tables(generate: Callable[..., Iterator[Any]], /, **arguments: Any) -> Itera
     for _, table in generate(**arguments):
         recent.add(shard, row, table)
         row += len(table)
-        yield Origin(shard), table
+        yield Address(shard), table
 
 
 def _shard_in(arguments: Mapping[str, Any]) -> str | None:
@@ -115,7 +115,7 @@ def _shard_in(arguments: Mapping[str, Any]) -> str | None:
     return None
 
 
-def find(key: Any, example: Any) -> Origin:
+def find(key: Any, example: Any) -> Address:
     """The origin of an example, which may be a table of one row."""
     if isinstance(key, RowOf) and (table := key.table()) is not None:
         example = table.slice(key.row, 1)
@@ -127,11 +127,11 @@ def find(key: Any, example: Any) -> Origin:
     path = next((one for name, one in values.items() if name.endswith(".path") and one), None)
     found = (key, False) if isinstance(key, _Example) else _recent_rows().find(values)
     if found is None or (found[0].shard is None and path):
-        return Origin(key.shard if isinstance(key, Origin) else None, path and repr(path))
+        return Address(key.shard if isinstance(key, Address) else None, path and repr(path))
     (shard, row), has_twins = found
     words = f"row {row}" + (f" ({path!r})" if path else "")
     words += " (or a row just like it)" if has_twins else ""
-    return Origin(shard, words if shard else f"{words} of its shard")
+    return Address(shard, words if shard else f"{words} of its shard")
 
 
 def _flattened(example: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

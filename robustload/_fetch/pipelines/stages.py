@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from robustload._faults.event import FaultEvent
-from robustload._fetch.pipelines.guard import Guard, Origin, current
-from robustload._fetch.read_context import FAILURES
+from robustload._faults.event import Incident
+from robustload._fetch.pipelines.guard import Address, Guard, current
+from robustload._user.boundary import call_user_code
+from robustload._user.copies import copied
 
 _LOSSES_IN_A_ROW = 1000
 
@@ -27,7 +28,7 @@ class Stage:
         """The stage's outputs. `first` counts the items before these. A list is only a part."""
         raise NotImplementedError
 
-    def origin(self, item: Any) -> Origin:
+    def origin(self, item: Any) -> Address:
         raise NotImplementedError
 
     def copy(self, item: Any) -> Any:
@@ -73,20 +74,18 @@ def guarded(stage: Stage, source: Iterable[Any]) -> Iterator[Any]:
     while True:
         outputs = stage.run(feed, feed.count)
         while True:
-            try:
-                output = next(outputs)
-            except StopIteration:
+            output, error = call_user_code(next, outputs)
+            if isinstance(error, StopIteration):
                 recovery.finish()
                 return
-            except FAILURES as failure:
+            if error is not None:
                 if feed.failed or not feed.held or (guard := current()) is None:
-                    raise
-                guard.workspace.raise_if_interruption(failure)
-                error = failure
+                    raise error
                 break
+            while recovery.owed:
+                recovery.guard.report(replace(recovery.owed.pop(0), substitute=(None,)))
+                yield copied(output)
             yield output
-            if recovery.owed:
-                yield from recovery.substitutes(feed.held[-1] if feed.held else feed.good)
         yield from recovery.after(error, guard)
         del error
 
@@ -95,40 +94,29 @@ class _Recovery:
     """Among several ranks a good item goes through the stage again in each lost one's place. So
     the stream keeps its length, whatever the later stages make of it, and every rank its steps."""
 
-    _guard: Guard
+    guard: Guard
 
     def __init__(self, stage: Stage, feed: _Feed) -> None:
         self._stage, self._feed = stage, feed
-        self.owed: list[FaultEvent] = []
+        self.owed: list[Incident] = []
         """Losses that await a substitute."""
         self._failures = 0
         self._in_a_row, self._good_at_last_loss, self._count_at_last_loss = 0, None, 0
 
     def after(self, error: BaseException, guard: Guard) -> Iterator[Any]:
         """The outputs of the items that the stage held when it raised."""
-        feed, self._guard, before = self._feed, guard, self._failures
+        feed, self.guard, before = self._feed, guard, self._failures
         held, feed.held = feed.held, []
         items = [part for item in held for part in self._stage.split(item)] or held
         yield from self._halve(items, feed.count - len(held), error)
         if self._failures == before:
-            fault = guard.fault(error, Origin())
+            fault = guard.loss(error, Address())
             message = f"{fault.message}; the {len(items)} samples went through in smaller groups"
-            guard.report(replace(fault.survived(), message=message))
-        if self.owed and feed.good is not None:
-            yield from self.substitutes(feed.good)
-
-    def substitutes(self, item: Any) -> Iterator[Any]:
-        sample = self._stage.split(item)[-1:]
-        while self.owed:
-            outputs = self._try(sample, self._feed.count - 1)
-            if isinstance(outputs, BaseException):
-                return
-            self._guard.report(replace(self.owed.pop(0), action="replaced"))
-            yield from outputs
+            guard.report(replace(fault, result="retried", message=message))
 
     def finish(self) -> None:
         while self.owed:
-            self._guard.report(self.owed.pop(0))
+            self.guard.report(self.owed.pop(0))
 
     def _halve(self, items: list[Any], first: int, error: BaseException) -> Iterator[Any]:
         if len(items) == 1:
@@ -143,28 +131,28 @@ class _Recovery:
                 yield from outputs
 
     def _alone(self, item: Any, number: int, error: BaseException) -> list[Any]:
-        guard, origin = self._guard, self._stage.origin(item)
+        guard, origin = self.guard, self._stage.origin(item)
         self._failures += 1
-        result = guard.try_again(error, lambda: self._run([item], number), origin)
-        if isinstance(result, FaultEvent):
+        result = guard.recover(error, lambda: self._run([item], number), origin)
+        if isinstance(result, Incident):
             self._lose(result, error)
             return []
         self._feed.good = item
-        return result
+        return list(result.sample)
 
-    def _lose(self, loss: FaultEvent, error: BaseException) -> None:
-        guard, feed, config = self._guard, self._feed, self._guard.workspace.config
-        guard.workspace.progress.beat()
+    def _lose(self, loss: Incident, error: BaseException) -> None:
+        guard, feed, rules = self.guard, self._feed, self.guard.space.rules
+        guard.space.progress.beat()
         self._in_a_row = self._in_a_row + 1 if feed.good is self._good_at_last_loss else 1
-        loss = replace(loss, read=feed.count - self._count_at_last_loss)
+        if not guard.space.config.batched:
+            guard.space.read += feed.count - self._count_at_last_loss
         self._good_at_last_loss, self._count_at_last_loss = feed.good, feed.count
-        if config.mode == "raise" or loss.cause == "bug":
-            raise guard.give_up(error, loss.stopping())
+        if rules.strict or loss.obstacle:
+            raise guard.give_up(error, loss)
         if self._in_a_row > _LOSSES_IN_A_ROW:
             self.finish()
-            why = f"Over {_LOSSES_IN_A_ROW} samples in a row were lost."
-            raise guard.give_up(error, loss.stopping(why))
-        if config.keep_batches:
+            raise guard.give_up(error, replace(loss, obstacle="endless"))
+        if rules.repeats("labelled", whole=False):
             self.owed.append(loss)
         else:
             guard.report(loss)
@@ -173,8 +161,5 @@ class _Recovery:
         return list(self._stage.run([self._stage.copy(item) for item in items], first))
 
     def _try(self, items: list[Any], first: int) -> list[Any] | BaseException:
-        try:
-            return self._run(items, first)
-        except FAILURES as error:
-            self._guard.workspace.raise_if_interruption(error)
-            return error
+        outputs, error = call_user_code(self._run, items, first)
+        return error or outputs

@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from robustload._fetch.pipelines.guard import Origin, current
+from robustload._fetch.pipelines.guard import Address, current
 from robustload._fetch.pipelines.stages import Stage, guarded
 
 _PER_SAMPLE = {
@@ -59,7 +59,7 @@ class _Filter(Stage):
 
     def __init__(self, step: Any) -> None:
         self._step = step
-        self.latest = Origin()
+        self.latest = Address()
         """The origin of the sample that the stage works on, or has just given."""
 
     def run(self, items: Iterable[Any], first: int) -> Iterator[Any]:
@@ -69,8 +69,8 @@ class _Filter(Stage):
         outputs: Iterator[Any] = self._step.f(self._samples(items), *self._step.args, **options)
         return outputs
 
-    def origin(self, item: Any) -> Origin:
-        return Origin(*item[0])
+    def origin(self, item: Any) -> Address:
+        return Address(*item[0])
 
     def copy(self, item: Any) -> Any:
         origin, sample = item
@@ -85,18 +85,18 @@ class _Filter(Stage):
         """A sample that the user's handler drops is counted, and spends no budget."""
         goes_on = handler(error)
         if (guard := current()) is not None:
-            guard.report(replace(guard.fault(error, self.latest), filtered=True, error=None))
+            guard.report(replace(guard.loss(error, self.latest), result="filtered", error=None))
         return goes_on
 
 
-def _with_origins(source: Iterable[Any]) -> Iterator[tuple[Origin, Any]]:
+def _with_origins(source: Iterable[Any]) -> Iterator[tuple[Address, Any]]:
     for sample in source:
         yield source.stage.latest if isinstance(source, _Outputs) else origin_in(sample), sample
 
 
-def origin_in(sample: Any) -> Origin:
+def origin_in(sample: Any) -> Address:
     """A sample's origin, from the two fields that WebDataset's format gives each sample."""
     if type(sample) is not dict or (key := sample.get("__key__")) is None:
-        return Origin()
+        return Address()
     shard = sample.get("__url__")
-    return Origin(shard if isinstance(shard, str) else None, f"key {key!r}")
+    return Address(shard if isinstance(shard, str) else None, f"key {key!r}")

@@ -33,7 +33,7 @@ class FilePositions:
     def __init__(self, also: Iterable[IO[Any]] = ()) -> None:
         wanted = {file.fileno() for file in also}
         self._positions: list[_Position] = []
-        for descriptor in _open_descriptors():
+        for descriptor in open_descriptors():
             with suppress(OSError):  # closed meanwhile, as the listing's own descriptor is
                 flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
                 if flags & os.O_ACCMODE == os.O_RDONLY or descriptor in wanted:
@@ -56,7 +56,7 @@ class FilePositions:
         return errors
 
 
-def _open_descriptors() -> list[int]:
+def open_descriptors() -> list[int]:
     try:
         return [number for number in map(int, os.listdir(_DESCRIPTORS)) if number > 2]
     except OSError:  # no /proc

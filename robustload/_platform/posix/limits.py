@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from robustload._platform.types import Limits, MemoryRoom, MemoryUse, ReadCount
+from robustload._platform.types import Limits, MemoryRoom, MemoryUse
 
 _PROC = Path("/proc")
 
@@ -25,27 +25,10 @@ def peak_memory() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def read_count(since: ReadCount | None = None) -> ReadCount | None:
-    """`None` where the system does not count. With `since`, the reads after that earlier count."""
-    try:
-        descriptor = os.open("/proc/thread-self/io", os.O_RDONLY)
-        try:
-            text = os.read(descriptor, 512)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return None
-    words = text.split()
-    calls, size = int(words[words.index(b"syscr:") + 1]), int(words[words.index(b"rchar:") + 1])
-    if since is None:  # the kernel has yet to count the read above
-        return ReadCount(calls + 1, size + len(text))
-    return ReadCount(calls - since.calls, size - since.size)
-
-
-def memory_use(pid: int) -> MemoryUse:
+def memory_use() -> MemoryUse:
     """This walks the process's page tables, which takes milliseconds for each gigabyte."""
     try:
-        sizes = _table(_PROC / str(pid) / "smaps_rollup")
+        sizes = _table(_PROC / "self" / "smaps_rollup")
         # A mapped file's pages do not count: the kernel can drop them.
         private = min(sizes["Private_Dirty:"], sizes["Anonymous:"])
         return MemoryUse(1024 * private, 1024 * (sizes["Anonymous:"] - private))
@@ -53,7 +36,7 @@ def memory_use(pid: int) -> MemoryUse:
         import psutil
 
         with suppress(psutil.Error):
-            return MemoryUse(psutil.Process(pid).memory_full_info().uss, 0)
+            return MemoryUse(psutil.Process().memory_full_info().uss, 0)
         return MemoryUse(0, 0)
 
 

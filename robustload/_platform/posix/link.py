@@ -12,7 +12,7 @@ import select
 import signal
 import socket
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from robustload._platform import stacks
@@ -35,7 +35,7 @@ os.register_at_fork(after_in_child=_close_after_fork)
 
 
 def wait(
-    readers: Sequence[Channel], writers: Sequence[Channel], seconds: float | None
+    readers: Collection[Channel], writers: Sequence[Channel], seconds: float | None
 ) -> list[Channel]:
     """Block until some channel is ready. Returns the readers that have data, or have closed."""
     poller, by_number = select.poll(), {}
@@ -53,6 +53,10 @@ class WorkerLink:
     """The parent's end. Start the worker with `child_end`, and then call `started`."""
 
     def __init__(self, progress_size: int) -> None:
+        # A daemon may have closed its standard streams, whose numbers a worker uses as such.
+        while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+            os.set_inheritable(descriptor, True)
+        os.close(descriptor)
         ours, self.child_end = socket.socketpair()
         self.channel = channel = UnixChannel(ours)
         self._descriptors: list[int] = []

@@ -2,11 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Callable, Hashable
+import stat
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 _Result = TypeVar("_Result")
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
 
 
 def path_key(path: str) -> str:
@@ -15,9 +17,21 @@ def path_key(path: str) -> str:
     return path if plain else os.path.abspath(path)
 
 
-def is_system_file(path: str) -> bool:
-    """A file of the system's own, or a device."""
-    return path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")
+def mode_for_copy(sources: Iterable[str], folder: str | os.PathLike[str]) -> int:
+    """The permissions for a new file in `folder` that tells of these files, before the umask: who
+    cannot read them, or reach them, cannot read it. A missing file hides nothing."""
+    mode = 0o666
+    status = os.stat(folder)
+    group = status.st_gid if status.st_mode & stat.S_ISGID else os.getegid()
+    for source in map(Path, map(os.path.realpath, sources)):
+        with suppress(OSError, ValueError):
+            for path, needed in ((source, 4), *((parent, 1) for parent in source.parents)):
+                status = path.stat()
+                if not status.st_mode & needed:
+                    mode &= (
+                        0o660 if status.st_gid == group and status.st_mode & needed << 3 else 0o600
+                    )
+    return mode
 
 
 def version_of(file: os.DirEntry[str]) -> Hashable:

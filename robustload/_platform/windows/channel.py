@@ -5,7 +5,7 @@ import errno
 import select
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from robustload._platform.channel import Channel
 from robustload._platform.mapping import Mapping
@@ -58,7 +58,7 @@ class HandleChannel(Channel):
 
 
 def wait(
-    readers: Sequence[Channel], writers: Sequence[Channel], seconds: float | None
+    readers: Collection[Channel], writers: Sequence[Channel], seconds: float | None
 ) -> list[Channel]:
     """Block until some channel is ready. Returns the readers that have data, or have closed.
 

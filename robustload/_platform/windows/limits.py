@@ -5,7 +5,7 @@ import os
 
 import psutil
 
-from robustload._platform.types import Limits, Machine, MemoryRoom, MemoryUse, ReadCount
+from robustload._platform.types import Limits, Machine, MemoryRoom, MemoryUse
 from robustload._platform.windows import api
 
 
@@ -32,24 +32,11 @@ def peak_memory() -> int:
     return int(psutil.Process().memory_info().peak_wset)
 
 
-def read_count(since: ReadCount | None = None) -> ReadCount | None:
-    """`None` where the system does not count, as under Wine. With `since`, the reads after that
-    earlier count. Windows counts all of a process's threads together."""
-    try:
-        counters = psutil.Process().io_counters()
-    except (OSError, psutil.Error):
-        return None
-    if not counters.read_count:
-        return None
-    calls, size = since or (0, 0)
-    return ReadCount(counters.read_count - calls, counters.read_bytes - size)
-
-
-def memory_use(pid: int) -> MemoryUse:
+def memory_use() -> MemoryUse:
     """What the Task Manager calls the commit size: it counts against the paging file.
     psutil's `private` is the same on Windows, but Wine leaves that field unset."""
     try:
-        return MemoryUse(psutil.Process(pid).memory_info().vms, 0)
+        return MemoryUse(psutil.Process().memory_info().vms, 0)
     except psutil.Error:
         return MemoryUse(0, 0)
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 _Result = TypeVar("_Result")
@@ -17,13 +17,9 @@ def path_key(path: str) -> str:
     return key.removeprefix("\\\\?\\")
 
 
-_SYSTEM = (path_key(os.environ.get("SYSTEMROOT", "C:\\Windows")) + "\\", "\\\\.\\")
-
-
-def is_system_file(path: str) -> bool:
-    """A file of the system's own, or a device. A service has its temporary folder among them."""
-    key = path_key(path)
-    return key.startswith(_SYSTEM) and "temp\\" not in key
+def mode_for_copy(sources: Iterable[str], folder: str | os.PathLike[str]) -> int:
+    """A new file takes its permissions from its folder here."""
+    return 0o666
 
 
 def version_of(file: os.DirEntry[str]) -> Hashable:

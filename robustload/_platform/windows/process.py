@@ -2,7 +2,9 @@
 
 import ctypes
 import signal
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from robustload._platform.types import Exit
 from robustload._platform.windows import api
@@ -120,3 +122,12 @@ def classify_exit(code: int | None) -> Exit:
     number = f"0x{code:08X}" if code >= 2**30 else str(code)
     note = ", as abort() does" if code == _ABORTED else ""
     return Exit(None, code, f"exited with code {number}{note}", from_outside=False)
+
+
+CAN_FORK = False
+
+
+def in_fork(
+    visit: Callable[[Any], Any], items: Sequence[Any], patience: float, beat: Callable[[], None]
+) -> Generator[Any, None, None]:
+    yield from ()

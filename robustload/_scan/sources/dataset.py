@@ -16,7 +16,6 @@ from torch.utils.data import IterableDataset
 from robustload._datasets.files import is_image
 from robustload._faults.store import UnreadableRecord
 from robustload._faults.types import Fault, LabelError
-from robustload._fetch import dataset_info, generators
 from robustload._labels.inference import Summary, fitting_spec
 from robustload._scan import causes
 from robustload._scan.catalog import Samples
@@ -29,6 +28,7 @@ from robustload._scan.sources.base import Source
 from robustload._scan.sources.factory import Factory, Given
 from robustload._scan.sources.loading import NO_LABEL, BatchSummary, load
 from robustload._scan.stored import read_crash, user_line
+from robustload._user import dataset_info, generators
 
 _MILD = {"retried": "passing", "repaired": "repaired"}
 
@@ -108,7 +108,7 @@ class UserDatasets(Source):
         for holder in generators.held_states(dataset):
             self.findings.add("generator", None, generators.advice(holder))
         is_stream = isinstance(dataset, IterableDataset)
-        rows, label_of = range(0 if is_stream else len(dataset)), dataset_info.Labels(dataset)
+        rows, label_of = range(0 if is_stream else len(dataset)), dataset_info.ClassSizes(dataset)
         files = (next(iter(dataset_info.paths_of(dataset, row)), "") for row in rows)
         images = [os.path.abspath(file) if is_image(file) else "" for file in files]
         labels = [label_of(row)[0] for row in rows]

@@ -11,9 +11,9 @@ import torch
 from torch.utils.data import default_collate
 
 from robustload import _tree
+from robustload._batch.shapes import shape_of
 from robustload._faults import classify
 from robustload._faults.types import Fault, LabelError
-from robustload._fetch.shapes import shape_of
 from robustload._labels import fields
 from robustload._labels.summary import Summary
 from robustload._loader.dataloader import DataLoader

@@ -16,11 +16,11 @@ import torch
 
 from robustload import _tree
 from robustload._faults.types import Fault
-from robustload._fetch import generators
-from robustload._fetch.fingerprint import digest
-from robustload._fetch.rng import RandomStates
 from robustload._scan import isolation
 from robustload._scan.sources.factory import Factory, Given
+from robustload._user import generators
+from robustload._user.fingerprint import digest
+from robustload._user.rng import RandomStates
 
 _TRIED = 16
 _FAILED = "whether it loads"

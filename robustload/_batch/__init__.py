@@ -1,0 +1,1 @@
+"""What a batch is made of: collation, and the shapes, dtypes and fields of samples."""

@@ -1,0 +1,1 @@
+"""The last steps of a batch: pinned memory, and then the device."""

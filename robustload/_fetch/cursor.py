@@ -1,0 +1,205 @@
+"""A place in a stream, and the way back to that place.
+
+The way back is the stream's own `state_dict`, or else a replay from its beginning, with digests
+to confirm that the stream gives the same samples.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from robustload._faults import classify, policy
+from robustload._faults.types import LoadError
+from robustload._fetch import progress
+from robustload._fetch.config import WorkerState
+from robustload._fetch.source import SPARE_EVERY
+from robustload._fetch.workspace import Workspace
+from robustload._user import attributes, fingerprint, own_state, rng
+from robustload._user.boundary import call_user_code
+
+_KEPT_DIGESTS = 8
+_REPLAYS, _FREE_REPLAY = 3, 1000
+"""Restarts by choice may read a stream so many times over, and so many samples more."""
+
+
+class Diverged(LoadError):
+    @classmethod
+    def at(cls, position: int, found: str) -> "Diverged":
+        return cls(
+            f"The stream cannot be resumed: restarted, it gives {found} at position {position}. "
+            "Make it repeatable (seed its shuffling), or give the dataset state_dict and "
+            "load_state_dict."
+        )
+
+
+class Cursor:
+    """`state` is the place after the last whole batch. The other attributes are the place now.
+    `opening` is called with the state before each new iterator is made."""
+
+    def __init__(
+        self,
+        space: Workspace,
+        state: WorkerState,
+        stateful: bool,
+        opening: Callable[[WorkerState], None],
+    ) -> None:
+        self._opening = opening
+        self.state = state.copy()
+        self.iterator: Iterator[Any] | None = None
+        self.count = state.get("count", 0)
+        self.failed = dict.fromkeys(state.get("failed", ()))
+        """The positions at which the stream raised, in order."""
+        self.ended = state.get("ended", False)
+        self.careful = state.get("careful", False)
+        self.owed = state.get("owed", 0)
+        self.checking = False
+        """A restart is yet to be confirmed by the samples that follow it."""
+        self.spare: list[tuple[int, Any, bool]] = []
+        """At most one: a sample's position, a copy of it, and whether its labels were checked."""
+        self._spare_at: int | None = state.get("spare", {}).get("index")
+        self._digests = dict(state.get("digests", {}))
+        self._space, self._dataset = space, space.config.dataset
+        self._stateful = stateful
+        self._iterator_stateful = False
+        self._containers: dict[str, object] | None = None
+        self._replayed = 0
+        self._from_state = False
+        self._second_chance = "dataset" in state
+
+    def open(self) -> None:
+        self._opening(self.state)
+        self.state.setdefault("start", self._space.random.snapshot())
+        if self._stateful and not self.count:
+            self.state.setdefault("dataset", own_state.state_of(self._dataset))
+        self._containers = self._containers or _containers(self._dataset)
+        iterator = self.iterator = iter(self._dataset)
+        self._iterator_stateful = iterator is not self._dataset and own_state.gives_state(iterator)
+
+    def can_restart(self, transient: bool) -> bool:
+        """Whether to start again for the sake of one sample, though the iterator could go on.
+
+        A restart may fail to replay the same, and the old iterator must then still be good: a
+        dataset that shuffles a list in place, or reads from a source of its own, would spoil it.
+        A dataset that is its own iterator has no old one, so only a transient fault is worth that.
+        """
+        if self._stateful:
+            return True
+        if self._replayed > _REPLAYS * self.count + _FREE_REPLAY:
+            return False
+        if self.iterator is self._dataset:
+            return transient
+        parts = (part for _, part in attributes.walk(self._dataset, ""))
+        has_source = any(hasattr(type(part), "__next__") for part in parts)
+        return not has_source and _containers(self._dataset) == self._containers
+
+    def rewind(self, at_batch: rng.Snapshot) -> None:
+        """Bring a fresh iterator to `count`. `at_batch`: the random state after the last batch."""
+        state, space, start = self.state, self._space, self.state.get("count", 0)
+        slots = space.progress.slots
+        slots[progress.POSITION], slots[progress.PHASE] = 0, progress.REPLAY
+        self._from_state = self.checking = "dataset" in state or "iterator" in state
+        try:
+            with space.unheard():
+                if self._from_state:
+                    self._load_states()
+                else:
+                    space.random.restore(state.get("start", {}))
+                    self.open()
+                    self._replay(range(start))
+                if start or self._from_state:
+                    space.random.restore(at_batch)
+                self._replay(range(start, self.count))
+        except BaseException:
+            self.iterator = None
+            raise
+
+    def _load_states(self) -> None:
+        if "dataset" in self.state:
+            own_state.load(self._dataset, self.state["dataset"])
+            self._second_chance = True
+        self.open()
+        if "iterator" in self.state:
+            own_state.load(self.iterator, self.state["iterator"])
+
+    def _replay(self, positions: range) -> None:
+        slots = self._space.progress.slots
+        self._replayed += len(positions)
+        for position in positions:
+            slots[progress.POSITION] = position
+            sample, error = call_user_code(next, self.iterator)
+            if isinstance(error, StopIteration) and self.reopen_if_empty(position):
+                sample, error = call_user_code(next, self.iterator)
+            if position in self.failed and not isinstance(error, StopIteration):
+                continue
+            if error is not None and classify.cause_of(error) in policy.TRANSIENT:
+                raise error
+            if error is not None:
+                raise Diverged.at(position, classify.describe(error)) from error
+            self.confirm(position, sample)
+            if position == self._spare_at and not self.spare:
+                self.spare = [(position, sample, False)]
+
+    def confirm(self, position: int, sample: Any) -> None:
+        """Raise `Diverged` if this is not the sample that the stream gave here before."""
+        digests = self._digests
+        digest: Callable[[Any], int] = fingerprint.digest
+        if self.state.get("prints") and "digests" not in self.state and position not in digests:
+            digests, digest = self.state["prints"], fingerprint.first_release_digest
+        if self._from_state:  # trusted, unless it turns out to hold no position
+            varied = len(set(digests.values())) > 1
+            if self.checking and position and varied and digest(sample) == digests.get(0):
+                raise Diverged.at(position, "its first sample, despite its state_dict,")
+            self.checking = False
+        elif position in digests and digests[position] != digest(sample):
+            raise Diverged.at(position, "another sample")
+
+    def note(self, position: int, sample: Any) -> None:
+        if sample is not None:
+            self._digests[position] = fingerprint.digest(sample)
+
+    def spare_is_due(self, batch_size: int) -> bool:
+        return self._spare_at is None or self.count - self._spare_at > SPARE_EVERY * batch_size
+
+    def keep_spare(self, position: int, sample: Any) -> None:
+        self.spare, self._spare_at = [(position, sample, True)], position
+
+    def reopen_if_empty(self, position: int) -> bool:
+        """A state taken between two epochs may say "at the end", where the dataset itself would
+        have gone on to the next epoch."""
+        if position or not self._second_chance:
+            return False
+        self._second_chance = False
+        self.open()
+        return True
+
+    def advance(self) -> WorkerState:
+        """Move `state` to here, and return what has changed in it."""
+        digests = sorted(self._digests.items())
+        self._digests = dict(digests[:1] + digests[-_KEPT_DIGESTS:])
+        changes = WorkerState(count=self.count, digests=dict(self._digests))
+        if not self.state.get("count"):
+            changes["start"] = self.state.get("start", {})
+        if self._spare_at != self.state.get("spare", {}).get("index"):
+            changes["spare"] = {"index": self._spare_at}
+        if self._stateful:
+            changes["dataset"] = own_state.state_of(self._dataset)
+        if self._iterator_stateful:
+            changes["iterator"] = own_state.state_of(self.iterator)
+        if len(self.failed) > len(self.state.get("failed", ())):
+            changes["failed"] = list(self.failed)
+        if self.ended or self.careful or self.owed or self.state.get("owed"):
+            ended = self.ended and not self.owed
+            changes.update({"careful": self.careful, "ended": ended, "owed": self.owed})
+        self.state.update(changes)
+        return changes
+
+
+def _containers(dataset: Any) -> dict[str, object]:
+    """The signature of a dataset's lists, dicts and arrays, without its plain counters. An inner
+    stream that has a `state_dict` keeps its place in such containers, so it is left out."""
+    parts = attributes.walk(dataset, "")
+    inner = tuple(f"{path}." for path, part in parts if path and hasattr(type(part), "state_dict"))
+    return {
+        path: one
+        for path, one in attributes.signature(dataset, "").items()
+        if ("[" in path or isinstance(one, tuple)) and not path.startswith(inner)
+    }

@@ -1,0 +1,285 @@
+"""An IterableDataset as a source. It is restarted after a fault, and never cut short quietly.
+
+A generator that has raised is dead, so a further try brings a new iterator to the same place. The
+samples that it passes on the way are thrown away: the batch keeps those that it has.
+"""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from time import perf_counter
+from types import CodeType
+from typing import Any, NamedTuple, TypeVar
+
+from torch.utils.data import default_collate
+
+from robustload._faults import policy
+from robustload._faults.classify import ReturnedNone
+from robustload._faults.event import Blame, Incident
+from robustload._faults.types import Cause
+from robustload._fetch import pipelines, progress, recovery
+from robustload._fetch.config import Orders, WorkerState
+from robustload._fetch.cursor import Cursor, Diverged
+from robustload._fetch.pipelines.guard import Guard, origin_in_stream, place
+from robustload._fetch.recovery import Answer, Loaded, Origin
+from robustload._fetch.rows import Abandoned, Rows
+from robustload._fetch.workspace import Attempt, Workspace
+from robustload._user import rng
+from robustload._user.boundary import call_user_code
+from robustload._user.copies import copied
+from robustload._user.dataset_info import length_of
+
+_T = TypeVar("_T")
+_LOSSES_PER_BATCH = 1000
+_NOTHING = object()
+"""What a try gives that has only brought the stream back to its place."""
+
+
+class _Doubt(NamedTuple):
+    """A loss whose exception ended these generators, one of which may have been the stream."""
+
+    loss: Incident
+    generators: set[CodeType]
+
+
+class StreamSource:
+    all_over = False
+
+    def __init__(self, space: Workspace, stateful: bool) -> None:
+        self._space, self._config, self._stateful = space, space.config, stateful
+        self._slots, self._guard = space.progress.slots, Guard(space)
+
+    def reset(self, state: WorkerState, at_once: bool) -> None:
+        self._cursor = cursor = Cursor(self._space, state, self._stateful, self._start_guarding)
+        self._doubt: _Doubt | None = None
+        self._harmless: set[CodeType] = set()
+        self._obstacle: Incident | None = None
+        rules, may_filter = (
+            self._space.rules,
+            self._config.batched and self._config.collate_fn is not default_collate,
+        )
+        self._keeps_spare = rules.may_repeat or rules.needs_form or may_filter
+        self._space.reads.fallback = cursor.careful and self._space.rules.rescue
+        if at_once and not cursor.count and not cursor.ended:
+            with self._guard.active():
+                cursor.open()
+
+    def _start_guarding(self, state: WorkerState) -> None:
+        pipelines.adapt_libraries()
+        self._guard.reset(state.get("deadly", ()))
+
+    def get_state(self) -> WorkerState | None:
+        return None if self._obstacle is not None else self._cursor.advance()
+
+    def rows(self, number: int, asked: Any, before: rng.Snapshot, orders: Orders | None) -> Rows:
+        if self._obstacle is not None:
+            raise Abandoned(self._obstacle)
+        self._size, self._before = len(asked) if self._config.batched else 1, before
+        self._rows, self._first = Rows([]), self._cursor.count
+        return self._rows
+
+    def next(self, rows: Rows) -> Attempt | Incident | None:
+        cursor, first = self._cursor, len(rows.samples)
+        if first >= self._size:
+            return None
+        with self._guard.active():
+            complete, error = call_user_code(self._load, rows)
+        for row in {first, len(rows.samples) - 1} if len(rows.samples) > first else ():
+            cursor.note(rows.indices[row], rows.samples[row])
+        if complete:
+            while cursor.ended and cursor.owed and len(rows.samples) < self._size:
+                cursor.owed, rows.holes[len(rows.samples)] = cursor.owed - 1, None
+                self._add_row(rows)
+            return None
+        self._refuse_if_final(error)
+        self._add_row(rows)
+        self._error, self._diverged = error, False
+        return self._space.failed(self._slots[progress.POSITION], error, None)
+
+    def _add_row(self, rows: Rows) -> None:
+        rows.samples.append(None)
+        rows.indices.append(self._cursor.count)
+
+    def _load(self, rows: Rows) -> bool:
+        """Add samples until the batch is full or the stream ends. False at one that is `None`."""
+        cursor, space, slots, samples = self._cursor, self._space, self._slots, rows.samples
+        if cursor.iterator is None and not cursor.state.get("ended"):
+            cursor.rewind(self._before)
+        slots[progress.PHASE], start = progress.SAMPLE, perf_counter()
+        while len(samples) < self._size and not cursor.ended:
+            position = slots[progress.POSITION] = cursor.count
+            try:
+                sample = next(cursor.iterator)  # type: ignore[arg-type]
+            except StopIteration:
+                if not cursor.reopen_if_empty(position):
+                    self._end(rows)
+                continue
+            if sample is None:
+                return False
+            if cursor.checking:
+                cursor.confirm(position, sample)
+            cursor.count = position + 1
+            samples.append(sample)
+            rows.indices.append(position)
+            if (now := perf_counter()) - start > space.record:
+                space.took(now - start, position)
+            start = now
+        return True
+
+    def _end(self, rows: Rows) -> None:
+        cursor, position = self._cursor, self._cursor.count
+        if position < cursor.state.get("died_at", 0):
+            raise Diverged.at(position, "its end")
+        doubt = None if length_of(self._config.dataset) == position else self._doubt
+        if doubt and all(later in cursor.failed for later in range(doubt.loss.index, position)):
+            rows.holes = {row: one for row, one in rows.holes.items() if one is not doubt.loss}
+            raise Abandoned(replace(doubt.loss, obstacle="cut short"))
+        cursor.ended = True
+
+    def _refuse_if_final(self, error: BaseException | None, first: Attempt | None = None) -> None:
+        """No further try can follow a stage that has given up, or a replay that has diverged."""
+        incident = error.incident if isinstance(error, Abandoned) else self._guard.take_stop(error)
+        if isinstance(error, Diverged):
+            failed, why = (first, str(error)) if first else (Attempt(None, None, error), "")
+            incident = recovery.loss(self._space, self, [failed], "diverged", why)
+        if incident is not None:
+            self._obstacle = incident
+            raise Abandoned(incident)
+
+    def settled(self, rows: Rows, row: int, result: Loaded | Incident) -> None:
+        cursor = self._cursor
+        if isinstance(result, Loaded) and result.sample is _NOTHING:
+            del rows.samples[row], rows.indices[row]
+            return
+        if isinstance(result, Incident) and result.obstacle is not None:
+            self._obstacle = result
+        elif isinstance(result, Incident) and result.cause != "none":
+            cursor.failed[rows.indices[row]] = None
+            self._note_generators(result)
+        cursor.count = max(cursor.count, rows.indices[row] + 1)
+        if isinstance(result, Loaded) and result.sample is not None:
+            cursor.note(rows.indices[row], result.sample)
+        if isinstance(result, Incident) and self._is_endless():
+            self._obstacle = replace(result, obstacle="endless")
+            raise Abandoned(self._obstacle)
+
+    def _is_endless(self) -> bool:
+        return self._cursor.count - self._first > _LOSSES_PER_BATCH + 2 * self._size
+
+    def _note_generators(self, loss: Incident) -> None:
+        """An exception ends each generator that it passes through. That is harmless for one that
+        serves a single sample, as is known once the stream has gone on after such a fault."""
+        if self._doubt is not None and self._doubt.loss.index + 1 < loss.index:
+            self._harmless |= self._doubt.generators
+            self._doubt = None
+        error, self._error = self._error, None
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__ if error else None))
+        ended = {frame.f_code for frame in frames if frame.f_code.co_flags & inspect.CO_GENERATOR}
+        if ended - self._harmless:
+            self._doubt = _Doubt(loss, ended)
+
+    def is_over(self, rows: Rows) -> bool:
+        return not rows.samples or (self._config.drop_last and len(rows.samples) < self._size)
+
+    def finish(self, rows: Rows) -> Any:
+        if self._keeps_spare and self._cursor.spare_is_due(self._size) and (good := rows.good()):
+            self._cursor.keep_spare(rows.indices[good[0]], copied(rows.samples[good[0]]))
+        return rows.samples if self._config.batched else rows.samples[0]
+
+    # A sample that has failed.
+
+    def limits(self, tries: Sequence[Attempt], cause: Cause) -> tuple[bool, bool]:
+        cursor, transient = self._cursor, cause in policy.TRANSIENT
+        if tries[0].index != cursor.count and cursor.iterator is not None:
+            return False, True  # it was found wanting after the stream had gone on
+        if cause == "none" or self._diverged:
+            return False, True
+        if cursor.iterator is None or inspect.isgenerator(cursor.iterator):
+            is_last = (
+                cursor.iterator is not None and length_of(self._config.dataset) == cursor.count + 1
+            )
+            return transient or len(tries) == 1, is_last
+        may_help = transient or (self._space.rules.rescue and not cursor.careful)
+        can_retry = may_help and cursor.can_restart(transient)
+        self._be_careful(not transient)  # even without a restart, so that later reads are rescued
+        return can_retry, True
+
+    def _be_careful(self, wanted: bool) -> None:
+        if wanted and self._space.rules.rescue:
+            self._cursor.careful = self._space.reads.fallback = True
+
+    def again(self, tries: Sequence[Attempt], watch: bool) -> Attempt:
+        cursor, space, old = self._cursor, self._space, self._cursor.iterator
+        self._be_careful(watch)
+        self._rows.samples[:] = map(
+            copied, self._rows.samples
+        )  # the replay may edit what they hold
+        random, was_replaying = space.random.snapshot(), tries[0].index != cursor.count
+        with self._guard.active():
+            attempt = space.attempt(
+                tries[0].index, lambda: self._restart(was_replaying), watch=watch
+            )
+        alive = not (old is None or old is self._config.dataset or inspect.isgenerator(old))
+        if alive and attempt.error is not None and cursor.iterator is None:
+            # The old iterator has outlived its fault, and goes on where the new one cannot.
+            cursor.iterator, self._diverged = old, isinstance(attempt.error, Diverged)
+            space.random.restore(random)
+            return tries[-1]
+        self._refuse_if_final(attempt.error, tries[0])
+        self._error = attempt.error
+        return attempt._replace(draws=None, drew=False)
+
+    def _restart(self, only_rewind: bool) -> Any:
+        cursor = self._cursor
+        cursor.rewind(self._before)
+        if only_rewind:
+            return _NOTHING
+        self._slots[progress.POSITION], self._slots[progress.PHASE] = cursor.count, progress.SAMPLE
+        sample = next(cursor.iterator, _NOTHING)  # type: ignore[arg-type]
+        if sample is _NOTHING and cursor.reopen_if_empty(cursor.count):
+            sample = next(cursor.iterator, _NOTHING)  # type: ignore[arg-type]
+        if sample is _NOTHING:
+            cursor.iterator = None
+            raise Diverged.at(cursor.count, "its end")
+        if sample is None:
+            raise ReturnedNone("the stream yielded None")
+        if cursor.checking:
+            cursor.confirm(cursor.count, sample)
+        return sample
+
+    def find_out(self, question: policy.Question, tries: Sequence[Attempt]) -> Answer:
+        """A replay has compared the samples that it passed, and a stream has no others to try."""
+        return "unknown"
+
+    def origin(self, tries: Sequence[Attempt], cause: Cause, message: str, lost: bool) -> Origin:
+        return origin_in_stream(tries[-1], message, place(tries[0].index))
+
+    def misfit(self, index: Any, cause: Cause, message: str) -> Origin:
+        return Origin(Blame(), message, place(index))
+
+    # Samples from outside the batch.
+
+    def chosen(self, rows: Rows) -> list[tuple[Any, Any]]:
+        return []
+
+    def spares(self, rows: Rows) -> Iterator[tuple[Any, Any, bool]]:
+        return iter(self._cursor.spare)
+
+    def do_without(self, rows: Rows) -> None:
+        """The next samples fill the gap, and as many are repeated at the stream's end."""
+        cursor = self._cursor
+        if self._is_endless() and (loss := next(filter(None, rows.holes.values()), None)):
+            raise Abandoned(replace(loss, obstacle="endless"))
+        cursor.owed = 0 if cursor.ended else cursor.owed + len(rows.holes)
+        if not cursor.ended:
+            rows.holes = {
+                row: loss and replace(loss, substitute=(cursor.count,))
+                for row, loss in rows.holes.items()
+            }
+
+    def others(self, count: int, visit: Callable[[Any, Any], _T]) -> Iterator[_T]:
+        return (visit(position, sample) for position, sample, _ in self._cursor.spare)
+
+    def nothing_loads(self, loss: Incident) -> bool:
+        return False

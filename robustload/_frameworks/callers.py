@@ -1,0 +1,115 @@
+"""Which framework is handling a loader, and for what. This is the only file that reads the stack.
+
+Lightning, Accelerate and others rebuild a loader, fetch ahead of the loop, and use one class for
+validation and for prediction, and tell the loader of none of that. A program that has only swapped
+the import, or runs under `install`, has no line in which it could say so either.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Literal
+
+from torch.utils.data import DataLoader
+
+_LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
+_REBUILDING = {
+    *((package, "_reinstantiate_wrapped_cls") for package in _LIGHTNING),
+    ("accelerate", "prepare_data_loader"),
+    ("accelerate", "skip_first_batches"),
+    ("ray", "prepare_data_loader"),
+}
+"""The functions that make a new loader from the one that they are given."""
+_ONE_AHEAD = {
+    ("accelerate", "DataLoaderDispatcher.__iter__"),
+    ("accelerate", "DataLoaderShard.__iter__"),
+    ("timm", "PrefetchLoader.__iter__"),
+    ("ray", "_WrappedDataLoader.__iter__"),
+}
+Use = Literal["validation", "evaluation", "score", "prediction", "rows"]
+"""`rules.Purpose`, or an evaluation of which the framework does not know whether it is final."""
+_LIGHTNING_USES: dict[str, Use] = {
+    "fit": "validation",
+    "validate": "evaluation",
+    "test": "score",
+    "predict": "prediction",
+}
+
+
+@dataclass
+class Callers:
+    """What the frameworks on the stack are doing."""
+
+    use: Use | None = None
+    one_ahead: int = 0
+    """How many wrappers stay one batch ahead, until the iterator has told them of its end."""
+    endless: bool = False
+    """One iterator serves all of timm's passes."""
+    accelerate: Any = None
+    """The shell that Accelerate has put round the loader."""
+    lightning_fetcher: Any = None
+    lightning_fit: Any = None
+    """The fit loop that is iterating, saving or restoring its training loader."""
+    setting_up: bool = False
+    rebuilt_by: str | None = None
+    """The package that is making a new loader from another."""
+    loaders: list[Any] = field(default_factory=list)
+    """Those that this package has in hand."""
+    in_trainer: bool = False
+    """Hugging Face's `Trainer` is among the callers."""
+    in_integration: bool = False
+
+
+def callers() -> Callers:
+    found, in_combined, evaluates = Callers(), False, False
+    for module, frame in _frames():
+        package, name, qualname = (
+            module.partition(".")[0],
+            frame.f_code.co_name,
+            frame.f_code.co_qualname,
+        )
+        found.in_integration |= module.startswith("robustload.integrations.")
+        if (package, name) in _REBUILDING and found.rebuilt_by is None:
+            found.rebuilt_by = package
+            held = (one for one in list(frame.f_locals.values()) if isinstance(one, DataLoader))
+            found.loaders = list(map(inside_accelerates, held))
+        elif (package, qualname) in _ONE_AHEAD:
+            found.one_ahead += 1
+            found.accelerate = (
+                frame.f_locals["self"] if package == "accelerate" else found.accelerate
+            )
+        elif (package, qualname) == ("timm", "MultiEpochsDataLoader.__iter__"):
+            found.endless = True
+        elif module.startswith("transformers.trainer"):
+            found.in_trainer, evaluates = True, evaluates or name == "evaluate"
+            if name == "predict" and found.use is None:
+                found.use = "rows"
+            elif evaluates and found.use in (None, "evaluation"):
+                found.use = "validation" if name == "train" else "evaluation"
+        elif package in _LIGHTNING and (owner := frame.f_locals.get("self")) is not None:
+            in_combined |= module.endswith(".combined_loader")
+            if qualname.startswith("_PrefetchDataFetcher.") and found.lightning_fetcher is None:
+                found.lightning_fetcher = owner
+            elif module.endswith((".evaluation_loop", ".prediction_loop")) and in_combined:
+                found.use = found.use or _LIGHTNING_USES.get(owner.trainer.state.fn)
+            elif (
+                module.endswith(".fit_loop")
+                and in_combined
+                and not (found.use or found.lightning_fit)
+            ):
+                found.lightning_fit, found.setting_up = owner, name == "setup_data"
+    return found
+
+
+def _frames() -> Iterator[tuple[str, FrameType]]:
+    """Each frame's module and the frame, innermost first."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield str(frame.f_globals.get("__name__")), frame
+        frame = frame.f_back
+
+
+def inside_accelerates(loader: Any) -> Any:
+    """The loader that does the work, where `loader` is the shell that Accelerate puts round one."""
+    return vars(loader).get("base_dataloader", loader)

@@ -1,0 +1,91 @@
+"""Run code in a forked child, so that whatever it changes in memory is thrown away."""
+
+import faulthandler
+import gc
+import os
+import pickle
+import signal
+import socket
+import stat
+import sys
+import warnings
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from robustload._platform.channel import Channel
+from robustload._platform.posix.files import FilePositions, open_descriptors
+from robustload._platform.posix.link import wait
+from robustload._platform.posix.process import crash_quietly
+
+CAN_FORK = sys.platform == "linux"
+"""macOS has `fork` too, but its system libraries do not survive one."""
+
+
+def in_fork(
+    visit: Callable[[Any], Any], items: Sequence[Any], patience: float, beat: Callable[[], None]
+) -> Generator[Any, None, None]:
+    """`visit(item)` for each item, until one raises, crashes or takes `patience` seconds. The
+    child starts on an item only when its result is asked for. `beat` is called during the wait."""
+    ours, theirs = socket.socketpair()
+    channel, positions, child = Channel(ours), FilePositions(), None
+    try:
+        with theirs, suppress(OSError), warnings.catch_warnings(action="ignore"):  # about threads
+            if not (child := os.fork()):
+                _serve(visit, items, patience, theirs, positions)
+        for _ in items if child else ():
+            with suppress(OSError):
+                ours.send(b".")
+            while not (channel.messages or channel.closed):
+                beat()
+                wait([channel], (), 0.05)
+                channel.receive()
+            if not channel.messages:
+                return
+            yield channel.messages.popleft()
+    finally:
+        channel.close()
+        if child:
+            with suppress(OSError):
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+
+
+def _serve(
+    visit: Callable[[Any], Any],
+    items: Sequence[Any],
+    patience: float,
+    end: socket.socket,
+    positions: FilePositions,
+) -> NoReturn:
+    try:
+        gc.disable()  # inherited garbage may hold CUDA tensors, or own temporary files
+        faulthandler.disable()
+        crash_quietly()
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        positions.make_private()
+        _disconnect(end.fileno())
+        end.setblocking(True)
+        for item in items:
+            if not end.recv(1):
+                break
+            signal.setitimer(signal.ITIMER_REAL, patience)
+            body = pickle.dumps(visit(item), 5)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            end.sendall(len(body).to_bytes(8, "little") + body)
+    finally:
+        os._exit(0)
+
+
+def _disconnect(kept: int) -> None:
+    """Cut the child off from the parent's output, pipes and connections. A client then connects
+    anew, where its use of the parent's encrypted connection would have broken that."""
+    nowhere, (closed, other_end) = os.open(os.devnull, os.O_RDWR), socket.socketpair()
+    other_end.close()
+    for descriptor in {0, 1, 2, *open_descriptors()} - {kept, nowhere, closed.fileno()}:
+        with suppress(OSError):
+            mode = os.fstat(descriptor).st_mode
+            if descriptor <= 2 or stat.S_ISFIFO(mode):
+                os.dup2(nowhere, descriptor)
+            elif stat.S_ISSOCK(mode):
+                os.dup2(closed.fileno(), descriptor)

@@ -1,0 +1,304 @@
+"""The sampler's indices, drawn when torch would draw them, and the way back to any such place."""
+
+import copy
+import pickle
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from robustload import _torch
+from robustload._faults.store import plain_index
+from robustload._sampling import samplers as of_loader
+from robustload._user import own_state, rng
+from robustload._user.boundary import call_user_code
+from robustload._user.dataset_info import length_of, spread
+
+EXHAUSTED = object()
+WINDOW = 16
+"""So many delivered batches are remembered, to find substitutes in."""
+_CANDIDATES = 32
+_KEPT_DRAWS = 64
+_DRAW_AT_ONCE = (
+    *(data.SequentialSampler, data.RandomSampler, data.DistributedSampler, range, list),
+    *(data.SubsetRandomSampler, data.WeightedRandomSampler),
+)
+"""Samplers that leave the global generators alone after their first index."""
+
+
+class CannotResume(ValueError):
+    """`reason` is the message without its advice."""
+
+    def __init__(self, reason: str, advice: str = "") -> None:
+        super().__init__(f"cannot resume: {reason}. {advice}".rstrip())
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class SamplerPlace:
+    """How far a sampler has come, and what it takes to bring one there again.
+
+    A sampler is given its own saved states, if it has any. Those are from after `own_at` batches.
+    The batches from there on are drawn again, under the random states that they were drawn under.
+    """
+
+    own: Mapping[str, Any] = field(default_factory=dict)
+    """The `state_dict` of the sampler and of the batch sampler."""
+    own_iterator: Any = None
+    own_at: int = 0
+    epoch: int | None = None
+    """For `set_epoch`."""
+    at_iter: rng.Snapshot = field(default_factory=dict)
+    at_first_draw: rng.Snapshot | None = None
+    at_draws: Mapping[int, rng.Snapshot] | None = None
+    """For the latest draws that took random numbers. The first release kept none."""
+    drawn: int = 0
+    exhausted: bool = False
+    batches: Mapping[int, Any] = field(default_factory=dict)
+    """The latest ones, by number."""
+    offset: int = 0
+    """The samples of a `DistributedSampler`'s order that another number of ranks had delivered."""
+
+
+class Samplers:
+    """A loader's samplers, and the generators that they may draw from."""
+
+    def __init__(self, loader: Any) -> None:
+        self.of_batches = _torch.index_sampler(loader)
+        self.of_indices = of_loader.sampler_of(loader)
+        self.batched = loader.batch_sampler is not None
+        self.stream = isinstance(loader.dataset, data.IterableDataset)
+        self.random = rng.RandomStates(of_loader.sampler_generators(loader))
+        found = {"sampler": self.of_indices}
+        if loader.batch_sampler is not self.of_indices:
+            found["batch_sampler"] = loader.batch_sampler
+        self._stateful = {name: one for name, one in found.items() if own_state.is_stateful(one)}
+
+    def states(self) -> dict[str, Any]:
+        return {name: sampler.state_dict() for name, sampler in self._stateful.items()}
+
+    def copied_states(self) -> dict[str, Any]:
+        with suppress(Exception):  # torch never asks for a state, so that must not stop a run
+            return copy.deepcopy(self.states())
+        return {}
+
+    def start(self) -> SamplerPlace:
+        """The place before an epoch's `iter(sampler)`."""
+        epoch, own = getattr(self.of_indices, "epoch", None), self.copied_states()
+        epoch = epoch if isinstance(epoch, int) else None
+        return SamplerPlace(own=own, epoch=epoch, at_iter=self.random.snapshot(), at_draws={})
+
+    def prepare(self, place: SamplerPlace) -> None:
+        """Call just before the `iter(sampler)` whose iterator is to be brought to `place`."""
+        if place.epoch is not None and hasattr(self.of_indices, "set_epoch"):
+            self.of_indices.set_epoch(place.epoch)
+        for name in self._stateful.keys() & place.own.keys():
+            own_state.load(self._stateful[name], place.own[name])
+        self.random.restore(place.at_iter)
+
+
+class IndexSource:
+    """Draws batches of indices from `iterator`, which was made from the samplers at `start`."""
+
+    def __init__(self, samplers: Samplers, iterator: Iterator[Any], start: SamplerPlace) -> None:
+        self.samplers, self._start = samplers, start
+        self.drawn, self.exhausted = 0, False
+        self.batches: dict[int, Any] = {}
+        """By number: those that are drawn and not yet forgotten."""
+        self.drawing: tuple[int, rng.Snapshot] | None = None
+        """During a draw, and after one that was interrupted: the count of batches and the random
+        state before that draw. An interrupted sampler is spoilt."""
+        of_batches = samplers.of_batches
+        # torch's BatchSampler hides its sampler's iterator, so its batching is done here.
+        self.stock = of_batches if type(of_batches) is data.BatchSampler else None
+        self._iterator = iterator if self.stock is None else None
+        if start.offset:
+            self._iterator = iter(
+                share_of(samplers.of_indices, start.offset, *of_loader.ranks(samplers.of_indices))
+            )
+        plain = self.stock is not None or not samplers.batched
+        self._watch = not (
+            samplers.stream or (plain and type(samplers.of_indices) in _DRAW_AT_ONCE)
+        )
+        self._at_first_draw = start.at_first_draw
+        self._at_draws = dict(start.at_draws or {})
+        self._own_after_first: Mapping[str, Any] = {}
+
+    def get(self, number: int) -> Any:
+        """The indices of a batch, or `EXHAUSTED`."""
+        while number >= self.drawn:
+            if self.exhausted:
+                return EXHAUSTED
+            self._draw()
+        return self.batches[number]
+
+    def around(self, number: int, later: bool) -> list[Any]:
+        """Indices from the batches before this one or, with `later`, after it. They are this
+        sampler's, so none is from another split, and they depend on the number alone."""
+        found: list[Any] = []
+        for other in (
+            range(number + 1, number + _CANDIDATES)
+            if later
+            else range(number - 1, number - WINDOW - 1, -1)
+        ):
+            known = other in self.batches or other >= self.drawn
+            if len(found) < _CANDIDATES and known and (batch := self.get(other)) is not EXHAUSTED:
+                found += batch if self.samplers.batched else [batch]
+        if later and isinstance(sampler := self.samplers.of_indices, data.DistributedSampler):
+            found += spread(sampler.dataset, _CANDIDATES)  # a rank may have only one sample
+        return found
+
+    def early_limit(self) -> int:
+        """How many batches may be drawn sooner than torch would, without moving any generator that
+        the program can see. torch's `RandomSampler` draws again at its end."""
+        sampler = self.samplers.of_indices
+        shared = type(sampler) is data.RandomSampler and sampler.generator is not None
+        in_parts = shared and (
+            sampler.replacement or sampler.num_samples > len(sampler.data_source)
+        )
+        if in_parts or self._watch or self.samplers.stream:
+            return 0
+        return (length_of(self.samplers.of_batches) or 1) - 1
+
+    def state_at_first_draw(self, generator: str) -> Any:
+        return (self._at_first_draw or {}).get(generator)
+
+    def place(self) -> tuple[SamplerPlace, rng.Snapshot]:
+        """Where the samplers stand, and the states that the generators have there, if not now's."""
+        drawn, random = self.drawing or (self.drawn, {})
+        place = replace(
+            self._start,
+            at_first_draw=self._at_first_draw,
+            at_draws=dict(self._at_draws),
+            drawn=drawn,
+            exhausted=self.exhausted and not self.drawing,
+            batches={number: batch for number, batch in self.batches.items() if number < drawn},
+        )
+        if self.drawing:  # the samplers' own states are now from the middle of a batch
+            return place, random
+        iterator: Any = self._iterator
+        own_iterator = iterator.state_dict() if drawn and own_state.is_stateful(iterator) else None
+        own = self.samplers.states()
+        if own_iterator is None and drawn and not self._holds_a_position(own):
+            return place, random
+        own_at = drawn if own or own_iterator is not None else 0
+        return replace(place, own=own, own_iterator=own_iterator, own_at=own_at), random
+
+    def _holds_a_position(self, own: Mapping[str, Any]) -> bool:
+        """A sampler's state that stays the same from batch to batch holds only such things as its
+        epoch. That sampler is brought back from its start, by drawing again."""
+        earlier = self._start.own if self.drawn <= self._start.drawn + 1 else self._own_after_first
+        try:
+            unmoved = pickle.dumps(dict(own)) == pickle.dumps(dict(earlier))
+        except Exception:
+            return True
+        return not (own and unmoved)
+
+    def move_to(self, place: SamplerPlace, *, verify: bool = True) -> None:
+        """Bring a new source to a saved place. No sample is loaded. Without `verify` the place is
+        another rank's, so this sampler's own indices take the place of the saved ones."""
+        self.batches = dict(place.batches)
+        if not self.samplers.stream:
+            self.samplers.random.restore(place.at_first_draw or {})
+            if place.own_iterator is not None:
+                own_state.load(self._open(), place.own_iterator)
+            again, always_drew = self._draw_again(place)
+            same = _keys(again) == _keys({number: place.batches[number] for number in again})
+            # A state of the first release lacks its draws. A sampler that draws afresh for every
+            # batch goes on from such a state all the same, as it did then.
+            excused = place.at_draws is None and always_drew
+            if same or not verify:  # a state holds arrays of indices only as lists
+                self.batches = (self.batches if verify else {}) | again
+            elif not excused:
+                raise CannotResume(
+                    "the sampler now gives other indices than it gave then",
+                    "Give it state_dict and load_state_dict, a generator of its own, or an `epoch` "
+                    "attribute and set_epoch.",
+                )
+        self.drawn, self.exhausted = place.drawn, place.exhausted
+
+    def _draw_again(self, place: SamplerPlace) -> tuple[dict[int, Any], bool]:
+        """The batches that the place has too, and whether each draw took random numbers."""
+        random, again, always_drew = self.samplers.random, {}, True
+        for number in range(place.own_at, place.drawn):
+            if place.at_draws and number in place.at_draws:
+                random.restore(place.at_draws[number])
+            before = random.snapshot() if always_drew else {}
+            if (indices := self._next()[0]) is EXHAUSTED:
+                raise CannotResume(
+                    f"the sampler now gives {number} batches, and the state is from batch "
+                    f"{place.drawn}",
+                    "Build the loader as it was.",
+                )
+            always_drew = always_drew and bool(rng.moved(before, random.snapshot()))
+            if number in place.batches:
+                again[number] = indices
+        return again, always_drew
+
+    def _draw(self) -> None:
+        random, number = self.samplers.random, self.drawn
+        first = number == self._start.drawn
+        before = random.snapshot() if first or self._watch or random.held else {}
+        self._at_first_draw = self._at_first_draw or before
+        self.drawing = number, before
+        drawn, error = call_user_code(self._next)
+        if error is not None:
+            self.drawing = None
+            raise error
+        indices, self.exhausted = drawn
+        if self._watch and (moved := rng.moved(before, random.snapshot())):
+            self._at_draws[number] = {name: before[name] for name in moved}
+            if len(self._at_draws) > _KEPT_DRAWS:
+                del self._at_draws[next(iter(self._at_draws))]
+        if first:
+            self._own_after_first = self.samplers.copied_states()
+        if indices is not EXHAUSTED:
+            self.batches[number], self.drawn = indices, number + 1
+        self.drawing = None
+
+    def _open(self) -> Iterator[Any]:
+        if self._iterator is None:
+            self._iterator = iter(self.samplers.of_batches.sampler)
+        return self._iterator
+
+    def _next(self) -> tuple[Any, bool]:
+        """The next indices or `EXHAUSTED`, and whether the sampler has ended."""
+        if (stock := self.stock) is not None:
+            indices: Any = list(islice(self._open(), stock.batch_size))
+            short = len(indices) < stock.batch_size
+            dropped = not indices or (short and stock.drop_last)
+            return EXHAUSTED if dropped else detached(indices), short
+        indices = next(self._open(), EXHAUSTED)
+        if self.samplers.batched and (type(indices) is list or isinstance(indices, Iterator)):
+            indices = list(indices)  # a sampler may fill the same list again
+        return detached(indices), indices is EXHAUSTED
+
+
+def share_of(sampler: Any, offset: int, world: int, rank: int) -> list[int]:
+    """One rank's indices from a `DistributedSampler`'s order, without its first `offset`."""
+    whole = copy.copy(sampler)
+    whole.num_replicas, whole.rank = 1, 0
+    whole.num_samples = whole.total_size = len(sampler.dataset)
+    rest = list(whole)[offset:]
+    each = len(rest) // world if sampler.drop_last else -(-len(rest) // world)
+    return list(islice(cycle(rest), rank, each * world, world))
+
+
+def detached(indices: Any) -> Any:
+    """A tensor that is a view of a long list of indices would be pickled with all of that list."""
+    if type(indices) is not list:
+        return indices.clone() if isinstance(indices, torch.Tensor) else indices
+    if indices and type(indices[0]) is not int and isinstance(indices[0], torch.Tensor):
+        return [detached(index) for index in indices]
+    return indices
+
+
+def _keys(batches: Mapping[int, Any]) -> dict[int, str]:
+    return {
+        number: repr(plain_index(list(indices) if isinstance(indices, range) else indices))
+        for number, indices in batches.items()
+    }
