@@ -278,12 +278,8 @@ class IndexedSource:
         if (path := named[0] if named and certain else last.failed_on) is None:
             found = self._files.blame(index, named, own)
             if not (found.path or found.candidates):
-                found = Blame(
-                    None,
-                    tuple(
-                        dict.fromkeys([*(last.opened or ()), *blame.files_in_frames(last.error)])
-                    ),
-                )
+                seen = self.probes.files_of(index) or last.opened or ()
+                found = Blame(None, tuple(sorted({*blame.files_in_frames(last.error), *seen})))
             return Origin(found, blame.explained(message, found, self._dataset, index))
         state = (last.opened or {}).get(path)
         damaged = getattr(last.error, "_damaged", False) and state is not None

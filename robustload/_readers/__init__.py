@@ -16,9 +16,12 @@ A new reader takes one file in `adapters/` and one row in `_ADAPTERS`.
 """
 
 import sys
+from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 from robustload._faults import trace
+from robustload._faults.text import logger
 from robustload._faults.types import DecodeError
 from robustload._import_hook import ImportHook
 
@@ -47,12 +50,21 @@ def patch() -> None:
     _imports.install()
     for module, (name, _) in _ADAPTERS.items():
         if _is_imported(module):
-            adapter = import_module(f"{__name__}.adapters.{name}")
             # An adapter has no patches yet while its own imports run, which may lead here.
-            for one in getattr(adapter, "PATCHES", ()):
+            for one in getattr(_adapter(name), "PATCHES", ()):
                 _imports.modules.update(one.modules)
                 if all(map(_is_imported, one.modules)):
                     one.apply()
+
+
+@cache
+def _adapter(name: str) -> ModuleType | None:
+    """`None` where the library is not the one that the adapter knows, such as a program's stub."""
+    try:
+        return import_module(f"{__name__}.adapters.{name}")
+    except (ImportError, AttributeError, TypeError) as error:
+        logger.warning("robustload: reads through %s get no rescue and no cache: %s", name, error)
+        return None
 
 
 def _is_imported(module: str) -> bool:

@@ -3,7 +3,7 @@ import os
 import resource
 
 import pytest
-from support.cli import run, write
+from support.cli import run, run_afresh, write
 
 from robustload._cli import doctor
 
@@ -19,7 +19,7 @@ def examined(tmp_path_factory):
         patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
         resource.setrlimit(resource.RLIMIT_NOFILE, (1000, limits[1]))
         try:
-            return run("doctor", "--json")
+            return run_afresh("doctor", "--json")
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.cli import Files, clean_tree, cut, encoded, pixels, run, snapshot, write
+from support.cli import Files, clean_tree, cut, encoded, pixels, run, run_afresh, snapshot, write
 
 import robustload
 from robustload._scan import trial
@@ -124,7 +124,7 @@ def test_replay_says_which_readers_crash_refuse_and_read(tmp_path, monkeypatch):
         },
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
-    ran = run("replay", "r.json")
+    ran = run_afresh("replay", "r.json")
     results = dict(line.split()[:2] for line in ran.out.splitlines() if line.startswith("  "))
     assert results == {
         "PIL.Image.open": "reads",

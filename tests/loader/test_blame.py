@@ -235,7 +235,7 @@ def test_a_sound_text_is_not_blamed_for_the_file_that_a_c_library_fails_on(kind,
     assert len(ids(loader)) == 15
     (fault,) = loader.faults
     if fault.path is None:
-        assert fault.candidates == (str(bad),)
+        assert str(bad) in fault.candidates
         assert "sample_path" in fault.message
         (record,) = records(tmp_path / "q", "samples")
         assert (record["index"], record["candidates"]) == (13, list(fault.candidates))

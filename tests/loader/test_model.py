@@ -6,6 +6,7 @@
 import io
 import itertools
 import random
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +17,7 @@ from support.loader import Trouble, assert_same, seed_all
 from torch.utils import data
 
 import robustload
+from robustload._loader import setting
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -102,10 +104,16 @@ SAMPLERS = {
         "batch_size": 1,
         "drop_last": False,
     },
+    "list": lambda case: {"sampler": list(range(case.length))[::-1]},
+    "ordered shares": lambda case: {
+        "sampler": data.DistributedSampler(range(case.length), case.ranks, case.rank, shuffle=False)
+    },
     "distributed": lambda case: {
         "sampler": data.DistributedSampler(range(case.length), case.ranks, case.rank)
     },
 }
+SHARED_OUT = ["distributed", "ordered shares"]
+FIXED = ["sequential", "batch sampler", "list", "ordered shares"]
 
 
 @dataclass
@@ -135,7 +143,7 @@ class Case:
                 "prefetch_factor": chance.randint(1, 3),
                 "in_order": chance.random() < 0.85,
             }
-        sampler = "distributed" if ranks > 1 else chance.choice(sorted(SAMPLERS))
+        sampler = chance.choice(SHARED_OUT if ranks > 1 else sorted(SAMPLERS))
         case = cls(
             kind=kind,
             length=2 * chance.randint(12, 16),
@@ -265,3 +273,76 @@ def test_any_program_gives_torchs_batches_and_resumes_exactly(model_seed, tmp_pa
     check_records(tmp_path / "unbroken" / "q", loader.faults)
     del loader
     check_resuming(case, ours, tmp_path)
+
+
+class Formed(Map):
+    """The input is the sample's number, and so is the output of a model that passes it on."""
+
+    def __getitem__(self, index):
+        if super().__getitem__(index) is None:
+            return None
+        rest = {"labelled": [index % 2 + 50], "named": [f"{index}.png"], "dummy": [0], "bare": []}
+        return [torch.tensor([float(index)] * 2), *rest[self.case.form]]
+
+
+def test_no_output_of_a_fixed_order_is_filed_under_another_sample(
+    model_seed, tmp_path, monkeypatch
+):
+    case, chance = Case.draw(model_seed), random.Random(-model_seed)
+    case.kind, case.ranks, case.rank, case.sampler = Formed, 1, 0, chance.choice(FIXED)
+    case.form, trains = chance.choice(["labelled", "named", "dummy", "bare"]), chance.random() < 0.5
+    case.options["on_error"], case.arguments["in_order"] = "auto", True
+    case.lasting = case.lasting or [("exception", chance.choice(range(case.length)))]
+    print(case, case.form, trains)
+    monkeypatch.setattr(setting, "has_shuffled", False)
+    order = [int(number) for batch in case.loader() for number in batch[0][:, 0]]
+    bad = {index for _, index in case.lasting}.intersection(order)
+    loader, batches = case.loader(tmp_path / "run"), []
+    stops = bad and case.form != "named" and not (case.form == "labelled" and trains)
+    with (
+        torch.set_grad_enabled(trains),
+        pytest.raises(Exception, match="gather") if stops else nullcontext(),
+    ):
+        batches.extend(loader)
+    outputs = [int(number) for batch in batches for number in batch[0][:, 0]]
+    if case.form == "named":
+        assert [f"{number}.png" for number in outputs] == [n for one in batches for n in one[1]]
+        assert outputs == [index for index in order if index not in bad]
+    else:
+        assert all(got == index or index in bad for got, index in zip(outputs, order, strict=False))
+        assert bad.isdisjoint(outputs)
+        assert stops or len(outputs) == len(order)
+    if not stops:
+        rows = loader.gather(batch[0][:, 0] for batch in batches)
+        assert rows.ok.nonzero().flatten().tolist() == sorted(set(order) - bad)
+        assert rows.values[rows.ok].tolist() == sorted(set(order) - bad)
+
+
+def test_a_resume_on_other_workers_and_ranks_gives_each_sample_once(
+    model_seed, tmp_path, monkeypatch
+):
+    case, chance = Case.draw(model_seed), random.Random(-model_seed)
+    case.kind, case.sampler = chance.choice([Map, Batched]), chance.choice(SHARED_OUT)
+    case.lasting = [("exception", index) for _, index in case.lasting]
+    case.options["on_error"], size = "replace", case.arguments["batch_size"]
+    state, own = None, []
+    for part, steps in enumerate([chance.randint(0, 2), chance.randint(0, 1), None]):
+        case.ranks, workers = chance.randint(1, 3), chance.choice([0, 0, 1, 2])
+        case.arguments = {"batch_size": min(size, 2), "num_workers": workers}
+        case.options["isolate"], states = False, []
+        for rank in range(case.ranks):
+            case.rank = rank
+            print(case)
+            monkeypatch.setenv("WORLD_SIZE", str(case.ranks))
+            monkeypatch.setenv("RANK", str(case.rank))
+            loader = case.loader(tmp_path / f"{part}-{case.rank}", passing=bool(workers))
+            if state is not None:
+                loader.load_state_dict(state)
+            for batch in itertools.islice(loader, steps):
+                pairs = zip(batch[1].tolist(), loader.last_batch.repeats, strict=True)
+                own += [index for index, is_repeat in pairs if not is_repeat]
+            states.append(through_a_file(loader.state_dict()))
+        state = chance.choice(states)
+    good = set(range(case.length)) - {index for _, index in case.lasting}
+    assert set(own) == good
+    assert len(own) - len(good) < case.ranks  # the sampler's padding

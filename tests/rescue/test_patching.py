@@ -15,6 +15,7 @@ import torch
 from PIL import Image, UnidentifiedImageError
 from support.rescue import Files, listening, noise, png_bytes, with_bad_checksum
 from support.system import start_script
+from support.workers import run_script
 from torchvision.io import decode_image, decode_png
 
 import robustload
@@ -219,3 +220,15 @@ def test_every_patch_finds_its_function_and_the_manual_names_it():
         for patch in getattr(_readers.adapters, adapter).PATCHES:
             assert hasattr(pkgutil.resolve_name(patch.target), "_robustload_target"), patch.target
             assert f"{patch.name}`" in manual
+
+
+@pytest.mark.slow
+def test_a_program_that_puts_a_stub_in_a_readers_place_still_works(tmp_path):
+    source = """
+import sys, types
+sys.modules["cv2"] = types.ModuleType("cv2")
+import robustload
+print(len(list(robustload.DataLoader(range(3)))))
+"""
+    batches, errors = run_script(tmp_path, source)
+    assert (batches, errors.count("reads through opencv get no rescue")) == (3, 1)

@@ -5,6 +5,8 @@ import ctypes
 import io
 import json
 import random
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from typing import NamedTuple
@@ -33,6 +35,13 @@ class Ran(NamedTuple):
             earlier = found[finding["cause"]].get(name)
             found[finding["cause"]][name] = "\n".join(filter(None, [earlier, finding["message"]]))
         return dict(found)
+
+
+def run_afresh(*words):
+    """In a new interpreter, which has imported nothing yet."""
+    command = [sys.executable, "-m", "robustload", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return Ran(done.returncode, done.stdout, done.stderr)
 
 
 def run(*words):
