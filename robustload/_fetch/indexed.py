@@ -129,7 +129,7 @@ class IndexedSource:
                 space.took(record := now - start, indices[row])
             start = now
         if snapshot is not None and not self._has_drawn:
-            self._watch_draws = self._has_drawn = snapshot() is not self._before
+            self._watch_draws = self._has_drawn = bool(rng.moved(self._before, snapshot()))
         return True
 
     def _failed_draws(self) -> rng.Snapshot | None:

@@ -43,6 +43,7 @@ class Probes:
         self.waited_in_vain = False
         """For one part of the dataset to come back. That is not done twice in an epoch."""
         self._repeatable: bool | None = None
+        self._opens_files = True
         self._depends_on_sample: set[str | None] = set()
         """The lines of code whose failures were found to."""
 
@@ -142,6 +143,8 @@ class Probes:
 
     def files_of(self, index: Any) -> tuple[str, ...]:
         """The files that a sample opens, and those beside it do not."""
+        if not self._opens_files:
+            return ()
         hear = cache(lambda: blame.hear_opens(self._space.reads.note_file))
 
         def opened(dataset: Any, index: Any) -> tuple[Any, list[str]]:
@@ -151,6 +154,7 @@ class Probes:
             return key_of(index), list(attempt.opened or ())
 
         found = dict(self.each([*dataset_info.neighbours(self._dataset, index), index], opened))
+        self._opens_files = any(found.values())
         own = found.pop(key_of(index), ())
         return tuple(path for path in own if not any(path in paths for paths in found.values()))
 
