@@ -110,6 +110,11 @@ class Delivery:
         news, self._runner.news[:] = self._runner.news[:], []
         self.log.settle(news, [])
 
+    def sum_up(self) -> None:
+        """At the end of the epoch. It may be called again."""
+        self.log.summarise()
+        self.clock.report()
+
     def abandon(self, pending: Sequence[Task]) -> None:
         """Let go of the batches that were loaded ahead. The ends of processes go on record."""
         events = [event for task in pending if task.result for event in task.result.events]

@@ -135,9 +135,9 @@ class Epoch:
         states, pending, handed_out, next_worker, delivered, _ = position
         if self._pins is not None and pending:
             self._pins.wait(0)  # with every batch ready, nothing else would supervise
+        self.delivery.clock.waited_since(since)
         if not pending and (self._depth or self._log.counts):
             self._sum_up_if_last(task)
-        self.delivery.clock.waited_since(since)
         return batch, Position(states, pending, handed_out, next_worker, delivered + 1)
 
     def place(self) -> tuple[SamplerPlace, EpochPlace, rng.Snapshot]:
@@ -177,7 +177,7 @@ class Epoch:
         """Let go of the batches that were loaded ahead."""
         self.delivery.abandon(self.position.pending)
         self.delivery.take_news()
-        self._log.summarise()
+        self.delivery.sum_up()
 
     def close(self) -> None:
         """Leave the epoch, and end the workers."""
@@ -196,7 +196,7 @@ class Epoch:
         self.position = self.position._replace(finished=True)
         if self._pace.persistent:
             self.runner.forward_output()
-            self._log.summarise()
+            self.delivery.sum_up()
         else:
             self.close()
 
@@ -364,7 +364,7 @@ class Epoch:
         if self._depth or task.number + 1 == self._length:
             self.stop_pinning()
             self.runner.forward_output()
-            self._log.summarise()
+            self.delivery.sum_up()
 
     def _end(self, since: float) -> NoReturn:
         position = self.position

@@ -1,6 +1,6 @@
 """Where an epoch's time went."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, get_args
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, get_args
 from robustload import _platform
 from robustload._cache import CacheUse
 from robustload._faults.event import sample_name
+from robustload._faults.totals import KEEPS_UP
 from robustload._faults.types import Action
 from robustload._user import dataset_info
 
-KEEPS_UP = 0.1
-"""The loader is no bottleneck where the loop waits for less than this share of its time."""
+_SECONDS_TO_REPORT = 10.0
 _PROFILE = "`robustload profile` shows where a sample's time goes."
 
 
@@ -113,22 +113,36 @@ class EpochClock:
     """The running totals behind `EpochStats`."""
 
     def __init__(self) -> None:
-        self._began = self._latest = perf_counter()
-        self._waited = self._start = 0.0
+        self._began = self.latest = perf_counter()
+        self.waited = self.start = 0.0
         self.samples = 0
         self.slowest: tuple[float, Any] | None = None
-        self._cache: CacheUse | None = None
+        self.cache: CacheUse | None = None
         self._fuse: str | None = None
+        self.listener: Callable[[EpochClock], None] | None = None
+        """Is called at the start, every few seconds, and at the end."""
+        self._due = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self.latest - self._began
+
+    def report(self) -> None:
+        self._due = self.latest + _SECONDS_TO_REPORT
+        if self.listener is not None:
+            self.listener(self)
 
     def count(self, use: CacheUse | None, fuse: str | None) -> None:
-        self._cache = self._cache.plus(use) if self._cache and use else self._cache or use
+        self.cache = self.cache.plus(use) if self.cache and use else self.cache or use
         self._fuse = fuse or self._fuse
 
     def waited_since(self, moment: float) -> None:
-        self._latest = perf_counter()
-        self._waited += self._latest - moment
-        if not self._start and self.samples:
-            self._start = self._waited
+        self.latest = perf_counter()
+        self.waited += self.latest - moment
+        if not self.start and self.samples:
+            self.start = self.waited
+        if self.latest > self._due:
+            self.report()
 
     def started(self) -> None:
         self.waited_since(self._began)
@@ -141,7 +155,7 @@ class EpochClock:
         memory: tuple[int, ...],
         faults: Mapping[str, int],
     ) -> EpochStats:
-        seconds, slowest = self._latest - self._began, None
+        seconds, slowest = self.seconds, None
         if self.slowest is not None:
             paths = dataset_info.paths_of(dataset, self.slowest[1])
             slowest = Slowest(*self.slowest, next(iter(paths), None))
@@ -149,15 +163,15 @@ class EpochClock:
             epoch=epoch,
             samples=self.samples,
             seconds=seconds,
-            wait_share=self._waited / seconds if seconds else 0.0,
-            start_seconds=self._start,
+            wait_share=self.waited / seconds if seconds else 0.0,
+            start_seconds=self.start,
             samples_per_second=self.samples / seconds if seconds else 0.0,
             slowest=slowest,
             workers=workers,
             worker_memory=memory,
-            cache_hits=self._cache.hits if self._cache else 0,
-            cache_misses=self._cache.misses if self._cache else 0,
-            _cache=self._cache,
+            cache_hits=self.cache.hits if self.cache else 0,
+            cache_misses=self.cache.misses if self.cache else 0,
+            _cache=self.cache,
             faults=dict(faults),
             fuse=self._fuse,
         )

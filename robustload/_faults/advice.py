@@ -1,10 +1,18 @@
 """What the user can do about each cause of a fault."""
 
+import ast
+import re
+from contextlib import suppress
+
 from robustload import _platform
 from robustload._faults.types import Cause
 
 _AGAIN = "Fetch or export these files again; `robustload scan` lists all of them."
 _DEFAULT = "Mend the files or the code that the message names."
+_ARGUMENT = re.compile(
+    r"\b(?:(labels)=(?=(?:Classes|Mask|Binary|Values|Boxes)\()"
+    r"|value_range=\((-?\d[\d.]*|low), (-?\d[\d.]*|high)\)|(rescue|fuse)=False)"
+)
 _BY_CAUSE: dict[str, str] = {
     "killed": (
         f"{_platform.KILL_REASON}: give the DataLoader fewer "
@@ -63,3 +71,26 @@ def option(name: str, caller: str, value: object = ...) -> str:
         flag = f"{caller} --{name.replace('_', '-')}"
         return f"`{flag}`" if value is ... else f"`{flag} {str(value).lower()}`"
     return f"{caller}({name}={'...' if value is ... else repr(value)})".replace("'", '"')
+
+
+def in_terms_of(caller: str, message: str) -> str:
+    """Under a command, the message with a flag in place of each argument that it advises. The
+    readers and the label specs that word such messages do not know how they were called."""
+    if " " not in caller or (found := _ARGUMENT.search(message)) is None:
+        return message
+    rest = message[found.end() :]
+    if not found[1]:
+        flag = f"`--no-{found[4]}`" if found[4] else f"`--value-range {found[2]} {found[3]}`"
+    elif spec := _call_at_start(rest):
+        flag, rest = f"`--labels {_platform.quote(spec)}`", rest[len(spec) :]
+    else:
+        flag = found[0]
+    return message[: found.start()] + flag + in_terms_of(caller, rest)
+
+
+def _call_at_start(text: str) -> str:
+    for bracket in re.finditer(r"\)(?!,? [(\d])", text.partition("\n")[0]):
+        with suppress(SyntaxError, ValueError):
+            ast.parse(call := text[: bracket.end()], mode="eval")
+            return call
+    return ""

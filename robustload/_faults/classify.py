@@ -162,9 +162,14 @@ def users_line(error: BaseException) -> str | None:
     """The innermost line of the user's own code that an exception passed through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = frame.f_code.co_filename
-        if not (is_ours(file) or _LIBRARY.search(file) or is_compiled(file)):
+        if is_users(file):
             return f"{file}, line {line}"
     return None
+
+
+def is_users(file: str) -> bool:
+    """Whether a frame's file is the user's own code, and no library's."""
+    return not (is_ours(file) or _LIBRARY.search(file) or is_compiled(file))
 
 
 def is_ours(file: str) -> bool:

@@ -91,6 +91,8 @@ class Incident:
     """Holds the index of the sample whose copy has taken this one's place, if there is one."""
     count: int = 1
     """How many samples it stands for: a damaged shard loses many."""
+    delivered: bool = False
+    """After a read that failed, the dataset has given a sample of its own choice."""
 
     @property
     def is_loss(self) -> bool:

@@ -17,12 +17,28 @@ from robustload._faults.records import Records
 from robustload._faults.remote import RemoteError
 from robustload._faults.rules import Form, Rules
 from robustload._faults.text import logger, masked, one_line
-from robustload._faults.types import Fault, LabelError
+from robustload._faults.types import Fault, LabelError, LoadError
 
 KEPT_FAULTS = 10_000
 _LINES_PER_ACTION = 10
 _LABEL_ERRORS = 100
 _NAMED = 5
+_REMEMBERED = 100_000
+
+
+class Said:
+    """What has been logged about a loader, and is not logged again in its later epochs."""
+
+    def __init__(self) -> None:
+        self._topics: set[Hashable] = set()
+        self.lines: Counter[str] = Counter()
+        """How many different faults there have been, by action."""
+
+    def is_new(self, topic: Hashable) -> bool:
+        new = topic not in self._topics
+        if len(self._topics) < _REMEMBERED or isinstance(topic, str):
+            self._topics.add(topic)
+        return new
 
 
 class FaultLog:
@@ -33,12 +49,11 @@ class FaultLog:
         self.records = Records(quarantine_dir, self.known)
         self.faults: deque[Fault] = deque(maxlen=KEPT_FAULTS)
         self.counts: Counter[str] = Counter()
-        self._warned: set[str] = set()
+        self.said = Said()
 
     def warn(self, topic: str, message: str) -> None:
         """Log a warning, unless this loader has logged one on the topic."""
-        if topic not in self._warned:
-            self._warned.add(topic)
+        if self.said.is_new(topic):
             logger.warning("robustload: %s", message)
 
     def record_in(self, directory: str | os.PathLike[str] | None) -> None:
@@ -80,9 +95,13 @@ class EpochLog:
         self.counts: Counter[str] = Counter()
         """By action, in the whole epoch."""
         self.lost: dict[Hashable, Incident] = {}
-        self._more_lost = self._summarised = 0
+        self.unused = self.stood_in = 0
+        """How often the epoch has gone without a sample, and how often another took its row."""
+        self._passed_over: dict[Hashable, str] = {}
+        """The names of the samples that the user's own code has gone without."""
+        self._more_lost = self._summarised = self._seen_before = 0
         self._classes, self._lines = Counter[str | None](), Counter[str | None]()
-        self._logged: set[tuple[str | None, str]] = set()
+        self._has_news = False
 
     def settle(
         self,
@@ -97,7 +116,7 @@ class EpochLog:
         blocked = any(isinstance(one, Incident) and one.obstacle for one in events)
         for event in events:
             if isinstance(event, Notice):
-                self.log.warn(*event)
+                self.log.warn(event.topic, advice.in_terms_of(self.rules.caller, event.message))
             elif isinstance(event, Mended):
                 self.log.records.forget(event.path)
             else:
@@ -118,20 +137,23 @@ class EpochLog:
         return stops.error_for(example, reason, Standing(), self.rules, (), None, None)
 
     def summarise(self) -> None:
-        """One line for all that has happened, unless it has been said."""
+        """One line for an epoch that has had new faults, or has lost samples in a fixed order."""
         if self.counts.total() == self._summarised or not self.counts.keys() - {"raised"}:
             return
         self._summarised = self.counts.total()
         parts = [", ".join(f"{count} {action}" for action, count in sorted(self.counts.items()))]
-        if self.rules.fixed and (lost := len(self.lost) + self._more_lost):
-            names = [one.sample for one in list(self.lost.values())[:_NAMED]]
-            seen = max(self.seen, lost)
-            without = ", ".join(names) + (" and others" if len(self.lost) > _NAMED else "")
+        names = [*(one.sample for one in self.lost.values()), *self._passed_over.values()]
+        if self.rules.fixed and (lost := len(names) + self._more_lost):
+            seen = max(self.seen - self._seen_before, lost)
+            without = ", ".join(names[:_NAMED]) + (" and others" if len(names) > _NAMED else "")
             parts.append(f"used {seen - lost} of {seen} samples, without {without}")
-        if (directory := self.log.records.directory) is not None and os.path.isdir(directory):
-            parts.append(f"run `robustload report` on {str(directory)!r}")
-        elif directory is None:
+        elif not self._has_news:
+            return
+        self._has_news, directory = False, self.log.records.directory
+        if directory is None and self.log.said.is_new("where the faults are"):
             parts.append(advice.faults_in_memory(self.rules.caller))
+        elif directory and os.path.isdir(directory) and self.log.said.is_new(str(directory)):
+            parts.append(f"run `robustload report` on {str(directory)!r}")
         logger.warning("robustload: epoch %d: %s", self._subject.epoch, "; ".join(parts))
 
     def forgive(self, keys: Iterable[Hashable]) -> None:
@@ -143,9 +165,8 @@ class EpochLog:
     def renew(self) -> None:
         """An iteration has gone through as many samples as the dataset has, and goes on."""
         self.summarise()
-        self.lost, self._more_lost = {}, 0
+        self.lost, self._passed_over, self._more_lost, self._seen_before = {}, {}, 0, self.seen
         self._classes.clear()
-        self._logged.clear()
         self.log.records.refresh()
 
     @property
@@ -170,10 +191,14 @@ class EpochLog:
             faults.append(self._count(incident, decided, substitute, report))
         if decided.stop is None or not may_stop:
             return None
-        if decided.stop == "spec":
-            return wrong_spec
-        lost = self.lost.values()
-        return stops.error_for(incident, decided.stop, standing, self.rules, lost, report, label[0])
+        lost, rules = self.lost.values(), self.rules
+        error: BaseException | None = wrong_spec if decided.stop == "spec" else None
+        error = error or stops.error_for(
+            incident, decided.stop, standing, rules, lost, report, label[0]
+        )
+        if isinstance(error, LoadError | LabelError):
+            error.args = (advice.in_terms_of(rules.caller, str(error)),)
+        return error
 
     def _standing(self, incident: Incident, label: tuple[str | None, int | None]) -> Standing:
         subject, line = self._subject, incident.error.line if incident.error else None
@@ -244,7 +269,7 @@ class EpochLog:
             path and masked(path),
             incident.public_kind,
             decided.action,
-            masked(message),
+            masked(advice.in_terms_of(self.rules.caller, message)),
             self._subject.epoch,
             self._subject.rank,
             substitute,
@@ -255,22 +280,38 @@ class EpochLog:
         self.log.faults.append(fault)
         self.log.counts[fault.action] += incident.count
         self.counts[fault.action] += incident.count
+        if fault.action in ("replaced", "skipped"):
+            self._go_without(incident)
         if decided.logged:
-            self._write_line(incident.sample, fault)
+            self._write_line(incident, fault)
         if self._subject.on_fault is not None:
             self._subject.on_fault(fault)
         return fault
 
-    def _write_line(self, sample: str, fault: Fault) -> None:
-        count = self.log.counts[fault.action]
+    def _go_without(self, incident: Incident) -> None:
+        """A dataset that goes on by itself may meet one bad file for several samples, and may
+        look for a file that few samples have, such as a mask."""
+        file = incident.blame.path if incident.delivered else None
+        key = file or incident.key or key_of(incident.index)
+        if incident.delivered and (incident.cause == "missing" or key in self._passed_over):
+            return
+        if not incident.is_loss:
+            self._passed_over[key] = incident.sample
+        self.unused += incident.count
+        self.stood_in += incident.delivered or bool(incident.substitute)
+
+    def _write_line(self, incident: Incident, fault: Fault) -> None:
+        said, what = self.log.said, fault.path or (key_of(fault.index), fault.message)
+        if fault.index is not None and not said.is_new((what, fault.action)):
+            return
+        said.lines[fault.action] += 1
+        self._has_news, count = True, said.lines[fault.action]
         level = logging.WARNING if count <= _LINES_PER_ACTION else logging.DEBUG
-        if logger.isEnabledFor(level) and (fault.path, fault.action) not in self._logged:
-            if fault.path is not None:
-                self._logged.add((fault.path, fault.action))
+        if logger.isEnabledFor(level):
             logger.log(
                 level,
                 "robustload: %s %s%s: %s%s",
-                sample,
+                incident.sample,
                 fault.action,
                 "" if fault.substitute is None else f" by {key_of(fault.substitute)!r}",
                 one_line(fault.message),

@@ -107,8 +107,9 @@ def _over_budget(
     groups = [one.error.name if one.error is not None else one.public_kind for one in lost]
     group, count = Counter(groups).most_common(1)[0]
     example = list(lost)[groups.index(group)]
+    budget = f"{'--max-bad ' if ' ' in rules.caller else 'max_bad='}{rules.max_bad!r}"
     text = shown(
-        f"robustload: {standing.lost} samples are lost, and max_bad={rules.max_bad!r} allows "
+        f"robustload: {standing.lost} samples are lost, and {budget} allows "
         f"{standing.allowance(rules):g}; the last is {last.sample}. "
         f"The commonest cause ({count} of them) is as in {example.sample}: "
         f"{one_line(example.message)}\n{advice.for_cause(example.cause, rules.caller)} "

@@ -1,6 +1,7 @@
 """The loader's side of `trace`: what the image readers inside a sample say, and are told."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, cast
 
 from robustload import _readers
@@ -110,7 +111,8 @@ class Reads(trace.Context):
             if isinstance(one, Incident):
                 found.setdefault((key_of(one.index), one.blame.path, one.message), one)
             elif one.path not in rescued:
-                found.setdefault((key_of(one.index), one.path), self.handled(one))
+                incident = replace(self.handled(one), delivered=True)
+                found.setdefault((key_of(one.index), one.path), incident)
         return list(found.values())
 
     def handled(self, read: FailedRead, then: str = "the dataset went on without it") -> Incident:
@@ -121,7 +123,8 @@ class Reads(trace.Context):
             if path not in self._problems:
                 self._problems[path] = _readers.diagnose(path)
             if (problem := self._problems[path]) is not None:
-                cause, words = problem._cause, f"{problem._problem} ({words})"
+                what = problem._problem.partition("\n")[0].partition(". ")[0].rstrip(".")
+                cause, words = problem._cause, f"{what} ({words})"
         return Incident(index, "handled", cause, f"{words}; {then}", Blame(path))
 
 

@@ -5,13 +5,17 @@ validation and for prediction, and tell the loader of none of that. A program th
 the import, or runs under `install`, has no line in which it could say so either.
 """
 
+import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal
 
 from torch.utils.data import DataLoader
+
+from robustload._faults import classify
 
 _LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
 _REBUILDING = {
@@ -100,6 +104,23 @@ def callers() -> Callers:
             ):
                 found.lightning_fit, found.setting_up = owner, name == "setup_data"
     return found
+
+
+def programs_line(loader: Any) -> str:
+    """`train.py:12`: the program's own line that is running, outside the loader's methods. Where
+    the whole program is an installed package, its line."""
+    classes = {kind.__qualname__ for kind in type(loader).__mro__}
+    lines = [
+        (frame.f_code.co_filename, frame.f_lineno)
+        for module, frame in _frames()
+        if module.partition(".")[0] not in ("robustload", "torch")
+        and frame.f_code.co_qualname.rpartition(".")[0] not in classes
+    ]
+    own = (one for one in lines if classify.is_users(one[0]) and one[0].endswith(".py"))
+    file, line = next(own, lines[0] if lines else ("?", 0))
+    with suppress(OSError):  # the working directory may be gone
+        file = file.removeprefix(os.getcwd() + os.sep)
+    return f"{file}:{line}"
 
 
 def _frames() -> Iterator[tuple[str, FrameType]]:

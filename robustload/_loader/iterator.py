@@ -22,7 +22,7 @@ from robustload._epoch.stats import EpochClock
 from robustload._faults.types import LoadError
 from robustload._frameworks import read_ahead
 from robustload._frameworks.callers import callers
-from robustload._loader import active, mistakes, setting
+from robustload._loader import active, ledger, mistakes, setting
 from robustload._loader.keeper import keeper_of
 from robustload._loader.options import LoadOptions
 from robustload._user import own_state
@@ -59,6 +59,7 @@ def make(loader: Any) -> Any:
         if not active.installations:
             keeper_of(loader).log.warn("context", words)
         return _torch.WorkersIterator(loader)
+    keeper_of(loader).take_name(loader)
     active.note_iteration(loader)
     return EpochIterator(loader)
 
@@ -208,6 +209,8 @@ class EpochIterator(_torch.BaseIterator):
         self._next_batch: Callable[[], tuple[Any, Position]] = epoch.next_batch
         if config.stream and options.equal_steps and ranks.group() is not None:
             self._next_batch = ranks.EqualSteps(epoch, options.equal_steps == "pad").next_batch
+        self._next_batch = active.note_epoch(loader, self._next_batch)
+        ledger.follow(loader, keeper.name or "", clock, log)
         try:
             epoch.start()
         except BaseException:

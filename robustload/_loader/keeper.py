@@ -17,9 +17,9 @@ from robustload._epoch.checkpoint import Checkpoint, copied, settings_of
 from robustload._epoch.epoch import Epoch
 from robustload._epoch.stats import EpochStats
 from robustload._faults.log import FaultLog
-from robustload._frameworks.callers import callers
+from robustload._frameworks.callers import callers, programs_line
 from robustload._frameworks.lightning import LightningFit
-from robustload._loader import active
+from robustload._loader import active, ledger
 from robustload._loader.options import NAMES, LoadOptions
 from robustload._sampling import samplers
 from robustload._sampling.indices import SamplerPlace, Samplers
@@ -40,6 +40,10 @@ class Keeper:
     """The options of a `robustload.DataLoader`: this one, or the one that it was rebuilt from."""
     in_attributes: frozenset[str] | None = None
     """For our class: the options that are the loader's attributes of the same names."""
+    made_at: str | None = None
+    """The line of the program that made the loader."""
+    name: str | None = None
+    """For summaries, from the first iteration on."""
     offers_state: bool = True
     dtypes: DtypeTracker = field(default_factory=DtypeTracker)
     held: HeldBuffers = field(default_factory=HeldBuffers)
@@ -75,12 +79,12 @@ class Keeper:
         )
 
     def options(self, loader: Any) -> LoadOptions:
-        return active.options_for(self.own_options(loader))
+        return active.options_for(self.own_options(loader), self.name)
 
     def follow_rebuilding(self, loader: Any) -> None:
         """Call this when a loader is made. If a framework is making it from another, its faults and
         batches show on that one, and torch's class takes over that one's options."""
-        found = callers()
+        found, self.made_at = callers(), programs_line(loader)
         # Accelerate copies the state at every batch from a loader that has one, wanted or not.
         self.offers_state = found.rebuilt_by != "accelerate"
         if (source := next((one for one in found.loaders if one is not loader), None)) is not None:
@@ -89,7 +93,13 @@ class Keeper:
 
     def report_to(self, other: "Keeper") -> None:
         self.log.count_with(other.log)
-        self.batches = other.batches
+        self.batches, self.made_at = other.batches, other.made_at or self.made_at
+
+    def take_name(self, loader: Any) -> None:
+        """Before an iterator is made. A loader that is a copy has had no line to make it."""
+        self.made_at = self.made_at or programs_line(loader)
+        self.name = ledger.name_of(loader, self.made_at)
+        self.log.said = active.said_about(self.name, self.log.said)
 
     def open_cache(self, options: LoadOptions) -> "Cache | None":
         """The cache for a new iterator."""

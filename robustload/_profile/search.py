@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from robustload._epoch.stats import KEEPS_UP
+from robustload._faults.totals import KEEPS_UP
 from robustload._profile.split import Split
 from robustload._profile.target import Settings
 from robustload._profile.trial import Training, Trial

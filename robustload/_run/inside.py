@@ -14,11 +14,11 @@ class _Tallied(Installation):
         self._tally = TallyWriter(folder)
         super().__init__(options, CALLER)
 
-    def _note_fault(self, fault: Fault) -> None:
-        super()._note_fault(fault)
+    def _note_fault(self, fault: Fault, loader_name: str | None) -> None:
+        super()._note_fault(fault, loader_name)
         self._tally.fault(fault)
 
-    def _note_loader(self) -> None:
+    def _note_loader(self, loader: object) -> None:
         self._tally.loader()
 
     def _note_left_alone(self, name: str) -> None:
