@@ -1,9 +1,10 @@
-"""The loader without workers, what huge pages gain, a crash's cost, and whether memory is flat."""
+"""The loader without workers, huge pages, slow samples, a large quarantine, crashes and memory."""
 
 import ctypes
 import logging
 import statistics
 import tempfile
+import time
 import timeit
 from functools import partial
 from itertools import islice
@@ -16,6 +17,8 @@ import torch
 from _measure import apart, pss, touch
 from _timing import alternate, speedup, table
 from _workloads import Computed, Records, Tensors
+
+from robustload._faults.quarantine import Entry, Quarantine
 
 
 class Crashing(Tensors):
@@ -78,6 +81,37 @@ def epochs_in_a_row() -> str:
     return table(["3,200 computed floats, later epochs", "against torch"], rows)
 
 
+class Uneven(Tensors):
+    """Samples wait, as on remote storage, and one in a hundred takes 50 times as long."""
+
+    def __getitem__(self, index: int) -> Any:
+        time.sleep(0.1 if index % 100 == 37 else 0.002)
+        return super().__getitem__(index)
+
+
+def stragglers() -> str:
+    dataset, rows = Uneven((1, 28, 28), 100, 3200, bad=False), []
+    for workers, size in ((4, 8), (8, 8), (4, 32)):
+        makers = {"ours": _peers.ours, "torch": _peers.stock}
+        loaders = {key: make(dataset, size, workers) for key, make in makers.items()}
+        seconds = alternate({key: partial(list, loader) for key, loader in loaders.items()}, 5)
+        rows.append([workers, size, speedup(seconds["ours"], seconds["torch"])])
+    return table(["workers", "batch size", "against torch"], rows)
+
+
+def first_batch_with_entries(count: int) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(count):
+            entry = Entry(f"{folder}/{number}.jpg", 1, 1, "crash", "skipped", "died", True)
+            Quarantine(folder).add(entry)
+
+        def first_batch() -> None:
+            next(iter(_peers.ours(Computed(64, bad=False), 4, quarantine_dir=folder)))
+
+        seconds = statistics.median(alternate({"": first_batch}, 5)[""])
+    return f"With {count:,} entries in quarantine, the first batch comes after {seconds:.2f} s."
+
+
 def _take(batches: Any, count: int) -> None:
     for batch in islice(batches, count):
         touch(batch)
@@ -87,6 +121,8 @@ def main() -> None:
     torch.set_num_threads(1)
     print(without_workers(), "\n")
     print(epochs_in_a_row(), "\n")
+    print(stragglers(), "\n")
+    print(first_batch_with_entries(50_000), "\n")
     logging.getLogger("robustload").addHandler(logging.NullHandler())
     rows = []
     for name, shape, size, batches in (

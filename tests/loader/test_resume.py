@@ -211,8 +211,9 @@ def test_a_state_of_format_1_still_resumes():
 
 
 @pytest.mark.parametrize("setup", released.SETUPS)
-def test_states_that_the_first_release_saved_mid_epoch_give_its_batches(setup):
-    saved = torch.load(FIXTURES / "states-format-1.pt", weights_only=True)[setup]
+@pytest.mark.parametrize("format", [1, 2])
+def test_states_that_a_release_saved_mid_epoch_give_its_batches(setup, format):
+    saved = torch.load(FIXTURES / f"states-format-{format}.pt", weights_only=True)[setup]
     loader = DataLoader(batch_size=4, **released.SETUPS[setup]())
     loader.load_state_dict(saved["state"])
     assert_same(list(released.steps(loader)), saved["rest"])

@@ -1,4 +1,4 @@
-"""The loaders whose states, as the first release saved them, are in `fixtures/`."""
+"""The loaders whose states, as each release saved them, are in `fixtures/`."""
 
 import numpy as np
 import torch
