@@ -98,7 +98,7 @@ class Exited(NamedTuple):
     """It ended inside a decoder, and another decoder could get the file."""
     proven: bool = True
     late: float = 0.0
-    """Seconds since the first exit in the same batch."""
+    """Seconds that exits have cost the batch so far."""
 
 
 class LoadedAlone(NamedTuple):
@@ -251,7 +251,7 @@ def _after_exit(exits: list[Exited], rules: Rules) -> Move:
         if len(alike) >= _EXITS_OF_CONTROLS or hangs >= (4 if last.proven else 2):
             return GiveUp("all fail")
         return Ban() if last.can_ban and last.cause == "crash" else Replay()
-    late = rules.timeout is not None and last.late > 0.75 * rules.timeout and not rules.independent
+    late = rules.timeout is not None and last.late > 1.75 * rules.timeout and not rules.independent
     if last.place == "sample" and late and not killed:
         return Hurry()
     if len(exits if killed else [one for one in exits if one.at == last.at]) >= _EXITS_IN_A_ROW:
@@ -274,6 +274,13 @@ def _after_exit(exits: list[Exited], rules: Rules) -> Move:
 def batch_timeout(timeout: float, samples: int) -> float:
     """Seconds for a step that handles a whole batch at once: `__getitems__`, or collation."""
     return max(timeout, min(timeout * samples, 240.0))
+
+
+def timeout_when_late(late: float, rules: Rules, slowest: float) -> float | None:
+    """A shorter timeout for the rest of a batch, where a whole one would take it past two."""
+    if rules.timeout is None or rules.independent or late < 0.75 * rules.timeout:
+        return None
+    return short_timeout(rules.timeout, slowest)
 
 
 def short_timeout(timeout: float, slowest: float) -> float:

@@ -55,21 +55,24 @@ class Exits:
         """Seconds that a good sample has taken."""
 
     def of_worker(self, worker: Worker, death: WorkerExit, task: Task | None) -> None:
-        worker.troubled_since = worker.troubled_since or time.monotonic()
+        worker.troubled_since = worker.troubled_since or time.monotonic() - (death.hung_for or 0)
         place = self._place(death)
         at = death.key or (death.position if place == "replay" else key_of(death.index))
         late = time.monotonic() - worker.troubled_since
         event = Exited(death.cause, place, at, self._can_ban(worker, death), bool(self.good), late)
         move, worker.history = policy.step(worker.history, event, worker.rules)
+        if place == "sample":
+            worker.short_timeout = policy.timeout_when_late(late, worker.rules, self.slowest)
         if self._config.stream:
             self._prepare_replay(worker, death, isinstance(move, Drop))
         if isinstance(move, GiveUp):
             self._give_up(worker, [death], move.obstacle, place)
         elif isinstance(move, TryAlone):
-            trial = Trial(worker, task, death, self._controls(worker, death, task), move.keep)
-            self.trials.append(trial)
-            if worker.short_timeout is not None and death.cause == "hang":
-                self._go_on_without(trial)
+            controls = self._controls(worker, death, task)
+            self.trials.append(trial := Trial(worker, task, death, controls, move.keep))
+            lost = task.ordered().lost.values() if task else ()
+            if death.cause == "hang" and any(one.cause == "hang" for one in lost):
+                self._go_on_without(trial)  # more may follow, and each wait adds up
         elif isinstance(move, Hurry) and task is not None:
             self._hurry(task, death)
         elif isinstance(move, Ban):
@@ -151,7 +154,6 @@ class Exits:
     def _go_on_without(self, trial: Trial) -> None:
         """Do without the decoder that hung, or else without the sample."""
         worker, death, trial.holds_up = trial.worker, trial.exits[-1], False
-        worker.short_timeout = policy.short_timeout(worker.rules.timeout or 0.0, self.slowest)
         if self._can_ban(worker, death):
             worker.unreported.append(self._ban(trial.exits))
         elif trial.task is not None:

@@ -62,7 +62,7 @@ STORIES = {
         (Raised("exception", can_retry=False, can_go_on=False), GiveUp("dead generator"))
     ],
     "a crash that needs its batch": [(CRASH, TryAlone()), (CRASH, TryAlone(keep=True))],
-    "a batch out of time": [(CRASH, TryAlone()), (CRASH._replace(at=5, late=100), Hurry())],
+    "a batch out of time": [(CRASH, TryAlone()), (CRASH._replace(at=5, late=220), Hurry())],
     "a crash in a decoder": [(Exited("crash", "suspect", can_ban=True), Ban())],
     "a crash elsewhere": [(Exited("crash", "suspect"), Drop())],
     "everything hangs": [

@@ -169,3 +169,11 @@ def test_however_many_samples_hang_a_batch_is_late_by_two_timeouts(bad, tmp_path
     assert got == [index for index in range(256) if index not in bad]
     kept_out = {entry["index"] for entry in records(tmp_path / "q", "entries") if entry["keep_out"]}
     assert set(bad[:3]) <= kept_out <= set(bad)
+
+
+@pytest.mark.slow
+def test_two_passing_hangs_in_one_batch_lose_nothing(tmp_path):
+    dataset = Faulty(16, "hang", (2, 5), 1, tmp_path)
+    loader = DataLoader(dataset, 8, num_workers=1, sample_timeout=2)
+    assert ids(loader) == list(range(16))
+    assert loader.fault_counts == {"retried": 2}

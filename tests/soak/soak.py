@@ -107,7 +107,7 @@ def check(batches, faults, whole):
         assert (images == indices.view(-1, 1, 1)).all(), "a batch was overwritten"
         delivered.update(indices.tolist())
     lost = [fault for fault in faults if fault.action not in ("retried", "rescued")]
-    assert {fault.index for fault in lost} <= BAD.keys(), lost
+    assert not (good := [fault for fault in lost if fault.index not in BAD]), good[:3]
     own_turns = delivered.copy()
     own_turns.subtract(fault.substitute for fault in lost)
     assert set(own_turns.values()) <= {0, 1}, "a sample came twice"
