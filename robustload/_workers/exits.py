@@ -70,8 +70,8 @@ class Exits:
         elif isinstance(move, TryAlone):
             controls = self._controls(worker, death, task)
             self.trials.append(trial := Trial(worker, task, death, controls, move.keep))
-            lost = task.ordered().lost.values() if task else ()
-            if death.cause == "hang" and any(one.cause == "hang" for one in lost):
+            earlier = task.ordered().lost.values() if task else ()
+            if death.cause == "hang" and any(one.cause == "hang" for one in earlier):
                 self._go_on_without(trial)  # more may follow, and each wait adds up
         elif isinstance(move, Hurry) and task is not None:
             self._hurry(task, death)
