@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import random
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -39,6 +41,14 @@ def profiling() -> bool:
 def job_store() -> Any:
     """The key-value store that the ranks of the default process group share."""
     return _private.distributed.distributed_c10d._get_default_store()
+
+
+def job_timeout() -> timedelta | None:
+    """How long the default process group waits in a collective, where its backend tells."""
+    world = _private.distributed.group.WORLD
+    with suppress(AttributeError, IndexError, RuntimeError):
+        return world._get_backend(world._device_types[0]).options._timeout  # type: ignore[no-any-return]
+    return None
 
 
 def users_reducer(kind: type) -> Callable[[Any], Any] | None:

@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 from robustload._faults.types import Fault
@@ -53,13 +52,12 @@ Fields = tuple[int, int, Sequence[Any], Sequence[Fault], Sequence[int], Any]
 
 class Batches:
     def __init__(self) -> None:
-        self.count = 0
         self.of_epoch: list[Fields] | None = None
         """Every batch of the latest epoch of a map-style dataset, unless that has no end."""
+        self.sharded = False
+        """Other ranks have the rest of that epoch's samples."""
         self.withheld: list[Callable[[], int | None]] = []
         """Each gives how many batches a framework holds now, or `None` if nobody can tell."""
-        self.in_hand: Callable[[], BatchInfo | None] | None = None
-        """Where a framework makes other batches of ours."""
         self.listener: Callable[[int, Sequence[Any]], None] | None = None
         """Is given the number and the indices of each batch."""
         self._recent: deque[Fields] = deque(maxlen=_KEPT + 1)
@@ -68,12 +66,11 @@ class Batches:
     def __reduce__(self) -> tuple[Any, ...]:
         return Batches, ()
 
-    def start_epoch(self, stream: bool) -> None:
+    def start_epoch(self, stream: bool, sharded: bool) -> None:
         self.of_epoch, self._samples = None if stream else [], 0
-        self.withheld, self.in_hand, self.listener = [], None, None
+        self.sharded, self.withheld, self.listener = sharded, [], None
 
     def add(self, fields: Fields) -> None:
-        self.count += 1
         self._samples += len(indices := fields[2])
         plain = self._samples > _PLAIN_INDICES and set(map(type, indices)) == {int}
         if plain and max(map(abs, indices)) < 2**63:
@@ -86,17 +83,15 @@ class Batches:
 
     def take_back(self) -> Fields:
         """The latest batch is not given to the loop after all."""
-        self.count -= 1
         return self._recent.pop()
 
-    def latest(self, count: int) -> list[BatchInfo]:
-        """Withheld or not."""
-        return list(map(_info, islice(reversed(self._recent), count)))[::-1]
+    def given(self) -> list[Fields] | None:
+        """Those of `of_epoch` that the loop has been given."""
+        held = sum(count() or 0 for count in self.withheld)
+        return self.of_epoch and self.of_epoch[: len(self.of_epoch) - held]
 
     @property
     def last_batch(self) -> BatchInfo | None:
-        if self.in_hand is not None:
-            return self.in_hand()
         counts = [count() for count in self.withheld]
         back = 1 + sum(filter(None, counts))
         return (

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from robustload import _tree
 from robustload._epoch import ranks
-from robustload._epoch.batches import Fields
+from robustload._epoch.batches import Batches, Fields
 from robustload._user import dataset_info
 
 _Part = tuple[torch.Tensor, Any]
@@ -38,21 +38,14 @@ class Gathered:
         return {**vars(self), "paths": self.paths, "_dataset": None}
 
 
-def gather(
-    outputs: Iterable[Any],
-    batches: Sequence[Fields] | None,
-    dataset: Any,
-    batched: bool,
-    sharded: bool,
-) -> Gathered:
-    """`sharded` says that other ranks have the rest of the samples."""
+def gather(outputs: Iterable[Any], batches: Batches, dataset: Any, batched: bool) -> Gathered:
     own: _Part | Exception | None
     try:
-        own = _own_rows(list(outputs), batches, dataset, batched)
+        own = _own_rows(list(outputs), batches.given(), dataset, batched)
     except (TypeError, ValueError, RuntimeError) as error:
         own = error  # which every rank must hear of, or the others would wait for ever
     parts = [own]
-    if sharded and (group := ranks.group()) is not None:
+    if batches.sharded and (group := ranks.group()) is not None:
         parts *= dist.get_world_size()
         dist.all_gather_object(parts, own, group=group)
     for part in (own, *parts):

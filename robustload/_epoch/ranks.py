@@ -1,5 +1,6 @@
 """What the ranks of a job tell each other, through a group of our own on the CPU."""
 
+import io
 from collections import deque
 from contextlib import suppress
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from robustload import _torch
+from robustload._device.stager import Staged
 from robustload._epoch.batches import Fields
 from robustload._epoch.epoch import Epoch, Position
 from robustload._faults.text import logger
@@ -24,7 +26,7 @@ def group() -> Any:
     if _torch.ranks()[0] < 2:
         return None
     if _group[0] is not dist.group.WORLD:
-        _group = dist.group.WORLD, dist.new_group(backend="gloo")
+        _group = dist.group.WORLD, dist.new_group(backend="gloo", timeout=_torch.job_timeout())
     return _group[1]
 
 
@@ -53,33 +55,44 @@ class EqualSteps:
         made = None
         with suppress(StopIteration):
             made = epoch.next_batch()
-        votes = torch.tensor(
-            [made is not None, made is None and not self._kept], device="cpu"
-        ).int()
+        votes = torch.zeros(2, dist.get_world_size(), dtype=torch.int32, device="cpu")
+        votes[0, dist.get_rank()], votes[1, dist.get_rank()] = made is not None, not self._kept
         dist.all_reduce(votes, group=self._group)
-        with_batch, cannot_go_on = votes.tolist()
-        if cannot_go_on or not with_batch:
-            self._end(made, with_batch)
+        has_batch, has_none_kept = votes.bool()
+        if not (has_batch.any() if self._pad else has_batch.all()):
+            self._end(made)
+        if (
+            made is not None
+            and self._pad
+            and (made[1].delivered.bit_count() == 1 or not self._kept)
+        ):
+            batches.add(fields := batches.take_back())
+            self._kept.append((copied(made[0]), fields))
+        if self._pad and (has_none_kept & ~has_batch).any():
+            self._lend(int(has_batch.nonzero()[0]))
         if made is not None:
-            if self._pad and (made[1].delivered.bit_count() == 1 or not self._kept):
-                batches.add(fields := batches.take_back())
-                self._kept.append((copied(made[0]), fields))
             return made
-        batch, (number, _, indices, _, _, dataset) = self._kept[self._padded % len(self._kept)]
-        batches.add(
-            (
-                number,
-                epoch.position.delivered + self._padded,
-                indices,
-                (),
-                range(len(indices)),
-                dataset,
-            )
-        )
+        batch, (_, _, indices, _, _, dataset) = self._kept[self._padded % len(self._kept)]
+        number = epoch.position.delivered + self._padded
+        batches.add((epoch.number, number, indices, (), range(len(indices)), dataset))
         self._padded += 1
         return copied(batch), epoch.position._replace(finished=False)
 
-    def _end(self, made: tuple[Any, Position] | None, with_batch: int) -> None:
+    def _lend(self, lender: int) -> None:
+        """A rank that is dry from its start, or from its resume, repeats another rank's batch."""
+        sent = [io.BytesIO()]
+        if dist.get_rank() == lender:
+            torch.save(self._kept[-1], sent[0])
+        dist.broadcast_object_list(sent, lender, self._group, torch.device("cpu"))
+        if not self._kept:
+            sent[0].seek(0)
+            batch, fields = torch.load(sent[0], map_location="cpu", weights_only=False)
+            if (stager := self._epoch.delivery.stager) is not None:
+                staged = Staged(batch)
+                batch = stager.finish(staged, stager.on_host(staged))
+            self._kept.append((batch, fields))
+
+    def _end(self, made: tuple[Any, Position] | None) -> None:
         epoch, rank, self._ended = self._epoch, _torch.ranks()[1], True
         if made is not None:
             left = len(epoch.delivery.batches.take_back()[2])

@@ -81,10 +81,13 @@ def _why(
             if rules.stream
             else "and put each output in its sample's row with loader.gather(outputs)"
         )
+        rows += f". {advice.option('on_error', rules.caller, 'replace')} repeats another sample"
+        if rules.purpose == "rows":
+            rows = "to leave it out of `evaluate`, and to have NaN in its row of `predict`"
         return (
             "This pass is in a fixed order and is no part of training, so going on would file an "
             f"output under another sample, or change a score. Mend the sample, or use {skip} "
-            f"{rows}. {advice.option('on_error', rules.caller, 'replace')} repeats another sample."
+            f"{rows}."
         )
     if reason == "class":
         return (

@@ -1,93 +1,144 @@
-"""Accelerate gathers outputs by their place in the batch, and its dispatcher cuts batches up."""
+"""Accelerate's shell round a loader: it fetches ahead, and as a dispatcher it cuts batches up.
+
+Three of Accelerate's methods are wrapped, for good. They act only on a shell that is iterating one
+of our loaders. Nothing is put on a shell itself, since that can be pickled.
+"""
 
 import functools
 import sys
-from collections import deque
+import weakref
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from robustload._epoch.batches import Batches, BatchInfo
-
-_ATTRIBUTE = "_robustload_last_batch"
+from robustload._epoch.batches import Batches, Fields
+from robustload._epoch.epoch import Epoch
+from robustload._frameworks.repeats import Repeats
 
 
-def follow(shell: Any, batches: Batches, drop_repeats: bool) -> None:
-    """Call this as an epoch starts inside one of Accelerate's shells."""
-    if type(shell).__name__ == "DataLoaderDispatcher" and shell.state.num_processes > 1:
-        batches.in_hand = _Rounds(shell, batches).in_hand
-    vars(shell)[_ATTRIBUTE] = (lambda: batches.last_batch) if drop_repeats else None
-    _patch_gathering()
+@dataclass
+class _Followed:
+    faults: Counter[str]
+    repeats: Repeats | None
+    rounds: "_Rounds | None"
+
+
+_followed: "weakref.WeakKeyDictionary[Any, _Followed]" = weakref.WeakKeyDictionary()
+
+
+def follow(shell: Any, epoch: Epoch, dispatches: bool, drop_repeats: bool) -> None:
+    """Call this as an epoch starts inside a shell."""
+    batches, rounds = epoch.delivery.batches, None
+    if dispatches:
+        dataset = None if batches.of_epoch is None else shell.dataset
+        rounds = epoch.delivery.batches = _Rounds(batches, epoch.number, dataset)
+        batches.withheld = [functools.partial(_held_by, weakref.ref(shell))]
+    repeats = Repeats(batches) if drop_repeats else None
+    _followed[shell] = _Followed(epoch.delivery.log.counts, repeats, rounds)
+    wrap_methods()
+
+
+def is_on_xla() -> bool:
+    return bool(sys.modules["accelerate"].PartialState().distributed_type == "XLA")
+
+
+def _held_by(reference: Callable[[], Any]) -> int:
+    """How many of the slices that have been dealt the dispatcher has yet to hand out."""
+    shell = reference()
+    rounds = _followed[shell].rounds if shell in _followed else None
+    return int(rounds is not None and rounds.dealt_early and not shell.end_of_dataloader)
 
 
 @functools.cache
-def _patch_gathering() -> None:
-    """`gather_for_metrics` leaves out the repeats that fill the last batch. From now on it leaves
-    out ours too. It acts only while one of our loaders is being iterated."""
+def wrap_methods() -> None:
     accelerate = sys.modules["accelerate"]
-    original = accelerate.Accelerator.gather_for_metrics
-
-    @functools.wraps(original)
-    def gather_for_metrics(self: Any, *args: Any, **kwargs: Any) -> Any:
-        data, shell = original(self, *args, **kwargs), self.gradient_state.active_dataloader
-        last_batch = None if shell is None else vars(shell).get(_ATTRIBUTE)
-        if last_batch is None or (batch := last_batch()) is None:
-            return data
-        marks = torch.tensor(batch.repeats, dtype=torch.uint8, device=self.device)
-        own = original(self, marks).cpu() == 0
-        return data if own.all() else _rows(data, own, accelerate.utils.recursively_apply)
-
-    accelerate.Accelerator.gather_for_metrics = gather_for_metrics
+    for kind, name, wrapper in (
+        (accelerate.data_loader.DataLoaderStateMixin, "begin", _begin),
+        (accelerate.data_loader.DataLoaderDispatcher, "_fetch_batches", _fetch_batches),
+        (accelerate.Accelerator, "gather_for_metrics", _gather_for_metrics),
+    ):
+        original = getattr(kind, name)
+        setattr(kind, name, functools.wraps(original)(wrapper(original)))
 
 
-def _rows(data: Any, kept: torch.Tensor, recursively_apply: Callable[..., Any]) -> Any:
-    if isinstance(data, list) and len(data) == len(kept) and not any(map(torch.is_tensor, data)):
-        return [row for row, keep in zip(data, kept, strict=True) if keep]
-    return recursively_apply(lambda one: one[kept] if one.shape[:1] == kept.shape else one, data)
+def _begin(original: Callable[..., Any]) -> Callable[..., Any]:
+    def begin(shell: Any) -> Any:
+        _followed.pop(shell, None)  # the coming epoch may be torch's own
+        return original(shell)
+
+    return begin
 
 
-class _Rounds:
-    """Process 0 fetches the batches for all processes, one round ahead, and each gets a slice of
-    their rows. This sends every process the round's samples too."""
+def _fetch_batches(original: Callable[..., Any]) -> Callable[..., Any]:
+    def fetch_batches(shell: Any, iterator: Any) -> Any:
+        batch, info = original(shell, iterator)
+        if (followed := _followed.get(shell)) is not None and followed.rounds is not None:
+            followed.rounds.fetched(shell, has_rows=info[0] is not None)
+        return batch, info
 
-    def __init__(self, shell: Any, batches: Batches) -> None:
-        self._rounds: deque[BatchInfo | None] = deque([None], maxlen=2)
-        self._first: BatchInfo | None = None
-        self._state, self._count, fetch = shell.state, 0, type(shell)._fetch_batches
-
-        def fetch_batches(iterator: Any) -> Any:
-            before = batches.count
-            fetched = fetch(shell, iterator)
-            own = [_joined(batches.latest(batches.count - before), self._count)]
-            sys.modules["accelerate"].utils.broadcast_object_list(own)
-            self._rounds.append(own[0] if fetched[1][0] is not None else None)
-            self._first, self._count = self._first or own[0], self._count + 1
-            self._is_last = bool(shell._stop_iteration) and self._rounds[-1] is not None
-            return fetched
-
-        self._shell, self._is_last = shell, False
-        shell._fetch_batches = fetch_batches
-
-    def in_hand(self) -> BatchInfo | None:
-        at_last = self._is_last and self._shell.end_of_dataloader
-        if (whole := self._rounds[-1 if at_last else 0]) is None or self._first is None:
-            return None
-        size = -(-len(whole.indices) // self._state.num_processes)
-        rows = slice(self._state.process_index * size, (self._state.process_index + 1) * size)
-        padding = self._first.indices  # Accelerate fills the last round with the first
-        indices, repeats = whole.indices + padding, whole.repeats + (True,) * len(padding)
-        part = replace(whole, indices=indices[rows], repeats=repeats[rows])
-        vars(part)["paths"] = (whole.paths + self._first.paths)[rows]
-        return part
+    return fetch_batches
 
 
-def _joined(batches: list[BatchInfo], number: int) -> BatchInfo | None:
-    if not batches:
-        return None
-    parts = {
-        name: sum((getattr(one, name) for one in batches), ())
-        for name in ("indices", "faults", "repeats")
-    }
-    return replace(batches[0], number=number, **parts)  # type: ignore[arg-type]
+def _gather_for_metrics(original: Callable[..., Any]) -> Callable[..., Any]:
+    def gather_for_metrics(self: Any, input_data: Any, use_gather_object: bool = False) -> Any:
+        shell = self.gradient_state.active_dataloader
+        followed = None if shell is None else _followed.get(shell)
+        if followed is None or followed.repeats is None:
+            return original(self, input_data, use_gather_object)
+        if self.num_processes == 1 and followed.faults["skipped"]:
+            shell.remainder = 0  # or the last batch is cut to the size that it would have had
+        data = original(self, input_data, use_gather_object)
+        return followed.repeats.edit(data, self, use_gather_object)
+
+    return gather_for_metrics
+
+
+class _Rounds(Batches):
+    """The dispatcher's process 0 fetches a round of batches for all processes, one step ahead, and
+    each gets a slice of their rows. This takes in those batches, sends every process the round's
+    samples, and adds that process's slice to `dealt`."""
+
+    def __init__(self, dealt: Batches, epoch: int, dataset: Any) -> None:
+        super().__init__()
+        self._dealt, self._epoch, self._dataset = dealt, epoch, dataset
+        self.of_epoch = []
+        self._taken: list[Fields] = []
+        self._waiting: list[Fields] = []
+        """A round is cut by whether it is the last, which shows only when the next is fetched."""
+        self._padding: list[Any] = []
+        self._steps = 0
+        self.dealt_early = False
+        """The last round is short, and has been dealt a step before its turn."""
+
+    def add(self, fields: Fields) -> None:
+        self._taken.append((*fields[:5], None))
+
+    def fetched(self, shell: Any, has_rows: bool) -> None:
+        if self.of_epoch is None:  # the sampler has no end
+            self._dealt.of_epoch = None
+        copies = shell.state.num_processes if getattr(shell, "submesh_tp", None) else 1
+        sent, self._taken = [self._taken * (1 if shell.split_batches else copies)], []
+        sys.modules["accelerate"].utils.broadcast_object_list(sent)
+        if self._waiting:
+            self._deal(self._waiting, shell, last=not has_rows)
+        self._waiting = sent[0] if has_rows else []
+        if self._waiting and shell._stop_iteration:
+            self._deal(self._waiting, shell, last=True)
+            self.dealt_early = True
+
+    def _deal(self, batches: list[Fields], shell: Any, last: bool) -> None:
+        world, rank = shell.state.num_processes, shell.state.process_index
+        rows = [
+            (index, row in repeats)
+            for _, _, indices, _, repeats, _ in batches
+            for row, index in enumerate(indices)
+        ]
+        self._padding = self._padding or [(index, True) for index, _ in rows[:world]]
+        size = -(-len(rows) // world) if last and not shell._drop_last else len(rows) // world
+        own = (rows + self._padding)[rank * size : (rank + 1) * size]
+        indices = [index for index, _ in own]
+        repeats = [row for row, (_, repeat) in enumerate(own) if repeat]
+        faults = [fault for fields in batches for fault in fields[3]]
+        self._dealt.add((self._epoch, self._steps, indices, faults, repeats, self._dataset))
+        self._steps += 1

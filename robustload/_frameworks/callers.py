@@ -31,8 +31,9 @@ _ONE_AHEAD = {
     ("timm", "PrefetchLoader.__iter__"),
     ("ray", "_WrappedDataLoader.__iter__"),
 }
-Use = Literal["validation", "evaluation", "score", "prediction", "rows"]
-"""`rules.Purpose`, or an evaluation of which the framework does not know whether it is final."""
+_TRAINERS_LOOPS = ("evaluation_loop", "get_batch_samples", "_run_epoch", "_inner_training_loop")
+Use = Literal["training", "validation", "evaluation", "score", "prediction", "rows"]
+"""Training, a `rules.Purpose`, or an evaluation that may or may not be final."""
 _LIGHTNING_USES: dict[str, Use] = {
     "fit": "validation",
     "validate": "evaluation",
@@ -52,21 +53,31 @@ class Callers:
     """One iterator serves all of timm's passes."""
     accelerate: Any = None
     """The shell that Accelerate has put round the loader."""
+    trainer: Any = None
+    """The `Trainer` of Hugging Face whose own loop is iterating the loader."""
     lightning_fetcher: Any = None
     lightning_fit: Any = None
     """The fit loop that is iterating, saving or restoring its training loader."""
     setting_up: bool = False
     rebuilt_by: str | None = None
     """The package that is making a new loader from another."""
+    rebuilt_in: str = ""
+    """Its function."""
     loaders: list[Any] = field(default_factory=list)
     """Those that this package has in hand."""
     in_trainer: bool = False
     """Hugging Face's `Trainer` is among the callers."""
     in_integration: bool = False
 
+    @property
+    def dispatches(self) -> bool:
+        """Accelerate loads on one process, and deals the rows out to the others."""
+        shell = self.accelerate
+        return type(shell).__name__ == "DataLoaderDispatcher" and shell.state.num_processes > 1
+
 
 def callers() -> Callers:
-    found, in_combined, evaluates = Callers(), False, False
+    found, in_combined, innermost = Callers(), False, True
     for module, frame in _frames():
         package, name, qualname = (
             module.partition(".")[0],
@@ -74,8 +85,14 @@ def callers() -> Callers:
             frame.f_code.co_qualname,
         )
         found.in_integration |= module.startswith("robustload.integrations.")
+        found.in_trainer |= module.startswith("transformers.trainer")
+        # A loader that a callback or a metric iterates for itself is not the Trainer's.
+        if innermost and package not in ("robustload", "torch", "accelerate"):
+            innermost = name in ("__iter__", "__next__", "_get_iterator")
+            if name in _TRAINERS_LOOPS and hasattr(frame.f_locals.get("self"), "is_in_train"):
+                found.trainer, found.use = frame.f_locals["self"], _trainers_use(frame)
         if (package, name) in _REBUILDING and found.rebuilt_by is None:
-            found.rebuilt_by = package
+            found.rebuilt_by, found.rebuilt_in = package, name
             held = (one for one in list(frame.f_locals.values()) if isinstance(one, DataLoader))
             found.loaders = list(map(inside_accelerates, held))
         elif (package, qualname) in _ONE_AHEAD:
@@ -85,25 +102,30 @@ def callers() -> Callers:
             )
         elif (package, qualname) == ("timm", "MultiEpochsDataLoader.__iter__"):
             found.endless = True
-        elif module.startswith("transformers.trainer"):
-            found.in_trainer, evaluates = True, evaluates or name == "evaluate"
-            if name == "predict" and found.use is None:
-                found.use = "rows"
-            elif evaluates and found.use in (None, "evaluation"):
-                found.use = "validation" if name == "train" else "evaluation"
         elif package in _LIGHTNING and (owner := frame.f_locals.get("self")) is not None:
             in_combined |= module.endswith(".combined_loader")
             if qualname.startswith("_PrefetchDataFetcher.") and found.lightning_fetcher is None:
                 found.lightning_fetcher = owner
             elif module.endswith((".evaluation_loop", ".prediction_loop")) and in_combined:
                 found.use = found.use or _LIGHTNING_USES.get(owner.trainer.state.fn)
-            elif (
-                module.endswith(".fit_loop")
-                and in_combined
-                and not (found.use or found.lightning_fit)
-            ):
+            elif module.endswith(".fit_loop") and in_combined and found.use is None:
                 found.lightning_fit, found.setting_up = owner, name == "setup_data"
+                found.use = "training"
     return found
+
+
+def _trainers_use(frame: FrameType) -> Use:
+    if frame.f_code.co_name != "evaluation_loop":
+        return "training"
+    if frame.f_locals.get("description") == "Prediction":
+        return "rows"
+    return "validation" if frame.f_locals["self"].is_in_train else "evaluation"
+
+
+def asked_by_protocol() -> bool:
+    """Whether `isinstance` is looking for an attribute, as before Python 3.12 it does."""
+    outside = (module for module, _ in _frames() if not module.startswith("robustload."))
+    return next(outside, "") == "typing"
 
 
 def programs_line(loader: Any) -> str:

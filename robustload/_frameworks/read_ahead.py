@@ -1,4 +1,4 @@
-"""Keep `last_batch` true under the frameworks that fetch ahead of the loop."""
+"""Keep `last_batch`, and the rows of what a framework gathers, true to the samples in hand."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 from robustload._epoch.epoch import Epoch
 from robustload._frameworks import accelerate
 from robustload._frameworks.callers import Callers
+from robustload._frameworks.repeats import Repeats, TrainersGather
 
 
 def follow(found: Callers, loader: Any, epoch: Epoch) -> None:
@@ -15,9 +16,15 @@ def follow(found: Callers, loader: Any, epoch: Epoch) -> None:
     batches.withheld = [_one_ahead(epoch, len(loader) if found.endless else None)] * found.one_ahead
     if found.lightning_fetcher is not None:
         batches.withheld.append(_in_lightnings_fetcher(found.lightning_fetcher, id(loader)))
+    if found.accelerate is not None and accelerate.is_on_xla():
+        return  # there a thread fetches far ahead, and no objects can be gathered
     if found.accelerate is not None:
-        # A Trainer's metrics may go by position, and its predictions have no repeats.
-        accelerate.follow(found.accelerate, batches, drop_repeats=not found.in_trainer)
+        accelerate.follow(found.accelerate, epoch, found.dispatches, found.trainer is None)
+    if found.trainer is not None and found.use != "training":
+        # A Trainer's metrics may go by position, so a repeat stays unless it is to be skipped.
+        blank = found.use == "rows"
+        if blank or epoch.delivery.log.rules.treatment("labelled") == "skip":
+            found.trainer.gather_function = TrainersGather(found.trainer, Repeats(batches, blank))
     if type(wrapper := loader.batch_sampler).__name__ == "_IndexBatchSamplerWrapper":
 
         def correct(number: int, indices: Sequence[Any]) -> None:

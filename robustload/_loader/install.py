@@ -8,6 +8,7 @@ import functools
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 from robustload._faults.types import Fault, FaultList
@@ -15,6 +16,7 @@ from robustload._import_hook import ImportHook
 from robustload._loader import active
 
 _OFFERED = ("last_batch", "recent_batches", "stats", "gather", "state_dict", "load_state_dict")
+_FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
 
 class Installation(active.Settings):
@@ -42,7 +44,7 @@ class Installation(active.Settings):
             active.installations.remove(self)
             active.forget_persistent_iterators()
         if not active.installations:
-            _torch_imported.remove()
+            _imported.remove()
             _unpatch_torch()
 
     def __enter__(self) -> Self:
@@ -70,8 +72,7 @@ _patched: dict[tuple[type, str], tuple[Any, Any]] = {}
 def _patch_torch_when_imported() -> None:
     if "torch.utils.data" in sys.modules:
         _patch_torch()
-    else:
-        _torch_imported.install()
+    _imported.install()
 
 
 def _patch_torch() -> None:
@@ -79,14 +80,17 @@ def _patch_torch() -> None:
 
     from robustload._torch import BaseIterator
 
-    _torch_imported.remove()
     wanted: dict[tuple[type, str], Any] = {
         (DataLoader, "__init__"): _handled_by("init", DataLoader.__init__),
         (DataLoader, "__iter__"): _handled_by("iterate", DataLoader.__iter__),
         (DataLoader, "_get_iterator"): _handled_by("get_iterator", DataLoader._get_iterator),
         (BaseIterator, "__init__"): _handled_by("init_iterator", BaseIterator.__init__),
-        **{(DataLoader, name): _Offered(name, DataLoader) for name in _OFFERED},
+        (DataLoader, "__getattr__"): _getattr,
     }
+    for module in _FIT_LOOPS:
+        if (loop := getattr(sys.modules.get(module), "_FitLoop", None)) is not None:
+            for name in ("on_save_checkpoint", "on_load_checkpoint"):
+                wanted[loop, name] = _handled_by(name, getattr(loop, name))
     for (kind, name), ours in wanted.items():
         if (kind, name) not in _patched:
             _patched[kind, name] = vars(kind).get(name, _ABSENT), ours
@@ -103,8 +107,8 @@ def _unpatch_torch() -> None:
     _patched.clear()
 
 
-_torch_imported = ImportHook(_patch_torch)
-_torch_imported.modules.add("torch")
+_imported = ImportHook(_patch_torch)
+_imported.modules.update(("torch", *_FIT_LOOPS))
 
 
 def _handled_by(handler: str, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -121,17 +125,16 @@ def _handled_by(handler: str, original: Callable[..., Any]) -> Callable[..., Any
     return method
 
 
-class _Offered:
-    """An attribute of torch's class that gives way to any other of the same name."""
+def _getattr(loader: Any, name: str) -> Any:
+    """torch's class gets no new names: a framework that found a `state_dict` there would rely on
+    it in every subclass, and after `uninstall`. So any other attribute of the name comes first."""
+    from torch.utils.data import DataLoader
 
-    def __init__(self, name: str, owner: type) -> None:
-        self._name, self._owner = name, owner
+    if (later := getattr(super(DataLoader, loader), "__getattr__", None)) is not None:
+        with suppress(AttributeError):
+            return later(name)
+    if name not in _OFFERED or hasattr(type(loader), name):
+        return object.__getattribute__(loader, name)  # for its own error
+    from robustload._loader import installed
 
-    def __get__(self, loader: Any, kind: type | None = None) -> Any:
-        if loader is None:
-            return self
-        from robustload._loader import installed
-
-        if (other := getattr(super(self._owner, loader), self._name, _ABSENT)) is not _ABSENT:
-            return other
-        return installed.offered(loader, self._name)
+    return installed.offered(loader, name)

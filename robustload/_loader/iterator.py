@@ -207,7 +207,8 @@ class EpochIterator(_torch.BaseIterator):
         self._strict = log.rules.strict
         self._reported_length = _torch.state_of(self).reported_length if config.stream else None
         self._next_batch: Callable[[], tuple[Any, Position]] = epoch.next_batch
-        if config.stream and options.equal_steps and ranks.group() is not None:
+        # Under a dispatcher only one process takes batches, and the steps are equal anyway.
+        if config.stream and options.equal_steps and not found.dispatches and _torch.ranks()[0] > 1:
             self._next_batch = ranks.EqualSteps(epoch, options.equal_steps == "pad").next_batch
         self._next_batch = active.note_epoch(loader, self._next_batch)
         ledger.follow(loader, keeper.name or "", clock, log)
@@ -216,9 +217,10 @@ class EpochIterator(_torch.BaseIterator):
         except BaseException:
             runner.close()
             raise
-        keeper.batches.start_epoch(config.stream)
+        keeper.batches.start_epoch(config.stream, setting.is_sharded(loader, found))
         read_ahead.follow(found, loader, epoch)
         keeper.epoch, keeper.epochs, keeper.before_start = epoch, start.epoch + 1, None
+        keeper.latest[:] = [epoch]
         clock.started()
 
     def __next__(self) -> Any:

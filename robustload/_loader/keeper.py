@@ -17,6 +17,7 @@ from robustload._epoch.checkpoint import Checkpoint, copied, settings_of
 from robustload._epoch.epoch import Epoch
 from robustload._epoch.stats import EpochStats
 from robustload._faults.log import FaultLog
+from robustload._frameworks import accelerate
 from robustload._frameworks.callers import callers, programs_line
 from robustload._frameworks.lightning import LightningFit
 from robustload._loader import active, ledger
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
     from robustload._cache.opening import Cache
 
 ATTRIBUTE = "_robustload"
+_REBUILT = (
+    "a framework iterates another loader in the place of this one, so this state is that of an "
+    "epoch's start. Resume from the framework's own checkpoint."
+)
 
 
 @dataclass
@@ -45,6 +50,8 @@ class Keeper:
     name: str | None = None
     """For summaries, from the first iteration on."""
     offers_state: bool = True
+    is_rebuilt: bool = False
+    """A framework has made another loader from this one."""
     dtypes: DtypeTracker = field(default_factory=DtypeTracker)
     held: HeldBuffers = field(default_factory=HeldBuffers)
     starter: Starter = field(default_factory=Starter)
@@ -53,6 +60,8 @@ class Keeper:
     """How many have been started."""
     epoch: Epoch | None = None
     """The latest."""
+    latest: list[Epoch] = field(default_factory=list)
+    """Holds the latest epoch of this loader, or of one that a framework has rebuilt from it."""
     to_resume: dict[str, Any] | None = None
     """A loaded state, until the first batch is asked for."""
     before_start: dict[str, Any] | None = None
@@ -67,7 +76,8 @@ class Keeper:
         """A pickle or a deep copy of torch's loader holds `None` here, and nothing of ours."""
         if self.in_attributes is None:
             return type(None), ()
-        return Keeper, (), {**vars(self), "epoch": None, "cache": None, "dataset_signature": None}
+        left_out = dict.fromkeys(("epoch", "cache", "dataset_signature"))
+        return Keeper, (), {**vars(self), **left_out, "latest": []}
 
     def own_options(self, loader: Any) -> LoadOptions | None:
         """As they are now: setting an attribute changes its option."""
@@ -87,12 +97,15 @@ class Keeper:
         found, self.made_at = callers(), programs_line(loader)
         # Accelerate copies the state at every batch from a loader that has one, wanted or not.
         self.offers_state = found.rebuilt_by != "accelerate"
+        if found.rebuilt_by == "accelerate":
+            accelerate.wrap_methods()  # before the program binds one of them
         if (source := next((one for one in found.loaders if one is not loader), None)) is not None:
             self.report_to(keeper_of(source))
             self.given = self.given or keeper_of(source).own_options(source)
 
     def report_to(self, other: "Keeper") -> None:
         self.log.count_with(other.log)
+        self.latest, other.is_rebuilt = other.latest, True
         self.batches, self.made_at = other.batches, other.made_at or self.made_at
 
     def take_name(self, loader: Any) -> None:
@@ -128,6 +141,8 @@ class Keeper:
     def state_dict(self, loader: Any) -> dict[str, Any]:
         if (earlier := self.to_resume or self.before_start) is not None:
             return copied(earlier)
+        if self.is_rebuilt and self.latest and self.epoch is None:
+            self.log.warn("rebuilt", _REBUILT)
         return self.state(loader) if (fit := self.lightning_fit(loader)) is None else fit.state()
 
     def load_state_dict(self, loader: Any, state: dict[str, Any]) -> None:
@@ -165,18 +180,17 @@ class Keeper:
         ).to_dict()
 
     def stats(self, loader: Any) -> EpochStats | None:
-        if (epoch := self.epoch) is None:
+        if not self.latest:
             return None
+        (epoch,) = self.latest
         dataset = None if isinstance(loader.dataset, data.IterableDataset) else loader.dataset
         faults, memory = epoch.delivery.log.counts, epoch.runner.memory()
         return epoch.delivery.clock.stats(epoch.number, dataset, loader.num_workers, memory, faults)
 
     def gather(self, loader: Any, outputs: Iterable[Any]) -> gather.Gathered:
-        whole = type(loader.sampler) in (data.SequentialSampler, data.RandomSampler)
-        sharded = not whole or (loader.batch_size is None and loader.batch_sampler is not None)
         batched = loader.batch_sampler is not None
         outputs = list(outputs)  # a generator may run the epoch only now
-        return gather.gather(outputs, self.batches.of_epoch, loader.dataset, batched, sharded)
+        return gather.gather(outputs, self.batches, loader.dataset, batched)
 
 
 def keeper_of(loader: Any) -> Keeper:

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import torch
-from torch.utils.data import IterableDataset, default_collate
+from torch.utils.data import IterableDataset, RandomSampler, SequentialSampler, default_collate
 
 from robustload._epoch.ranks import count_together
 from robustload._faults.event import Incident
@@ -17,7 +17,7 @@ from robustload._sampling import order, samplers
 from robustload._user.dataset_info import ClassSizes, length_of
 
 has_shuffled = False
-"""A shuffled loader has run in this process, which is therefore taken to be training."""
+"""A shuffled loader, or a framework's training loader, has run: this process trains."""
 
 
 def fetch_config(loader: Any, options: LoadOptions, cache: Any) -> FetchConfig:
@@ -74,17 +74,34 @@ def _rules(loader: Any, stream: bool, options: LoadOptions, found: Callers) -> R
     global has_shuffled
     gradients, use = torch.is_grad_enabled(), found.use
     shuffled = None if stream else order.is_shuffled(loader)
-    fixed = (use is not None and use != "validation") or not (
-        gradients if shuffled is None else shuffled
-    )
-    fixed |= stream and use is not None
+    if use is None:
+        fixed = not (gradients if shuffled is None else shuffled)
+    else:
+        fixed = use != "training" and not (use == "validation" and shuffled)
     has_shuffled |= not fixed
-    keep: Literal["nothing", "steps", "rows"] = "nothing"
-    if samplers.ranks(samplers.sampler_of(loader))[0] > 1 and use != "prediction":
-        keep = "steps" if found.accelerate is None else "rows"
+    if use == "evaluation" and found.trainer is not None and not has_shuffled:
+        use = "rows"  # a final score, whose metrics are not given the samples' names
     return options.rules(stream)._replace(
         fixed=fixed,
         trains=has_shuffled or (gradients and use is None),
-        purpose=None if use == "evaluation" else use,
-        keep="nothing" if stream and options.equal_steps else keep,
+        purpose=None if use == "training" or use == "evaluation" else use,
+        keep=_kept(loader, stream and bool(options.equal_steps), found),
     )
+
+
+def _kept(loader: Any, equal_steps: bool, found: Callers) -> Literal["nothing", "steps", "rows"]:
+    """What a loss must not change. Accelerate and a `Trainer` gather rows by their places."""
+    if found.trainer is not None and found.use != "training":
+        return "rows"
+    if samplers.ranks(samplers.sampler_of(loader))[0] < 2 or found.use == "prediction":
+        return "nothing"
+    if found.accelerate is not None:
+        return "rows"
+    return "nothing" if equal_steps else "steps"
+
+
+def is_sharded(loader: Any, found: Callers) -> bool:
+    """Whether other ranks, if there are any, may be given the rest of the samples."""
+    whole = type(loader.sampler) in (SequentialSampler, RandomSampler)
+    own_batches = loader.batch_size is None and loader.batch_sampler is not None
+    return not whole or own_batches or found.dispatches

@@ -21,9 +21,10 @@ class WatchedTimeout(float):
             line = _REMEDIES["transformers" if found.in_trainer else found.rebuilt_by]
             trace.warn_once(
                 f"stripped by {found.rebuilt_by}",
-                f"robustload: {found.rebuilt_by} puts a plain torch DataLoader in the place of "
-                "this one, so a bad sample or a crash will stop the run. To stay protected, call "
-                f"robustload.install() first, or use this instead:\n    {line}",
+                f"robustload: {found.rebuilt_by}'s {found.rebuilt_in} puts a plain torch "
+                "DataLoader in the place of this one, so a bad sample or a crash will stop the "
+                "run. To stay protected, call robustload.install() first, or use this instead:"
+                f"\n    {line}",
             )
         return super().__lt__(other)
 

@@ -70,11 +70,15 @@ def _sampling(plain: Any) -> dict[str, Any]:
 def rebuild(plain: Any, source: Any, kind: type[DataLoader[Any]] = DataLoader) -> DataLoader[Any]:
     """Ours in the place of `plain`. A `source` of ours gives its options and gets the faults."""
     arguments = {name: getattr(plain, name) for name in _COPIED} | _sampling(plain)
-    if ours := isinstance(source := inside_accelerates(source), DataLoader):
-        arguments |= {name: getattr(options_of(source), name) for name in OPTIONS}
-    loader = kind(**arguments)
-    if ours or active.installations:
-        keeper_of(loader).report_to(keeper_of(source))
+    if not isinstance(source := inside_accelerates(source), DataLoader):
+        loader = kind(**arguments)
+        if active.installations:
+            keeper_of(loader).report_to(keeper_of(source))
+        return loader
+    options = options_of(source)
+    loader = kind(**arguments, **{name: getattr(options, name) for name in OPTIONS})
+    keeper_of(loader).given = options
+    keeper_of(loader).report_to(keeper_of(source))
     return loader
 
 

@@ -4,9 +4,12 @@ from typing import Any
 
 import accelerate
 
+from robustload._frameworks.accelerate import wrap_methods
 from robustload.integrations._rebuild import refit
 
 __all__ = ["Accelerator"]
+
+wrap_methods()  # before the program binds one of them
 
 
 class Accelerator(accelerate.Accelerator):  # type: ignore[misc]

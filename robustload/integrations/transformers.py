@@ -2,12 +2,17 @@
 
 import functools
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import transformers
 
-from robustload._faults.types import Fault
-from robustload._loader.dataloader import DataLoader
+from robustload._epoch.stats import EpochStats
+from robustload._faults.log import FaultLog
+from robustload._faults.types import Fault, FaultList
+from robustload._loader.dataloader import DataLoader, options_of
+from robustload._loader.keeper import keeper_of
+from robustload._loader.options import LoadOptions
 from robustload.integrations import _rebuild
 
 __all__ = ["Trainer"]
@@ -22,18 +27,19 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         options = {name: kwargs.pop(name) for name in _rebuild.OPTIONS if name in kwargs}
-        self._loader_options: DataLoader[Any] = DataLoader([], **options)  # type: ignore[arg-type]
+        LoadOptions(**options)
+        self._loader_options, self._fault_log = options, FaultLog(None)
         super().__init__(*args, **kwargs)
 
     @property
     def faults(self) -> list[Fault]:
         """The latest 10,000 faults of this process, in training and evaluation, oldest first."""
-        return self._loader_options.faults
+        return FaultList(self._fault_log.faults)
 
     @property
     def fault_counts(self) -> Counter[str]:
         """How many faults there have been in this process, by action."""
-        return self._loader_options.fault_counts
+        return self._fault_log.counts.copy()
 
     def create_accelerator_and_postprocess(self) -> None:
         """Every loader passes through the accelerator, also those that a subclass builds."""
@@ -45,5 +51,20 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return self._protected(super().get_resumed_dataloader, dataloader, num_batches)
 
     def _protected(self, make: Any, data_loader: Any, *args: Any, **kwargs: Any) -> Any:
-        source = data_loader if isinstance(data_loader, DataLoader) else self._loader_options
+        source = data_loader
+        if not isinstance(data_loader, DataLoader):
+            source = DataLoader([], **self._loader_options)  # type: ignore[arg-type]
+            keeper = keeper_of(source)
+            keeper.given = replace(options_of(source), caller="Trainer")
+            keeper.log.count_with(self._fault_log)
         return _rebuild.refit(make(data_loader, *args, **kwargs), source)
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        """The training loader's `stats` go with the loss, to whatever `report_to` names."""
+        stats = getattr(self.callback_handler.train_dataloader, "stats", None)
+        numbers = {}
+        if isinstance(stats, EpochStats) and logs.keys() & {"loss", "train_loss"}:
+            numbers = {f"robustload/{name}": value for name, value in stats.as_dict().items()}
+        super().log(longer := logs | numbers, *args, **kwargs)
+        logs.clear()  # the caller returns these, as the callbacks have left them
+        logs.update({name: longer[name] for name in longer if name not in numbers})

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import pickle
 
 import accelerate
 import pytest
@@ -19,12 +20,12 @@ from support.frameworks import (
     from_all_ranks,
     lost_on_any_rank,
     numbers,
+    on_record,
     one_process,
     tiny_model,
     train,
     with_noise,
 )
-from support.loader import records
 from torch.utils.data import BatchSampler, SequentialSampler
 
 import robustload
@@ -50,7 +51,7 @@ def test_every_process_takes_every_step_and_the_users_loader_has_the_faults(
         assert set(flat(flat(from_all_ranks(seen)))) == GOOD
     assert lost_on_any_rank(loader.faults) == BOTH_LOST
     assert heard == loader.faults == prepared.faults
-    assert len(records(quarantine, "entries")) == 2
+    assert len(on_record(quarantine)) == 2
     assert stripped() == []
 
 
@@ -115,7 +116,7 @@ def test_torchs_own_loader_is_protected_too(faulty):
     batches = BatchSampler(SequentialSampler(faulty), 4, drop_last=False)
     plain = torch.utils.data.DataLoader(faulty, batch_sampler=batches, num_workers=1)
     loader = accelerator().prepare(plain)
-    assert flat(map(numbers, loader)) == sorted(GOOD)
+    assert [n for place, n in enumerate(flat(map(numbers, loader))) if n == place] == sorted(GOOD)
     assert lost_on_any_rank(loader.faults) == BOTH_LOST
 
 
@@ -187,8 +188,39 @@ def test_a_resume_under_the_dispatcher_loses_nothing(process_group, data, option
     assert "same samples" not in caplog.text
 
 
-def test_the_dispatcher_names_a_batch_only_where_it_leaves_batches_whole(process_group):
-    loader = accelerator().prepare(DataLoader(Counting(), 2))
-    for batch in loader:
-        info = loader.last_batch
-        assert info is None if RANKS > 1 else list(info.indices) == batch.tolist()
+@pytest.mark.parametrize("options", [{}, {"split_batches": True}], ids=["whole", "split"])
+@pytest.mark.parametrize("size", [2, 6, 8, 12])
+def test_last_batch_is_a_processs_own_slice_under_the_dispatcher(process_group, size, options):
+    loader = DataLoader(list(range(21)), size)
+    prepared, seen = accelerator(dispatch_batches=True, **options).prepare(loader), []
+    for batch in prepared:
+        seen.append(batch.tolist())
+        assert list(loader.last_batch.indices) == seen[-1]
+        assert [list(info.indices) for info in loader.recent_batches] == seen
+
+
+def test_a_dispatched_stream_takes_no_vote_on_equal_steps(process_group):
+    loader = DataLoader(Counting(), 2, equal_steps=True)
+    for batch in accelerator().prepare(loader):
+        assert list(loader.last_batch.indices) == batch.tolist()
+
+
+@pytest.mark.parametrize("dispatch", [False, True])
+def test_under_install_a_prepared_loader_is_still_pickled_and_later_left_to_torch(paths, dispatch):
+    data = Pictures(paths, segfault=None)
+    stock = accelerator(accelerate.Accelerator, dispatch_batches=dispatch)
+    with robustload.install():
+        prepared = stock.prepare(torch.utils.data.DataLoader(data, COUNT // RANKS))
+        list(prepared)
+        assert not hasattr(prepared.base_dataloader, "state_dict")  # or each batch would copy it
+        assert len(pickle.loads(pickle.dumps(prepared))) == 1
+    paths[CORRUPT] = paths[0]
+    assert [len(numbers(stock.gather_for_metrics(batch))) for batch in prepared] == [COUNT]
+
+
+def test_the_state_of_a_loader_that_accelerate_has_replaced_is_said_to_be_useless(clean, caplog):
+    loader = DataLoader(clean, 4)
+    list(accelerator().prepare(loader))
+    assert loader.stats.samples == COUNT // RANKS
+    loader.state_dict()
+    assert "framework's own checkpoint" in caplog.text

@@ -4,8 +4,7 @@ import pytest
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner
 from fastai.losses import CrossEntropyLossFlat
-from support.frameworks import BAD, COUNT, GOOD, Pictures, flat, numbers, tiny_model
-from support.loader import records
+from support.frameworks import BAD, COUNT, GOOD, Pictures, flat, numbers, on_record, tiny_model
 
 import robustload
 from robustload import RobustDataset
@@ -25,11 +24,11 @@ def test_a_learner_fits_over_a_segfault_and_a_corrupt_file(paths, folder, worker
     assert len(learner.recorder.losses) == COUNT // 4
     seen = flat(numbers({"pixel_values": images}) for images, _ in loaders.train)
     assert (len(seen), set(seen)) == (COUNT, GOOD)
-    assert {entry["index"] for entry in records(folder / "quarantine", "entries")} == BAD
+    assert {entry["index"] for entry in on_record(folder / "quarantine")} == BAD
 
 
 def test_install_says_that_it_leaves_fastais_loader_alone(clean, caplog):
     with robustload.install():
         data = Pairs(clean.paths, segfault=None)
         assert len(list(DataLoaders.from_dsets(data, data, bs=4).train)) == COUNT // 4
-    assert caplog.text.count("has an iterator of its own") == 1
+    assert caplog.text.count("has an iterator or workers of its own") == 1

@@ -1,26 +1,31 @@
 """Lightning, with as many processes as there are ranks."""
 
 import contextlib
+import csv
+from pathlib import Path
 
 import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from support.frameworks import (
     BOTH_LOST,
     GOOD,
+    RANK,
     RANKS,
+    Pictures,
     Stream,
     flat,
     from_all_ranks,
     loss_of,
     lost_on_any_rank,
     numbers,
+    on_record,
     one_process,
     tiny_model,
     with_noise,
 )
-from support.loader import records
 
 import robustload
 from robustload import DataLoader
@@ -48,12 +53,12 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
-def trainer(checkpoints=None, max_epochs=EPOCHS, **options):
+def trainer(checkpoints=None, max_epochs=EPOCHS, logger=False, **options):
     return lightning.Trainer(
         accelerator="cpu",
         devices=RANKS,
         max_epochs=max_epochs,
-        logger=False,
+        logger=logger,
         callbacks=checkpoints,
         enable_checkpointing=checkpoints is not None,
         enable_progress_bar=False,
@@ -91,7 +96,7 @@ def test_a_fit_survives_and_the_users_loader_has_the_faults(faulty, folder):
     assert set(flat(from_all_ranks(first_epoch))) == GOOD
     assert lost_on_any_rank(loader.faults) == BOTH_LOST
     assert heard == loader.faults
-    assert len(records(quarantine, "entries")) == 2
+    assert len(on_record(quarantine)) == 2
 
 
 def test_a_loader_from_a_hook_is_protected(faulty):
@@ -115,7 +120,7 @@ def test_clean_data_gives_torchs_batches(clean):
 
 @one_process
 def test_prediction_names_no_sample_twice(faulty):
-    loader = DataLoader(faulty, BATCH, num_workers=1)
+    loader = DataLoader(faulty, BATCH, num_workers=1, on_error="skip")
     assert flat(trainer().predict(Model(), loader)) == sorted(GOOD)
     assert lost_on_any_rank(loader.faults) == BOTH_LOST
 
@@ -184,7 +189,11 @@ def loader_kind(request):
 
 @pytest.mark.parametrize("batch_size", [1, 4])
 def test_a_prediction_writer_gets_the_true_indices(faulty, loader_kind, batch_size):
-    loader, written = loader_kind(faulty, batch_size, num_workers=1), []
+    class Named(Pictures):
+        def __getitem__(self, index):
+            return {"pixel_values": super().__getitem__(index)["pixel_values"], "id": index}
+
+    loader, written = loader_kind(Named(faulty.paths), batch_size, num_workers=1), []
 
     class Writer(BasePredictionWriter):
         def write_on_batch_end(self, trainer, model, prediction, indices, *_):
@@ -219,3 +228,68 @@ def test_last_batch_is_the_one_in_the_step(clean, loader_kind, stream, caplog):
     assert len(steps) > 16
     assert all(steps)
     assert "set_epoch" not in caplog.text
+
+
+@pytest.mark.parametrize("saving", [{"every_n_train_steps": 3}, {"every_n_epochs": 1}])
+def test_under_install_torchs_loader_resumes_as_an_unbroken_run(clean, folder, saving):
+    with robustload.install():
+        assert_resumes(folder, lambda: torch.utils.data.DataLoader(clean, BATCH, True), saving)
+
+
+class OwnLoop(torch.utils.data.DataLoader):
+    def __iter__(self):
+        yield from super().__iter__()
+
+
+@one_process
+@pytest.mark.parametrize("kind", [torch.utils.data.DataLoader, OwnLoop])
+def test_checkpoints_load_with_and_without_install_whichever_way_they_were_saved(
+    clean, folder, kind
+):
+    def fit_under(protection, resume=None):
+        saving = ModelCheckpoint(
+            folder, "{step}", every_n_train_steps=3, enable_version_counter=False
+        )
+        with protection():
+            return fit(kind(clean, BATCH), resume=resume, checkpoints=saving, max_epochs=1)
+
+    ways = robustload.install, contextlib.nullcontext
+    for saved, loaded in (ways, ways[::-1]):
+        fit_under(saved)
+        assert len(fit_under(loaded, folder / "step=3.ckpt")) == 1
+
+
+@one_process
+@pytest.mark.parametrize(("before", "after"), [(2, 3), (3, 2)])
+def test_a_resume_on_other_ranks_trains_the_rest_of_the_epoch(clean, folder, before, after):
+    """Each fit is that of one rank."""
+
+    def on_rank(rank, ranks, **options):
+        sampler = torch.utils.data.DistributedSampler(clean, ranks, rank)
+        return flat(ids for _, ids, _ in fit(DataLoader(clean, 2, sampler=sampler), **options))
+
+    saving = ModelCheckpoint(folder, "{step}", every_n_train_steps=4)
+    seen = on_rank(0, before, checkpoints=saving, max_steps=4)
+    seen += flat(on_rank(rank, before, max_steps=4) for rank in range(1, before))
+    resume = folder / "step=4.ckpt"
+    seen += flat(on_rank(rank, after, resume=resume, max_epochs=1) for rank in range(after))
+    assert set(seen) == set(range(len(clean)))
+    assert len(seen) < len(clean) + after
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_stats_go_to_the_users_logger_and_change_no_step(paths, folder, loader_kind, stream):
+    def fit_with(logger):
+        data = Pictures(paths, segfault=None)
+        loader = loader_kind(Stream(data) if stream else data, 8 if stream else BATCH)
+        return fit(loader, max_epochs=2, logger=logger, log_every_n_steps=3)
+
+    logger = CSVLogger(folder, version=0)
+    assert fit_with(logger) == fit_with(False)
+    if RANK == 0:
+        rows = list(csv.DictReader(Path(logger.log_dir, "metrics.csv").read_text().splitlines()))
+        assert [row["epoch"] for row in rows] == ["0", "0", "1", "1"]
+        whole = len(paths) // (1 if stream else RANKS)
+        assert int(rows[-1]["robustload/samples"]) in (whole, whole - 1)
+        assert int(rows[-1]["robustload/replaced"]) + int(rows[-1]["robustload/skipped"]) <= 1
+        assert 0 < float(rows[-1]["robustload/wait_share"]) <= 1

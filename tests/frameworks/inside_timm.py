@@ -3,8 +3,7 @@
 import pytest
 import timm.data
 import torch
-from support.frameworks import BAD, COUNT, GOOD, Pictures
-from support.loader import records
+from support.frameworks import BAD, COUNT, GOOD, Pictures, on_record
 from torchvision.transforms.functional import to_pil_image
 
 import robustload
@@ -35,7 +34,7 @@ def test_timms_loader_gives_whole_batches_with_its_own_transform(
     images, targets = map(torch.cat, zip(*loader, strict=True))
     assert images.shape == (COUNT, 3, 8, 8)
     assert set(targets.tolist()) == GOOD
-    assert {entry["index"] for entry in records(quarantine, "entries")} == BAD
+    assert {entry["index"] for entry in on_record(quarantine)} == BAD
 
 
 @pytest.mark.parametrize("endless", [False, True])

@@ -64,6 +64,7 @@ def test_a_rank_whose_stream_loses_a_sample_takes_every_step(paths, model, batch
 
 def test_ranks_share_a_quarantine_whose_records_name_host_and_rank(faulty, model, folder):
     quarantine, host = folder / "quarantine", socket.gethostname()
+    faulty.sample_path = faulty.paths.__getitem__
 
     def run_with(sampler):
         loader = DataLoader(faulty, 4, sampler=sampler, num_workers=1, quarantine_dir=quarantine)
@@ -145,3 +146,21 @@ def test_a_rank_whose_pipeline_loses_a_sample_takes_every_step(process_group, sh
     assert from_all_ranks(len(seen)) == [17 if shape == "samples" else 5] * RANKS
     assert (len(flat(seen)), set(flat(seen))) == (len(own), set(own) - {bad})
     assert from_all_ranks(loader.fault_counts) == [{"replaced": 1}, {}]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dry_rank_pads_its_steps_from_the_start_and_after_a_resume(process_group, workers):
+    def make(length):
+        stream = Counting(100 * RANK, 40 if RANK else length)
+        return DataLoader(stream, 4, num_workers=workers, equal_steps="pad")
+
+    def steps(loader, count=None):
+        return [(one.tolist(), all(loader.last_batch.repeats)) for one in islice(loader, count)]
+
+    first, resumed = make(8), make(8)
+    before = steps(first, 5)
+    resumed.load_state_dict(first.state_dict())
+    for seen, length in ((before + steps(resumed), 8), (steps(make(0)), 0)):
+        assert len(seen) == 10
+        own = flat(batch for batch, repeated in seen if not repeated)
+        assert own == list(range(100, 140) if RANK else range(length))

@@ -11,10 +11,10 @@ from support.frameworks import (
     flat,
     from_all_ranks,
     lost_on_any_rank,
+    on_record,
     one_process,
     with_noise,
 )
-from support.loader import records
 
 import robustload
 from robustload import DataLoader
@@ -47,6 +47,7 @@ def trainer(folder, data, *bases, workers=1, **options):
         per_device_eval_batch_size=5,
         dataloader_num_workers=workers,
         save_steps=STEPS + 1,
+        logging_steps=STEPS,
         report_to="none",
         disable_tqdm=True,
     )
@@ -59,6 +60,13 @@ def pictures_in(steps):
     return set(flat(ids for ids, _ in flat(from_all_ranks(steps))))
 
 
+def predicted(trainer, data):
+    """The rows that have a prediction."""
+    rows = torch.as_tensor(trainer.predict(data).predictions)
+    assert len(rows) == COUNT
+    return set(rows[:, 0].isfinite().nonzero().flatten().tolist())
+
+
 def test_training_and_its_resumed_epoch_are_protected(faulty, folder, stripped):
     heard, quarantine = [], folder / "quarantine"
     first = trainer(folder, faulty, quarantine_dir=quarantine, on_fault=heard.append)
@@ -67,7 +75,7 @@ def test_training_and_its_resumed_epoch_are_protected(faulty, folder, stripped):
     assert pictures_in(first.seen[:STEPS]) == GOOD
     assert lost_on_any_rank(first.faults) == BOTH_LOST
     assert heard == first.faults
-    assert len(records(quarantine, "entries")) == 2
+    assert len(on_record(quarantine)) == 2
 
     resumed = trainer(folder, faulty)
     resumed.train(resume_from_checkpoint=str(folder / f"output/checkpoint-{STEPS + 1}"))
@@ -78,31 +86,52 @@ def test_training_and_its_resumed_epoch_are_protected(faulty, folder, stripped):
 
 
 def test_evaluation_and_prediction_are_protected(faulty, folder):
-    ours = trainer(folder, faulty, workers=0, isolate=True)
+    ours = trainer(folder, faulty, workers=0, isolate=True, on_error="skip")
     assert ours.evaluate()["eval_loss"] > 0
     assert lost_on_any_rank(ours.faults) == BOTH_LOST
-    assert len(ours.predict(faulty).predictions) == (len(GOOD) if RANKS == 1 else COUNT)
+    assert predicted(ours, faulty) == GOOD
     assert sum(ours.fault_counts.values()) == len(ours.faults)
 
 
 def test_clean_data_gives_the_batches_that_the_trainer_gives(clean, folder):
     runs = [trainer(folder, clean, kind) for kind in (Trainer, transformers.Trainer)]
+    results = []
     for run in runs:
         transformers.set_seed(0)
-        run.train()
+        results.append(run.train())
     assert runs[0].seen == runs[1].seen
+    assert results[0].training_loss == results[1].training_loss
+    assert results[0].metrics.keys() == results[1].metrics.keys()
+    assert len(runs[0].state.log_history) == len(runs[1].state.log_history)
+
+
+def test_the_stats_are_logged_with_the_loss(faulty, folder):
+    class Logger(transformers.TrainerCallback):
+        def on_log(self, args, state, control, logs, **_):
+            logged.append(logs)
+
+    logged = []
+    ours = trainer(folder, faulty, callbacks=[Logger])
+    ours.train()
+    ours.evaluate()
+    *training, evaluation = logged
+    assert [one["robustload/epoch"] for one in training] == [0, 1, 1]
+    assert {one["robustload/samples"] for one in training} == {COUNT // RANKS}
+    assert sum(from_all_ranks(training[0]["robustload/replaced"])) == 2
+    assert "robustload/samples" not in evaluation
 
 
 @one_process
 def test_one_datasets_bad_index_is_not_held_against_another(faulty, clean, folder):
-    ours = trainer(folder, faulty)
-    assert [len(ours.predict(data).predictions) for data in (faulty, clean)] == [len(GOOD), COUNT]
+    ours = trainer(folder, faulty, on_error="skip")
+    assert [len(predicted(ours, data)) for data in (faulty, clean)] == [len(GOOD), COUNT]
 
 
 @one_process
 def test_another_trainer_is_protected_by_deriving_from_both(faulty, folder):
-    ours = trainer(folder, faulty, Trainer, transformers.Seq2SeqTrainer)
+    ours = trainer(folder, faulty, Trainer, transformers.Seq2SeqTrainer, on_error="skip")
     assert ours.evaluate()["eval_loss"] > 0
+    assert predicted(ours, faulty) == GOOD
     assert lost_on_any_rank(ours.faults) == BOTH_LOST
 
 

@@ -1,5 +1,6 @@
 """Runs the `inside_*.py` files in processes of their own. `pytest FILE` runs one directly."""
 
+import sys
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -11,12 +12,18 @@ HERE = Path(__file__).parent
 TRAINERS = ["accelerate", "transformers", "lightning"]
 LOADERS = ["datasets", "webdataset", "timm", "fastai"]
 JOBS = {
-    "trainers": (1, TRAINERS),
-    "two ranks": (2, ["torchrun", *TRAINERS]),
+    "trainers": (1, [*TRAINERS, "evaluation"]),
+    "two ranks": (2, ["torchrun", *TRAINERS, "evaluation"]),
+    "three ranks under run": (3, ["evaluation"]),
     "datasets and loaders": (1, [*LOADERS, "docs"]),
     "ray": (1, ["ray"]),
 }
-NEEDS = {"torchrun": [], "transformers": ["transformers", "accelerate"], "docs": TRAINERS + LOADERS}
+NEEDS = {
+    "torchrun": [],
+    "transformers": ["transformers", "accelerate"],
+    "evaluation": TRAINERS,
+    "docs": TRAINERS + LOADERS,
+}
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -26,7 +33,8 @@ def test_the_promises_hold_under_the_real_frameworks(job, tmp_path):
     found = {name: installed.issuperset(NEEDS.get(name, [name])) for name in names}
     if files := [HERE / f"inside_{name}.py" for name in found if found[name]]:
         options = ["-x", "-q", "-p", "no:cacheprovider", "--disable-warnings", "--show-capture=no"]
-        status, output = run(tmp_path, "-m", "pytest", *options, *files, ranks=ranks)
+        under = [sys.executable, "-m", "robustload", "run"] if "under run" in job else []
+        status, output = run(tmp_path, "-m", "pytest", *options, *files, ranks=ranks, under=under)
         assert status == 0, output
     if absent := [name for name in found if not found[name]]:
         pytest.skip(f"not run for {', '.join(absent)}: install the frameworks extra")

@@ -19,6 +19,8 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
+from support.loader import records
+
 RANKS = int(os.environ.get("WORLD_SIZE", "1"))
 RANK = int(os.environ.get("RANK", "0"))
 COUNT, SEGFAULT, CORRUPT = 32, 5, 18
@@ -118,6 +120,11 @@ def _only_file(fault):
     return Path(files[0]).name if len(files) == 1 else None
 
 
+def on_record(quarantine):
+    """The entries for files, and the records of samples whose file is not known."""
+    return records(quarantine, "entries") + records(quarantine, "samples")
+
+
 def lost_on_any_rank(faults):
     return lost(flat(from_all_ranks(faults)))
 
@@ -170,19 +177,26 @@ def torchrun(ranks):
     ]
 
 
-def run(folder, *arguments, ranks=1):
-    """Run Python in `folder`, under torchrun for several ranks. Returns its status and output."""
+def start(folder, *arguments, ranks=1, under=()):
+    """Start Python in `folder`, under torchrun for several ranks. `under` is a launcher for it."""
     environment = offline(folder) | {
         "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[1:3])),
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
     }
     command = [sys.executable, *(torchrun(ranks) if ranks > 1 else ()), *map(str, arguments)]
-    log = folder / "output.log"
-    with log.open("w") as output:
-        process = psutil.Popen(
-            command, cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT
+    with (folder / "output.log").open("w") as output:
+        return psutil.Popen(
+            [*under, *command], cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT
         )
+
+
+def run(folder, *arguments, **options):
+    """The status and the output of what `start` starts."""
+    return finish(folder, start(folder, *arguments, **options))
+
+
+def finish(folder, process):
     try:
         status = process.wait(280)
     except psutil.TimeoutExpired:
@@ -190,7 +204,7 @@ def run(folder, *arguments, ranks=1):
         for one in [*process.children(recursive=True), process]:
             with suppress(psutil.NoSuchProcess):
                 one.kill()
-    return status, log.read_text(errors="replace")
+    return status, (folder / "output.log").read_text(errors="replace")
 
 
 def written_pictures():
