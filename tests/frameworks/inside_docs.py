@@ -1,4 +1,4 @@
-"""The snippets of docs/frameworks.md that need neither a launcher nor a cluster."""
+"""The snippets of docs/frameworks.md."""
 
 import re
 from pathlib import Path
@@ -10,10 +10,9 @@ def test_the_snippets_run_and_print_what_they_say(tmp_path, monkeypatch, capsys)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "snippets"}
     for snippet in re.findall(r"```py\w*\n(.*?)```", PAGE.read_text(), re.DOTALL):
-        if "init_process_group" not in snippet and "import ray" not in snippet:
-            exec(snippet, namespace)
-            printed = capsys.readouterr().out
-            if count := re.search(r"print\(.*# (\d+)", snippet):
-                assert printed.split()[-1] == count[1]
-            if "fault_counts)" in snippet:
-                assert "'replaced': " in printed
+        exec(snippet, namespace)
+        printed = capsys.readouterr().out
+        if count := re.search(r"print\(.*# (\d+)", snippet):
+            assert printed.split()[-1] == count[1]
+        if "fault_counts)" in snippet:
+            assert "'replaced': " in printed

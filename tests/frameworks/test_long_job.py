@@ -84,7 +84,7 @@ def test_a_job_resumes_on_other_ranks_and_workers_and_accounts_for_every_sample(
 
     steps, faults = preempted_and_resumed(tmp_path, before=(2, 2), after=(3, 1))
 
-    kinds = {HANGS: "timeout", CRASHES: "crash"}
+    kinds = {HANGS: "hang", CRASHES: "crash"}
     bad = dict.fromkeys(cut, "error") | {number: kinds[mark] for number, mark in marks.items()}
     for epoch in (0, 1):
         losses = losses_in(epoch, faults)
