@@ -206,7 +206,7 @@ class Reader(torch.nn.Module):
 
     def forward(self, pixel_values, labels=None):
         logits = {"logits": outputs_for({"pixel_values": pixel_values})[:, None]}
-        return logits if labels is None else {"loss": self.weight, **logits}
+        return logits if labels is None else {"loss": self.weight * 2, **logits}
 
 
 @pytest.mark.parametrize(
