@@ -13,6 +13,7 @@ from torch.utils import data
 
 import robustload
 from robustload import DataLoader
+from robustload._epoch import ranks
 from robustload._faults.quarantine import Entry, Quarantine
 
 
@@ -41,6 +42,15 @@ def test_uneven_streams_take_equal_steps_in_every_epoch():
         {True: {(5, 0)}, "pad": {(8, 3)}},
         {True: {(5, 0)}, "pad": {(8, 0)}},
     ]
+
+
+@pytest.mark.needs("fork")
+@pytest.mark.slow
+def test_the_ranks_wait_for_each_other_as_long_as_the_programs_collectives_do():
+    def seconds(rank):
+        return ranks.group()._get_backend(torch.device("cpu")).options._timeout.total_seconds()
+
+    assert on_ranks(2, seconds) == [60, 60]
 
 
 class Noisy(Clean):
