@@ -1,7 +1,8 @@
 """A map-style dataset as a source. Clean samples take one tight loop, and are loaded once."""
 
+import operator
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
@@ -107,30 +108,36 @@ class IndexedSource:
 
     def _load(self, rows: Rows) -> bool:
         """Load up to the next special row. False at a sample that is `None`."""
-        space, slots, indices, samples = self._space, self._slots, rows.indices, rows.samples
-        first, special, clock, record = len(samples), self._special, perf_counter, space.record
-        stop = (
-            min((row for row in special if row > first), default=len(indices))
-            if special
-            else len(indices)
-        )
+        slots, samples, special = self._slots, rows.samples, self._special
+        first, stop = len(samples), None
+        if special:
+            stop = min((row for row in special if row > first), default=None)
+        indices: Iterable[Any] = rows.indices[first:stop]
+        if self._watch_draws:
+            indices = self._noting_draws(indices)
         dataset = _Singly(self) if self._in_one_call else self._dataset
-        snapshot = space.random.snapshot if self._watch_draws else None
-        slots[progress.POSITION], slots[progress.PHASE] = first, progress.SAMPLE
-        start, position = clock(), progress.POSITION
-        for row in range(first, stop):
-            slots[position] = row
-            if snapshot is not None:
-                self._draws = snapshot()
-            if (sample := dataset[indices[row]]) is None:
-                return False
-            samples.append(sample)
-            if (now := clock()) - start > record:
-                space.took(record := now - start, indices[row])
-            start = now
-        if snapshot is not None and not self._has_drawn:
-            self._watch_draws = self._has_drawn = bool(rng.moved(self._before, snapshot()))
+        position, clock = progress.POSITION, perf_counter
+        slots[position], slots[progress.PHASE], times = first, progress.SAMPLE, [clock()]
+        try:
+            for slots[position], index in enumerate(indices, first):
+                if (sample := dataset[index]) is None:
+                    return False
+                samples.append(sample)
+                times.append(clock())
+        finally:
+            if times[-1] - times[0] > self._space.record:
+                seconds = list(map(operator.sub, times[1:], times))
+                self._space.took(most := max(seconds), rows.indices[first + seconds.index(most)])
         return True
+
+    def _noting_draws(self, indices: Iterable[Any]) -> Iterator[Any]:
+        """Takes the random state before each sample, until the dataset is seen to draw nothing."""
+        snapshot = self._space.random.snapshot
+        for index in indices:
+            self._draws = snapshot()
+            yield index
+        if not self._has_drawn:
+            self._watch_draws = self._has_drawn = bool(rng.moved(self._before, snapshot()))
 
     def _failed_draws(self) -> rng.Snapshot | None:
         if self._watch_draws:
