@@ -237,6 +237,14 @@ def test_a_trainer_that_skips_keeps_every_row_in_its_place(protection, samples, 
     assert trainer.scored[-1] == GOOD
 
 
+def test_a_trainer_that_skips_keeps_a_streams_rows_in_their_places(protection, samples, folder):
+    trainer = protection.trainer(folder, Stream(samples("labelled")), on_error="skip")
+    rows = trainer.predict(Stream(samples("bare"))).predictions.reshape(-1)
+    np.testing.assert_equal(rows, [np.nan if number in LOST else number for number in range(COUNT)])
+    trainer.evaluate()
+    assert trainer.scored == [GOOD]
+
+
 def test_a_trainers_validation_goes_on_in_place_and_its_prediction_still_stops(
     protection, samples, folder
 ):
