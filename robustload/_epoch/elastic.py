@@ -35,7 +35,7 @@ def for_another_rank(saved: Checkpoint, rank: int, own_random: rng.Snapshot | No
     so has its `own_random`."""
     place = saved.place
     if place is not None:
-        names = (*rng.GLOBALS, "held", "start", "count")
+        names = (*rng.GLOBALS, "held", "start", "count", "holes")
         states: Any = [
             {name: one for name, one in state.items() if name in names} for state in place.states
         ]

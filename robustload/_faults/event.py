@@ -30,6 +30,8 @@ Obstacle = Literal[
     "cut short",  # a stream ended straight after a fault
     "diverged",  # a restarted stream gave other samples
     "endless",  # a stream gives nothing but bad samples
+    "paired",  # later samples of a stream would get other partners
+    "no copy",  # a pipeline's batch would have to be tried again, and cannot be copied
     "repeats",  # a worker keeps ending
     "not repeatable",  # good samples would have to be loaded again, and that changes them
     "state lost",  # a new worker lacks something that the dead one had kept
@@ -93,6 +95,10 @@ class Incident:
     """How many samples it stands for: a damaged shard loses many."""
     delivered: bool = False
     """After a read that failed, the dataset has given a sample of its own choice."""
+    among: int = 0
+    """How many samples the stream has on this rank, where its shards tell."""
+    risk: Literal["shift", "uneven"] | None = None
+    """Going on may change good samples, or leave this rank with fewer steps than the others."""
 
     @property
     def is_loss(self) -> bool:

@@ -99,7 +99,7 @@ class EpochLog:
         """How often the epoch has gone without a sample, and how often another took its row."""
         self._passed_over: dict[Hashable, str] = {}
         """The names of the samples that the user's own code has gone without."""
-        self._more_lost = self._summarised = self._seen_before = 0
+        self._more_lost = self._summarised = self._seen_before = self._among = 0
         self._classes, self._lines = Counter[str | None](), Counter[str | None]()
         self._has_news = False
 
@@ -113,7 +113,8 @@ class EpochLog:
         """Take in a batch's events, adding each fault to `faults`. Returns the exception to raise,
         if the run stops. `caught` is one from outside any sample, as from `collate_fn`."""
         error, events = None, list(events)
-        blocked = any(isinstance(one, Incident) and one.obstacle for one in events)
+        obstacles = {one.obstacle for one in events if isinstance(one, Incident)}
+        blocked = bool(obstacles - {None, "endless"})  # the budget ends such a stream sooner
         for event in events:
             if isinstance(event, Notice):
                 self.log.warn(event.topic, advice.in_terms_of(self.rules.caller, event.message))
@@ -184,7 +185,8 @@ class EpochLog:
         standing = self._standing(incident, label)._replace(form=form)
         wrong_spec = self._judge_labels(incident, standing) if may_stop else None
         standing = standing._replace(spec_wrong=wrong_spec is not None)
-        decided = outcome(incident, standing, self.rules if may_stop else self._lenient)
+        strictly = may_stop or incident.key is not None  # a stream's batch may hold a bug's victims
+        decided = outcome(incident, standing, self.rules if strictly else self._lenient)
         report = self._store(incident, decided, label)
         if decided.counted:
             substitute = incident.substitute[0] if decided.action == "replaced" else None
@@ -210,10 +212,11 @@ class EpochLog:
             if subject.count_elsewhere is not None:
                 elsewhere = subject.count_elsewhere(incident, label[0])
         self._lines[line] += incident.any_sample
+        self._among = max(self._among, incident.among)
         return Standing(
             proven=self.log.known.proven,
             lost=max(len(self.lost) + self._more_lost, elsewhere[0]),
-            seen=self.seen,
+            seen=max(self.seen, self._among),
             samples=subject.samples,
             class_lost=max(self._classes[label[0]], elsewhere[1]),
             class_size=label[1],

@@ -14,7 +14,10 @@ _UNLUCKY_SHARE = 0.05
 """Random draws that no sample gets through are bad luck up to this share, and else a bug."""
 _NOT_THE_FILES: frozenset[Cause] = frozenset({"storage", "memory", "descriptors"})
 
-Reason = Obstacle | Literal["on_error", "order", "budget", "spec", "class", "nothing loads"]
+Reason = (
+    Obstacle
+    | Literal["on_error", "order", "budget", "spec", "class", "nothing loads", "shift", "uneven"]
+)
 """Why a run stops."""
 
 
@@ -65,6 +68,8 @@ def outcome(incident: Incident, standing: Standing, rules: Rules) -> Outcome:
         or not (standing.proven or incident.exits)
     )
     banned = result in ("rescued", "judged") and bool(incident.exits) and blame.path is not None
+    if incident.risk == "shift":  # the loss itself is reported apart from this
+        return Outcome(action, stop, counted=False)
     unread = result in ("handled", "tolerated") and blame.path is not None
     if doubtful or not (result in ("lost", "judged") or banned or unread):
         # A warning of its own covers a cast, and a worker that was replaced for its size.
@@ -93,6 +98,8 @@ def _action(incident: Incident) -> Action:
 def _stop(incident: Incident, standing: Standing, rules: Rules) -> Reason | None:
     if incident.obstacle is not None:
         return incident.obstacle
+    if incident.risk == "shift":
+        return "shift" if rules.on_error == "auto" else "on_error" if rules.strict else None
     if incident.result in ("handled", "tolerated"):
         return "on_error" if rules.strict and incident.blame.path is not None else None
     if not incident.is_loss:
@@ -106,6 +113,8 @@ def _stop(incident: Incident, standing: Standing, rules: Rules) -> Reason | None
         return "order"
     if standing.lost > standing.allowance(rules):
         return "budget"
+    if incident.risk == "uneven":
+        return "uneven"
     # One file says nothing about a class, of which some datasets have one for each sample.
     most = standing.class_size and 2 * standing.class_lost > max(standing.class_size, 2)
     return "class" if most and rules.max_bad is not None else None

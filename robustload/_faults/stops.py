@@ -25,6 +25,14 @@ _WHY: dict[Reason, str] = {
     ),
     "cut short": "The stream ended straight after this fault, so the rest of it may be missing.",
     "endless": "The stream gives one bad sample after another.",
+    "paired": (
+        "Nothing tells how many rows the loss takes away at that step, so later rows would get "
+        "other partners. Mend the sample, or take that step before any filter, from sound files."
+    ),
+    "no copy": (
+        "The function takes a whole batch, which it may have edited, and the batch holds objects "
+        "that cannot be copied for another try. Mend the sample, or map without batched=True."
+    ),
     "not repeatable": (
         "Its batch would have to be loaded again, and the dataset gives another result each time "
         "that a sample is loaded: it may edit its data in place. Have it work on a copy."
@@ -88,6 +96,16 @@ def _why(
             "This pass is in a fixed order and is no part of training, so going on would file an "
             f"output under another sample, or change a score. Mend the sample, or use {skip} "
             f"{rows}."
+        )
+    if reason == "shift":
+        return (
+            "Going on without the sample may therefore change good ones. Mend it or, if its loss "
+            f"does no harm there, use {advice.option('on_error', rules.caller, 'skip')}."
+        )
+    if reason == "uneven":
+        return (
+            "This rank would take fewer steps than the others, which would wait for it. Mend the "
+            f"shard, or use {advice.option('equal_steps', 'DataLoader', True)}."
         )
     if reason == "class":
         return (

@@ -50,6 +50,8 @@ class Assembler:
         while True:
             while (failed := source.next(rows)) is not None:
                 self._failed(rows, len(rows.samples) - 1, failed)
+            if self._space.events and self._config.stream:
+                self._find_form_for_losses(rows)
             if source.is_over(rows):
                 return END, None
             slots[progress.PHASE] = progress.COLLATE
@@ -82,6 +84,13 @@ class Assembler:
                     self._config.dataset, rows.indices, rows.samples
                 )
         return BATCH, batch
+
+    def _find_form_for_losses(self, rows: Rows) -> None:
+        """A pipeline reports some losses that leave no hole, such as a shard's."""
+        events = list(self._space.events)
+        lost = any(isinstance(event, Incident) and event.is_loss for event in events)
+        if lost and self._space.rules.needs_form and self.form is None:
+            self.form = self._form(rows, rows.good())
 
     def _failed(self, rows: Rows, row: int, failed: Attempt | Incident) -> None:
         if isinstance(failed, Incident):

@@ -8,6 +8,7 @@ from robustload._cache import CacheUse
 from robustload._faults.event import Event, Incident
 from robustload._faults.remote import RemoteError
 from robustload._faults.rules import Form
+from robustload._faults.types import Cause
 from robustload._fetch.format_1 import Picker
 from robustload._labels.checker import LabelChecker
 from robustload._user import rng
@@ -85,8 +86,17 @@ class WorkerState(TypedDict, total=False):
     prints: dict[int, int]
     """Such digests in the weaker form of the first release."""
     died_at: int
-    deadly: list[str]
-    """The keys of the samples that a pipeline must pass over, since they end its process."""
+    holes: bool
+    """A sample that a pipeline loses takes a position. In a state of format 1 it took none."""
+    deadly: dict[str, tuple[Cause, str]]
+    """By key, the samples that a pipeline must pass over, and how they ended its process."""
+    damaged: dict[int, list[int]]
+    """By a checksum of a shard's name, how many of its samples were read, and how many lost."""
+    pins: dict[str, Any]
+    """The seeds with which a pipeline's stages began."""
+    mark: dict[str, Any] | None
+    """A recent batch from which a pipeline can start: its `place`, its positions from `count` to
+    `end`, and the random states `before` and `after` it."""
     owed: int
     """Samples to repeat at the end, so that this rank takes as many steps as the others."""
 

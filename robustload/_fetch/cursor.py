@@ -1,16 +1,21 @@
 """A place in a stream, and the way back to that place.
 
-The way back is the stream's own `state_dict`, or else a replay from its beginning, with digests
-to confirm that the stream gives the same samples.
+The way back is the stream's own `state_dict`, or else a replay, with digests to confirm that the
+stream gives the same samples. A library's pipeline is replayed from a mark at a recent batch. Any
+other stream, or a pipeline that does not come out the same, is replayed from its beginning.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from robustload._faults import classify, policy
+from robustload._faults.event import Incident
 from robustload._faults.types import LoadError
-from robustload._fetch import progress
+from robustload._fetch import pipelines, progress
 from robustload._fetch.config import WorkerState
+from robustload._fetch.pipelines.crossing import Crossing
+from robustload._fetch.pipelines.guard import Guard
+from robustload._fetch.rows import Abandoned
 from robustload._fetch.source import SPARE_EVERY
 from robustload._fetch.workspace import Workspace
 from robustload._user import attributes, fingerprint, own_state, rng
@@ -32,18 +37,19 @@ class Diverged(LoadError):
 
 
 class Cursor:
-    """`state` is the place after the last whole batch. The other attributes are the place now.
-    `opening` is called with the state before each new iterator is made."""
+    """`state` is the place after the last whole batch. The other attributes are the place now."""
 
-    def __init__(
-        self,
-        space: Workspace,
-        state: WorkerState,
-        stateful: bool,
-        opening: Callable[[WorkerState], None],
-    ) -> None:
-        self._opening = opening
+    def __init__(self, space: Workspace, state: WorkerState, stateful: bool) -> None:
         self.state = state.copy()
+        self.state.setdefault("holes", not state.get("count"))
+        self.state["pins"] = dict(state.get("pins", {}))
+        self._told = WorkerState()
+        self.guard: Guard | None = None
+        """Of the iterator's pipelines, where the program has imported a library for those."""
+        self.take: Callable[[Any], Any] = next
+        """Gives the iterator's next sample, or a pipeline's hole."""
+        self._mark: dict[str, Any] | None = None
+        """Of the batch in hand."""
         self.iterator: Iterator[Any] | None = None
         self.count = state.get("count", 0)
         self.failed = dict.fromkeys(state.get("failed", ()))
@@ -65,8 +71,10 @@ class Cursor:
         self._from_state = False
         self._second_chance = "dataset" in state
 
-    def open(self) -> None:
-        self._opening(self.state)
+    def open(self, place: Any = None) -> None:
+        if pipelines.adapt_libraries():
+            self.guard = Guard(self._space, self.state, place)
+            self.take = Crossing.of_wrapper(self.guard).pull
         self.state.setdefault("start", self._space.random.snapshot())
         if self._stateful and not self.count:
             self.state.setdefault("dataset", own_state.state_of(self._dataset))
@@ -101,7 +109,7 @@ class Cursor:
             with space.unheard():
                 if self._from_state:
                     self._load_states()
-                else:
+                elif not self._from_mark(start):
                     space.random.restore(state.get("start", {}))
                     self.open()
                     self._replay(range(start))
@@ -111,6 +119,22 @@ class Cursor:
         except BaseException:
             self.iterator = None
             raise
+
+    def _from_mark(self, start: int) -> bool:
+        """Filling its buffers again is right only if that draws no random numbers."""
+        if (mark := self.state.get("mark")) is None:
+            return False
+        self.open(mark["place"])
+        self._space.random.restore(mark["before"])
+        try:
+            self._replay(range(mark["count"], mark["end"]))
+            if rng.moved(mark["after"], self._space.random.snapshot()):
+                return False
+            self._replay(range(mark["end"], start))
+        except Diverged:
+            self.spare = []
+            return False
+        return self.guard is not None and not self.guard.replays
 
     def _load_states(self) -> None:
         if "dataset" in self.state:
@@ -125,10 +149,14 @@ class Cursor:
         self._replayed += len(positions)
         for position in positions:
             slots[progress.POSITION] = position
-            sample, error = call_user_code(next, self.iterator)
+            sample, error = call_user_code(self.take, self.iterator)
             if isinstance(error, StopIteration) and self.reopen_if_empty(position):
-                sample, error = call_user_code(next, self.iterator)
-            if position in self.failed and not isinstance(error, StopIteration):
+                sample, error = call_user_code(self.take, self.iterator)
+            if isinstance(error, Abandoned):
+                raise error
+            if type(sample) is Incident or (
+                position in self.failed and not isinstance(error, StopIteration)
+            ):
                 continue
             if error is not None and classify.cause_of(error) in policy.TRANSIENT:
                 raise error
@@ -159,6 +187,25 @@ class Cursor:
     def spare_is_due(self, batch_size: int) -> bool:
         return self._spare_at is None or self.count - self._spare_at > SPARE_EVERY * batch_size
 
+    def begin_mark(self, random: rng.Snapshot) -> None:
+        """At the start of a batch."""
+        guard = self.guard
+        if guard is not None and guard.tell is not None and not guard.replays:
+            self._mark = {"place": guard.tell(), "count": self.count, "before": random}
+
+    def keep_mark(self) -> bool:
+        """At the end of a batch that has a good sample. False if the batch has no mark."""
+        if self._mark is not None:
+            after = self._space.random.snapshot()
+            self.state["mark"] = self._mark | {"end": self.count, "after": after}
+        return self._mark is not None
+
+    def take_alerts(self) -> None:
+        while self.guard is not None and self.guard.alerts:
+            incident, damaged = self.guard.alerts.popleft()
+            self.state["damaged"] = self.state.get("damaged", {}) | damaged
+            self._space.events.append(incident)
+
     def keep_spare(self, position: int, sample: Any) -> None:
         self.spare, self._spare_at = [(position, sample, True)], position
 
@@ -177,7 +224,7 @@ class Cursor:
         self._digests = dict(digests[:1] + digests[-_KEPT_DIGESTS:])
         changes = WorkerState(count=self.count, digests=dict(self._digests))
         if not self.state.get("count"):
-            changes["start"] = self.state.get("start", {})
+            changes.update({"start": self.state.get("start", {}), "holes": True})
         if self._spare_at != self.state.get("spare", {}).get("index"):
             changes["spare"] = {"index": self._spare_at}
         if self._stateful:
@@ -190,7 +237,15 @@ class Cursor:
             ended = self.ended and not self.owed
             changes.update({"careful": self.careful, "ended": ended, "owed": self.owed})
         self.state.update(changes)
-        return changes
+        return changes if self.guard is None else changes | self._of_pipelines()
+
+    def _of_pipelines(self) -> WorkerState:
+        state, self._mark = self.state, None
+        usable = self.guard is not None and not self.guard.replays
+        now = WorkerState(mark=state.get("mark") if usable else None)
+        now.update({"pins": dict(state["pins"]), "damaged": state.get("damaged", {})})
+        told, self._told, state["mark"] = self._told, now, now["mark"]
+        return cast(WorkerState, {key: now[key] for key in now if now[key] != told.get(key, 0)})  # type: ignore[literal-required]
 
 
 def _containers(dataset: Any) -> dict[str, object]:

@@ -18,10 +18,10 @@ from robustload._faults import policy
 from robustload._faults.classify import ReturnedNone
 from robustload._faults.event import Blame, Incident
 from robustload._faults.types import Cause
-from robustload._fetch import pipelines, progress, recovery
+from robustload._fetch import progress, recovery
 from robustload._fetch.config import Orders, WorkerState
 from robustload._fetch.cursor import Cursor, Diverged
-from robustload._fetch.pipelines.guard import Guard, origin_in_stream, place
+from robustload._fetch.pipelines.guard import Guard, fetching, origin_in_stream, place
 from robustload._fetch.recovery import Answer, Loaded, Origin
 from robustload._fetch.rows import Abandoned, Rows
 from robustload._fetch.workspace import Attempt, Workspace
@@ -48,10 +48,13 @@ class StreamSource:
 
     def __init__(self, space: Workspace, stateful: bool) -> None:
         self._space, self._config, self._stateful = space, space.config, stateful
-        self._slots, self._guard = space.progress.slots, Guard(space)
+        self._slots = space.progress.slots
 
     def reset(self, state: WorkerState, at_once: bool) -> None:
-        self._cursor = cursor = Cursor(self._space, state, self._stateful, self._start_guarding)
+        self._cursor = cursor = Cursor(self._space, state, self._stateful)
+        self._hole: Incident | None = None
+        """One that a pipeline has given, and that has no row yet."""
+        self._error: BaseException | None = None
         self._doubt: _Doubt | None = None
         self._harmless: set[CodeType] = set()
         self._obstacle: Incident | None = None
@@ -62,12 +65,11 @@ class StreamSource:
         self._keeps_spare = rules.may_repeat or rules.needs_form or may_filter
         self._space.reads.fallback = cursor.careful and self._space.rules.rescue
         if at_once and not cursor.count and not cursor.ended:
-            with self._guard.active():
+            with fetching(self._guard):
                 cursor.open()
 
-    def _start_guarding(self, state: WorkerState) -> None:
-        pipelines.adapt_libraries()
-        self._guard.reset(state.get("deadly", ()))
+    def _guard(self) -> Guard | None:
+        return self._cursor.guard
 
     def get_state(self) -> WorkerState | None:
         return None if self._obstacle is not None else self._cursor.advance()
@@ -83,8 +85,9 @@ class StreamSource:
         cursor, first = self._cursor, len(rows.samples)
         if first >= self._size:
             return None
-        with self._guard.active():
+        with fetching(self._guard):
             complete, error = call_user_code(self._load, rows)
+        cursor.take_alerts()
         for row in {first, len(rows.samples) - 1} if len(rows.samples) > first else ():
             cursor.note(rows.indices[row], rows.samples[row])
         if complete:
@@ -95,6 +98,9 @@ class StreamSource:
         self._refuse_if_final(error)
         self._add_row(rows)
         self._error, self._diverged = error, False
+        if (hole := self._hole) is not None:
+            self._hole = None
+            return replace(hole, index=cursor.count)
         return self._space.failed(self._slots[progress.POSITION], error, None)
 
     def _add_row(self, rows: Rows) -> None:
@@ -102,20 +108,26 @@ class StreamSource:
         rows.indices.append(self._cursor.count)
 
     def _load(self, rows: Rows) -> bool:
-        """Add samples until the batch is full or the stream ends. False at one that is `None`."""
+        """Add samples until the batch is full or the stream ends. False at `None` or a hole."""
         cursor, space, slots, samples = self._cursor, self._space, self._slots, rows.samples
         if cursor.iterator is None and not cursor.state.get("ended"):
             cursor.rewind(self._before)
-        slots[progress.PHASE], start = progress.SAMPLE, perf_counter()
+        if self._hole is not None:
+            return False
+        if cursor.count == self._first and cursor.guard is not None:
+            cursor.begin_mark(self._before)
+        slots[progress.PHASE], start, take = progress.SAMPLE, perf_counter(), cursor.take
         while len(samples) < self._size and not cursor.ended:
             position = slots[progress.POSITION] = cursor.count
             try:
-                sample = next(cursor.iterator)  # type: ignore[arg-type]
+                sample = take(cursor.iterator)
             except StopIteration:
                 if not cursor.reopen_if_empty(position):
                     self._end(rows)
+                take = cursor.take
                 continue
-            if sample is None:
+            if sample is None or type(sample) is Incident:
+                self._hole = sample
                 return False
             if cursor.checking:
                 cursor.confirm(position, sample)
@@ -139,7 +151,7 @@ class StreamSource:
 
     def _refuse_if_final(self, error: BaseException | None, first: Attempt | None = None) -> None:
         """No further try can follow a stage that has given up, or a replay that has diverged."""
-        incident = error.incident if isinstance(error, Abandoned) else self._guard.take_stop(error)
+        incident = error.incident if isinstance(error, Abandoned) else None
         if isinstance(error, Diverged):
             failed, why = (first, str(error)) if first else (Attempt(None, None, error), "")
             incident = recovery.loss(self._space, self, [failed], "diverged", why)
@@ -183,8 +195,14 @@ class StreamSource:
         return not rows.samples or (self._config.drop_last and len(rows.samples) < self._size)
 
     def finish(self, rows: Rows) -> Any:
-        if self._keeps_spare and self._cursor.spare_is_due(self._size) and (good := rows.good()):
-            self._cursor.keep_spare(rows.indices[good[0]], copied(rows.samples[good[0]]))
+        """A replay from a mark must come past the spare, so those two are renewed together."""
+        cursor = self._cursor
+        due = self._keeps_spare and cursor.spare_is_due(self._size)
+        may_mark = cursor.guard is not None and (self._config.batched or not self._keeps_spare)
+        if (due or may_mark) and (good := rows.good()):
+            marked = cursor.keep_mark()
+            if due or (marked and self._keeps_spare):
+                cursor.keep_spare(rows.indices[good[0]], copied(rows.samples[good[0]]))
         return rows.samples if self._config.batched else rows.samples[0]
 
     # A sample that has failed.
@@ -211,12 +229,13 @@ class StreamSource:
 
     def again(self, tries: Sequence[Attempt], watch: bool) -> Attempt:
         cursor, space, old = self._cursor, self._space, self._cursor.iterator
+        old_guard = cursor.guard, cursor.take
         self._be_careful(watch)
         self._rows.samples[:] = map(
             copied, self._rows.samples
         )  # the replay may edit what they hold
         random, was_replaying = space.random.snapshot(), tries[0].index != cursor.count
-        with self._guard.active():
+        with fetching(self._guard):
             attempt = space.attempt(
                 tries[0].index, lambda: self._restart(was_replaying), watch=watch
             )
@@ -224,6 +243,7 @@ class StreamSource:
         if alive and attempt.error is not None and cursor.iterator is None:
             # The old iterator has outlived its fault, and goes on where the new one cannot.
             cursor.iterator, self._diverged = old, isinstance(attempt.error, Diverged)
+            cursor.guard, cursor.take = old_guard
             space.random.restore(random)
             return tries[-1]
         self._refuse_if_final(attempt.error, tries[0])
@@ -236,17 +256,26 @@ class StreamSource:
         if only_rewind:
             return _NOTHING
         self._slots[progress.POSITION], self._slots[progress.PHASE] = cursor.count, progress.SAMPLE
-        sample = next(cursor.iterator, _NOTHING)  # type: ignore[arg-type]
+        sample = self._next_or_nothing()
         if sample is _NOTHING and cursor.reopen_if_empty(cursor.count):
-            sample = next(cursor.iterator, _NOTHING)  # type: ignore[arg-type]
+            sample = self._next_or_nothing()
         if sample is _NOTHING:
             cursor.iterator = None
             raise Diverged.at(cursor.count, "its end")
         if sample is None:
             raise ReturnedNone("the stream yielded None")
+        if type(sample) is Incident:
+            self._hole = sample
+            return _NOTHING
         if cursor.checking:
             cursor.confirm(cursor.count, sample)
         return sample
+
+    def _next_or_nothing(self) -> Any:
+        try:
+            return self._cursor.take(self._cursor.iterator)
+        except StopIteration:
+            return _NOTHING
 
     def find_out(self, question: policy.Question, tries: Sequence[Attempt]) -> Answer:
         """A replay has compared the samples that it passed, and a stream has no others to try."""

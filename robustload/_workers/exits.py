@@ -77,10 +77,7 @@ class Exits:
             self._hurry(task, death)
         elif isinstance(move, Ban):
             worker.unreported.append(self._ban([death]))
-        elif isinstance(move, Drop):  # a pipeline's stage passes over the sample
-            lost = self._incident([death], "lost", Blame(death.reading))
-            worker.unreported.append(replace(lost, message=f"{death.key}: {death}", key=death.key))
-        else:
+        else:  # after a `Drop`, the pipeline's stage reports the sample as it passes over it
             if isinstance(move, Replay) and move.singly and task is not None:
                 task.ordered().singly, worker.troubled_since = True, None
             worker.unreported.append(self._survived(worker, [death]))
@@ -193,7 +190,9 @@ class Exits:
         if death.cause != "killed" and death.index is not None:
             changes["careful"] = True
         if pass_over and death.key is not None:
-            changes["deadly"] = [*worker.state.get("deadly", ()), death.key]
+            changes["deadly"] = worker.state.get("deadly", {}) | {
+                death.key: (death.cause, f"on two tries, {death}")
+            }
         worker.state = worker.state | changes
 
     def _can_ban(self, worker: Worker, death: WorkerExit) -> bool:

@@ -1,10 +1,15 @@
 """Hugging Face datasets, map-style and streaming."""
 
+import itertools
+import os
 from pathlib import Path
 
 import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
+from support import released
 from support.frameworks import (
     BAD,
     BOTH_LOST,
@@ -18,8 +23,11 @@ from support.frameworks import (
     to_sample,
 )
 from support.loader import Trouble, records
+from support.shards import PARQUET_DAMAGE, write_parquets
 
 from robustload import DataLoader, RobustDataset
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 WORKERS = [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
 
@@ -57,14 +65,16 @@ def epochs(loader, count):
 
 @pytest.mark.parametrize("embedded", [False, True])
 def test_a_map_style_dataset_loses_only_its_bad_rows(paths, embedded):
-    loader = DataLoader(table(paths, embedded).with_transform(transform), 8, num_workers=1)
+    loader = DataLoader(
+        table(paths, embedded).with_transform(transform), 8, num_workers=1, on_error="skip"
+    )
     assert flat(map(numbers, loader)) == sorted(GOOD)
     no_files = {index: (kind, None) for index, (kind, _) in BOTH_LOST.items()}
     assert lost(loader.faults) == (no_files if embedded else BOTH_LOST)
 
 
 def test_a_map_style_dataset_is_protected_under_torchs_loader(paths):
-    data = RobustDataset(table(paths).with_transform(transform), isolate=True)
+    data = RobustDataset(table(paths).with_transform(transform), isolate=True, on_error="replace")
     seen = flat(map(numbers, torch.utils.data.DataLoader(data, 8)))
     assert (len(seen), set(seen), set(lost(data.faults))) == (COUNT, GOOD, BAD)
 
@@ -267,3 +277,237 @@ def test_a_stream_decoded_outside_its_generator_loses_only_the_corrupt_image(pat
     loader = DataLoader(Mapped(pictures(paths, shuffled=True).decode(False), load), 4, **workers)
     assert sorted(flat(map(numbers, loader))) == sorted(set(range(COUNT)) - {CORRUPT})
     assert list(lost(loader.faults).values()) == [BOTH_LOST[CORRUPT]]
+
+
+def rows_of(names, folder):
+    options = {"split": "train", "streaming": True, "cache_dir": folder / "cache"}
+    return datasets.load_dataset("parquet", data_files=names, **options)
+
+
+def ids(batches):
+    return [number for batch in batches for number in batch["id"].tolist()]
+
+
+def failing_at(*bad):
+    def check(row):
+        if set(bad) & set(row["id"] if isinstance(row["id"], list) else [row["id"]]):
+            raise ValueError("bad")
+        return row
+
+    return check
+
+
+def numbers_as(name):
+    return datasets.Dataset.from_dict({name: range(30)}).to_iterable_dataset()
+
+
+PAIRED = {
+    "add_column": lambda s: s.add_column("place", range(30)),
+    "with_indices": lambda s: s.map(lambda _, index: {"place": index}, with_indices=True),
+    "axis=1": lambda s: datasets.concatenate_datasets([s, numbers_as("place")], axis=1),
+}
+
+
+@pytest.mark.parametrize("pairing", PAIRED)
+def test_rows_keep_their_partners_after_a_loss_or_the_run_stops(pairing, folder):
+    names, pair = write_parquets(folder, [10] * 3), PAIRED[pairing]
+    rows = rows_of(names, folder)
+    lossy = rows.map(failing_at(7), features=rows.features)
+    got = [(row["id"], row["place"]) for row in DataLoader(pair(lossy), None)]
+    assert got == [(number, number) for number in range(30) if number != 7]
+    with pytest.raises(ValueError, match=r"(?s)row 7 of shard.*other partners"):
+        list(DataLoader(pair(lossy.filter(lambda row: row["id"] % 2)), None, on_error="skip"))
+    os.unlink(names[1])
+    with pytest.raises(FileNotFoundError, match=r"(?s)001\.parquet.*other partners"):
+        list(DataLoader(pair(rows), None, on_error="skip"))
+
+
+def test_a_wrapper_that_zips_a_stream_keeps_its_pairs(folder):
+    class Zipped(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return ((row["id"], place) for row, place in zip(stream, range(30), strict=True))
+
+    stream = rows_of(write_parquets(folder, [10] * 3), folder).map(failing_at(0, 7, 8, 29))
+    loader = DataLoader(Zipped(), None)
+    assert list(loader) == [[n, n] for n in range(30) if n not in (0, 7, 8, 29)]
+    assert loader.fault_counts == {"skipped": 4}
+
+
+def test_a_batched_function_that_mixes_rows_stops_the_run_until_a_loss_is_allowed(folder):
+    def total(rows):
+        return {"total": [sum(failing_at(3)(rows)["id"])] * len(rows["id"])}
+
+    stream = rows_of(write_parquets(folder, [10]), folder).map(total, batched=True, batch_size=5)
+    with pytest.raises(ValueError, match=r"(?s)row 3 of shard.*rest of the batch.*\"skip\""):
+        list(DataLoader(stream, None))
+    assert [row["total"] for row in DataLoader(stream, None, on_error="skip")] == [7] * 4 + [35] * 5
+
+
+def test_a_batched_function_that_edits_its_own_data_stops_the_run(folder):
+    sizes = {number: [1] for number in range(10)}
+
+    def triple(rows):
+        for number in failing_at(3)(rows)["id"]:
+            sizes[number][0] *= 3
+        return {"size": [sizes[number][0] for number in rows["id"]]}
+
+    stream = rows_of(write_parquets(folder, [10]), folder).map(triple, batched=True)
+    with pytest.raises(ValueError, match="may edit its data in place"):
+        next(iter(DataLoader(stream, None, on_error="skip")))
+
+
+def test_a_batch_that_cannot_be_copied_is_not_tried_again(folder):
+    stream = rows_of(write_parquets(folder, [10]), folder).map(lambda row: {"thing": object()})
+    with pytest.raises(ValueError, match="cannot be copied"):
+        list(DataLoader(stream.map(failing_at(3), batched=True), None))
+
+
+def test_a_further_try_of_a_batch_gets_untouched_images(clean):
+    def darken(rows):
+        for image in rows["image"]:
+            assert image.format == "PNG"
+            number = image.getpixel((0, 0))[0]
+            image.putpixel((0, 0), (number + 100, 0, 0))
+            failing_at(20)({"id": number})
+        return {"id": [image.getpixel((0, 0))[0] - 100 for image in rows["image"]]}
+
+    stream = pictures(clean.paths).map(darken, batched=True, remove_columns="image")
+    assert ids(DataLoader(stream, 4)) == [number for number in range(COUNT) if number != 20]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [lambda s: s.batch(4), lambda s: s.with_format("arrow").map(lambda table: table).batch(4)],
+)
+def test_a_stream_that_makes_its_own_batches_loses_only_the_row(last, folder):
+    stream = last(rows_of(write_parquets(folder, [12]), folder).map(failing_at(5))).with_format(
+        None
+    )
+    loader = DataLoader(stream, None)
+    assert flat(batch["id"] for batch in loader) == [number for number in range(12) if number != 5]
+    assert loader.fault_counts == {"skipped": 1}
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_the_streams_own_state_is_that_of_a_clean_run_after_a_loss(batched, folder):
+    rows = rows_of(write_parquets(folder, [10] * 3), folder).shuffle(seed=0, buffer_size=4)
+    order = [row["id"] for row in rows]
+    lossy = rows.map(failing_at(order[2]), batched=batched, batch_size=8)
+    clean = rows.map(failing_at(), batched=batched, batch_size=8)
+    ours, theirs = iter(DataLoader(lossy, 4)), iter(clean)
+    assert next(ours)["id"].tolist() == [next(theirs)["id"] for _ in range(5)][:2] + order[3:5]
+    torch.save(lossy.state_dict(), folder / "state")
+    assert torch.load(folder / "state", weights_only=True) == clean.state_dict()
+
+
+def test_text_that_is_not_utf_8_costs_its_row_only_where_it_is_read(folder):
+    notes = pa.array([b"caf\xe9" if n == 7 else b"tea" for n in range(20)]).view(pa.string())
+    pq.write_table(pa.table({"id": range(20), "note": notes}), folder / "rows.parquet")
+    rows = rows_of([str(folder / "rows.parquet")], folder)
+    assert ids(DataLoader(rows.select_columns("id"), 4)) == list(range(20))
+    assert ids(DataLoader(rows, 4)) == [number for number in range(20) if number != 7]
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("damage", PARQUET_DAMAGE)
+def test_a_damaged_parquet_file_costs_its_remaining_rows(damage, shuffled, folder, monkeypatch):
+    names, (spoil, whole) = write_parquets(folder, [10] * 5), PARQUET_DAMAGE[damage]
+    rows = rows_of(names, folder)
+    rows = rows.shuffle(seed=0, buffer_size=8) if shuffled else rows
+    spoil(names[1])
+    loader = DataLoader(rows, 4)
+    assert sorted(ids(loader)) == [*range(10 + whole), *range(20, 50)]
+    assert loader.fault_counts == {"skipped": 10 - whole}
+    assert [(fault.path, fault.candidates) for fault in loader.faults] == [(None, (names[1],))]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    rank = DataLoader(rows, 4)
+    assert (len(ids(rank)), rank.fault_counts) == (50, {"replaced": 10 - whole})
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        lambda s, step: s.shuffle(seed=0, buffer_size=8).map(step),
+        lambda s, step: s.map(step).shuffle(seed=0, buffer_size=8),
+        lambda s, step: s.map(
+            lambda rows: [step({"id": n}) for n in rows["id"]] and rows, batched=True
+        ),
+    ],
+)
+def test_a_row_that_always_crashes_its_worker_is_lost(pipeline, folder):
+    rows, trouble = rows_of(write_parquets(folder, [10] * 4), folder), Trouble("segv", (27,))
+    loader = DataLoader(
+        pipeline(rows, lambda row: trouble.sample(row["id"]) and row), 4, num_workers=1
+    )
+    assert sorted(ids(loader)) == [number for number in range(40) if number != 27]
+    (lost,) = (fault for fault in loader.faults if fault.action != "retried")
+    assert lost.kind == "crash" and "row 7 of shard" in lost.message
+
+
+def noisy(row):
+    return {"noise": torch.rand(()).item()}
+
+
+def mixed(rows):
+    halves = [rows.shard(2, half).shuffle(seed=half, buffer_size=4) for half in range(2)]
+    return datasets.interleave_datasets(halves, [0.4, 0.6], seed=0)
+
+
+RESUMED = {
+    "plain": (True, lambda s: s.map(noisy)),
+    "shuffled": (True, lambda s: s.shuffle(seed=0, buffer_size=8).map(failing_at(3)).map(noisy)),
+    "filtered first": (True, lambda s: s.filter(lambda r: r["id"] % 3).shuffle(0, buffer_size=8)),
+    "batched": (
+        True,
+        lambda s: s.shuffle(0, buffer_size=8).map(failing_at(3), batched=True, batch_size=7),
+    ),
+    "interleaved": (True, mixed),
+    "repeated": (True, lambda s: s.shuffle(0, buffer_size=8).repeat(2).with_format("numpy")),
+    "draws before a buffer": (False, lambda s: s.map(noisy).shuffle(0, None, 8, 1)),
+}
+
+
+@pytest.mark.parametrize("pipeline", RESUMED)
+def test_a_resume_is_exact_and_reads_few_shards_again_where_it_can(pipeline, folder, caplog):
+    def generate(shards):
+        for shard in shards:
+            with open(folder / "reads", "ab") as reads:
+                reads.write(b".")
+            yield from ({"id": number} for number in range(5 * shard, 5 * shard + 5))
+
+    def start():
+        rows = datasets.IterableDataset.from_generator(generate, None, {"shards": list(range(100))})
+        return DataLoader(RESUMED[pipeline][1](rows), 10, collate_fn=repr)
+
+    unbroken, whole, states = start(), [], []
+    for batch in unbroken:
+        whole.append(batch)
+        states.append(unbroken.state_dict())
+    done, resumed = len(whole) * 9 // 10, start()
+    torch.save(states[done - 1], folder / "state")
+    resumed.load_state_dict(torch.load(folder / "state", weights_only=True))
+    (folder / "reads").unlink()
+    assert list(resumed) == whole[done:]
+    assert ((folder / "reads").stat().st_size < 70) == RESUMED[pipeline][0]
+    assert "without the buffer content" not in caplog.text
+
+
+def test_a_late_resume_needs_none_of_the_early_parquet_files(folder):
+    names = write_parquets(folder, [10] * 30)
+    rows = rows_of(names, folder).shuffle(seed=0, buffer_size=8, max_buffer_input_shards=2)
+    unbroken, resumed = (DataLoader(rows, 5, num_workers=2) for _ in range(2))
+    batches = iter(unbroken)
+    early = ids(itertools.islice(batches, 50))[:40]
+    resumed.load_state_dict(unbroken.state_dict())
+    rest = ids(batches)
+    for number in {number // 10 for number in early}:
+        os.unlink(names[number])
+    assert (ids(resumed), list(resumed.faults)) == (rest, [])
+
+
+def test_a_state_of_format_1_resumes_past_its_losses(folder):
+    saved = torch.load(FIXTURES / "pipeline-states-format-1.pt", weights_only=True)["datasets"]
+    loader = DataLoader(released.hugging_face_stream(), 4)
+    loader.load_state_dict(saved["state"])
+    assert ids(loader) == saved["rest"]

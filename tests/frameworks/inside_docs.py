@@ -1,15 +1,18 @@
-"""The snippets of docs/frameworks.md."""
+"""The snippets of the pages on frameworks and streams."""
 
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "frameworks.md"
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_snippets_run_and_print_what_they_say(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("page", ["frameworks.md", "streams.md"])
+def test_the_snippets_run_and_print_what_they_say(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "snippets"}
-    for snippet in re.findall(r"```py\w*\n(.*?)```", PAGE.read_text(), re.DOTALL):
+    for snippet in re.findall(r"```py\w*\n(.*?)```", (DOCS / page).read_text(), re.DOTALL):
         exec(snippet, namespace)
         printed = capsys.readouterr().out
         if count := re.search(r"print\(.*# (\d+)", snippet):

@@ -1,18 +1,29 @@
 """WebDataset over local shards."""
 
+import gc
 import io
+import os
+import random
 import tarfile
+from contextlib import nullcontext
+from itertools import islice
 from pathlib import Path
 
 import pytest
 import torch
 import webdataset
 from PIL import Image
+from support import released
 from support.frameworks import CORRUPT, COUNT, Mapped, flat, numbers, to_sample
 from support.loader import Trouble, records
+from support.ranks import on_ranks
+from support.shards import TAR_DAMAGE, TAR_RECORD, write_tars
 
 import robustload
 from robustload import DataLoader, LoadError
+from robustload._loader import setting
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def shards(paths, folder):
@@ -51,7 +62,11 @@ def test_a_seeded_shuffle_is_restarted_where_it_was(clean, folder):
 
 
 def test_a_shuffle_that_cannot_be_repeated_stops_the_run_rather_than_lose_samples(clean, folder):
-    data = shards(clean.paths, folder).shuffle(COUNT, initial=COUNT).map(load)
+    data = (
+        shards(clean.paths, folder)
+        .shuffle(COUNT, initial=COUNT, rng=random.SystemRandom())
+        .map(load)
+    )
     unbroken, resumed = DataLoader(data, 4), DataLoader(data, 4)
     batches = iter(unbroken)
     for _ in range(3):
@@ -186,7 +201,7 @@ def test_a_token_in_a_shards_address_stays_out_of_the_fault():
     samples = [{"__key__": key, "__url__": address, "cls": key.encode()} for key in ("1", "x")]
     loader = DataLoader(webdataset.DataPipeline(samples.__iter__, webdataset.decode()), None)
     assert len(list(loader)) == 1
-    assert "shard 'https://host/a.tar'" in loader.faults[0].message
+    assert "shard 'https://***@host/a.tar'" in loader.faults[0].message
     assert "secret" not in repr(loader.faults)
 
 
@@ -202,3 +217,274 @@ def test_decoding_outside_the_pipeline_loses_only_the_corrupt_image(paths, folde
     loader = DataLoader(Mapped(shards(paths, folder), load), 4, num_workers=2)
     assert sorted(flat(map(numbers, loader))) == sorted(set(range(COUNT)) - {CORRUPT})
     assert loader.fault_counts == {"skipped": 1}
+
+
+def records_of(names, **options):
+    source = webdataset.WebDataset(names, **{"shardshuffle": False} | options)
+    return source.decode().map(lambda sample: sample["json"] | {"cls": sample["cls"]})
+
+
+def ids(batches):
+    return [number for batch in batches for number in batch["id"].tolist()]
+
+
+@pytest.mark.parametrize("damage", TAR_DAMAGE)
+def test_a_damaged_shard_costs_its_remaining_samples_which_are_counted(damage, folder):
+    names, (spoil, whole) = write_tars(folder, [10] * 5), TAR_DAMAGE[damage]
+    spoil(names[1])
+    loader = DataLoader(records_of(names), 4, quarantine_dir=folder / "quarantine")
+    assert ids(loader) == [*range(10 + whole), *range(20, 50)]
+    ((fault,), counts) = loader.faults, loader.fault_counts
+    assert (counts, fault.path, fault.candidates) == ({"skipped": 10 - whole}, None, (names[1],))
+    assert f"{whole} samples were read, and {10 - whole} samples are lost" in fault.message
+    assert records(folder / "quarantine", "entries") == []
+
+
+def test_a_workers_only_shard_may_be_lost_and_a_compressed_one_cut(folder):
+    names = write_tars(folder, [6, 6, 600], "tgz")
+    os.unlink(names[0])
+    os.truncate(names[2], os.path.getsize(names[2]) * 3 // 4)
+    loader = DataLoader(records_of(names), 4, num_workers=3, max_bad=None)
+    seen = sorted(ids(loader))
+    assert seen == list(range(6, 6 + len(seen))) and 6 < len(seen) < 606
+    assert sorted(fault.candidates[0] for fault in loader.faults) == names[::2]
+
+
+def test_shards_that_were_never_closed_are_no_fault(folder):
+    names = write_tars(folder, [10, 10, 10, 3])
+    for name, size in zip(names, [10, 10, 10, 3], strict=True):
+        os.truncate(name, size * TAR_RECORD)
+    loader = DataLoader(records_of(names), 4)
+    assert (ids(loader), list(loader.faults)) == (list(range(33)), [])
+
+
+def test_a_shard_is_charged_to_the_budget_of_the_whole_stream(folder):
+    names = write_tars(folder, [20] * 10)
+    os.unlink(names[0])
+    assert len(ids(DataLoader(records_of(names), 4, max_bad=0.1))) == 180
+    with pytest.raises(FileNotFoundError, match=r"20 samples are lost, and max_bad=0\.09"):
+        list(DataLoader(records_of(names), 4, max_bad=0.09))
+
+
+def test_shards_of_which_none_can_be_read_stop_the_run_at_once(folder):
+    names = write_tars(folder, [4] * 5)
+    for name in names:
+        TAR_DAMAGE["a web page"][0](name)
+    with pytest.raises(tarfile.ReadError, match="Every sample that was tried fails"):
+        list(DataLoader(records_of(names, resampled=True), 4, max_bad=None))
+
+
+def test_a_download_that_breaks_off_once_costs_nothing(folder):
+    names, flag = write_tars(folder, [10] * 3), folder / "broke"
+    script = (
+        f"if [ -e {flag} ]; then cat {names[1]}; else touch {flag}; head -c 9216 {names[1]}; fi"
+    )
+    loader = DataLoader(records_of([names[0], f"pipe:{script}", names[2]]), 4)
+    assert (ids(loader), loader.fault_counts) == (list(range(30)), {"retried": 1})
+
+
+@pytest.mark.parametrize("handler", [webdataset.ignore_and_continue, webdataset.ignore_and_stop])
+def test_what_the_users_handler_drops_of_a_shard_is_counted(handler, folder):
+    names = write_tars(folder, [10] * 5)
+    os.truncate(names[1], 4 * TAR_RECORD + 515)
+    os.unlink(names[3])
+    data = records_of(names, handler=handler)
+    loader = DataLoader(data, 4, max_bad=0)
+    assert ids(loader) == ids(torch.utils.data.DataLoader(data, 4))
+    assert loader.fault_counts == {"skipped": 16}
+
+
+def as_rank(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+
+
+def test_among_ranks_other_shards_make_up_for_a_damaged_one(folder):
+    names = write_tars(folder, [10] * 8)
+    TAR_DAMAGE["cut in a header"][0](names[2])
+
+    def steps(rank):
+        loader = DataLoader(records_of(names, nodesplitter=webdataset.split_by_node), 4)
+        return [len(batch["id"]) for batch in loader], dict(loader.fault_counts)
+
+    assert on_ranks(2, steps) == [([4] * 10, {"replaced": 6}), ([4] * 10, {})]
+
+
+def test_among_ranks_a_loss_of_unknown_size_needs_equal_steps_or_an_endless_stream(folder):
+    names = write_tars(folder, [8, 9, 10, 11, 12, 10])
+    os.unlink(names[2])
+
+    def steps(rank):
+        data = records_of(names, nodesplitter=webdataset.split_by_node)
+        with pytest.raises(OSError, match=r"equal_steps=True") if not rank else nullcontext():
+            list(DataLoader(data, 4))
+        even = len(list(DataLoader(data, 4, equal_steps=True)))
+        return even, len(list(DataLoader(data.with_epoch(40), 4)))
+
+    assert on_ranks(2, steps) == [(5, 10), (5, 10)]
+
+
+def failing_at(*bad):
+    def check(row):
+        if row["id"] in bad:
+            raise ValueError("bad")
+        return row
+
+    return check
+
+
+def in_pairs(source):
+    yield from zip(source, source, strict=False)
+
+
+class Wrapper(torch.utils.data.IterableDataset):
+    def __init__(self, stream, wrap):
+        self.stream, self.wrap = stream, wrap
+
+    def __iter__(self):
+        return iter(self.wrap(iter(self.stream)))
+
+
+ENDINGS = {
+    "the loader's batches": (lambda data: data, 4),
+    "single samples": (lambda data: data, None),
+    "its own batches": (lambda data: data.batched(4), None),
+    "a stage of the user's": (lambda data: data.compose(in_pairs), None),
+    "a wrapper": (lambda data: Wrapper(data, lambda rows: (row for row in rows)), 4),
+    "a mix": (lambda data: webdataset.RoundRobin([data]), 4),
+}
+
+
+@pytest.mark.parametrize("bad", [(0,), (15,), (12, 13, 14, 15)])
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_rank_takes_every_step_wherever_its_stream_loses_samples(
+    ending, bad, folder, monkeypatch
+):
+    as_rank(monkeypatch)
+    (end, size), data = ENDINGS[ending], records_of(write_tars(folder, [16]), nodesplitter=None)
+    loader = DataLoader(end(data.map(failing_at(*bad))), size, on_error="replace")
+    assert len(list(loader)) == len(list(torch.utils.data.DataLoader(end(data), size)))
+    assert loader.fault_counts == {"replaced": len(bad)}
+
+
+def test_a_loss_before_code_that_may_pair_samples_stops_the_run_until_it_is_allowed(folder):
+    data = records_of(write_tars(folder, [16])).map(failing_at(5)).compose(in_pairs)
+    with pytest.raises(ValueError, match=r"(?s)key '00005'.*'in_pairs'.*on_error=\"skip\""):
+        list(DataLoader(data, None))
+    assert len(list(DataLoader(data, None, on_error="skip"))) == 7
+
+
+def test_a_mix_inside_a_pipeline_loses_only_its_bad_sample_and_its_damaged_shard(folder):
+    names = write_tars(folder, [4] * 8)
+    os.unlink(names[1])
+    parts = [records_of(half).map(failing_at(21)) for half in (names[:4], names[4:])]
+    mix = webdataset.RandomMix(parts, longest=True)
+    data = webdataset.DataPipeline(mix, webdataset.shuffle(4), webdataset.batched(3))
+    assert set(range(32)) - set(ids(DataLoader(data, None))) == {4, 5, 6, 7, 21}
+
+
+def test_without_gradients_a_pipeline_that_batches_named_samples_goes_on(folder, monkeypatch):
+    monkeypatch.setattr(setting, "has_shuffled", False)
+    data = webdataset.WebDataset(write_tars(folder, [16]), shardshuffle=False).decode()
+    data = data.map(
+        lambda one: (torch.full((2,), failing_at(5)(one["json"])["id"]), one["__key__"])
+    )
+    with torch.no_grad():
+        assert sum(len(keys) for _, keys in DataLoader(data.batched(4), None)) == 15
+        with pytest.raises(ValueError, match="fixed order"):
+            list(DataLoader(data.map_tuple(None, len).batched(4), None))
+
+
+@pytest.mark.parametrize("fault", ["segv", "hang"])
+def test_a_sample_that_always_ends_its_worker_is_lost_behind_an_unseeded_shuffle(fault, folder):
+    trouble = Trouble(fault, (37,))
+    data = records_of(write_tars(folder, [10] * 6), shardshuffle=6).shuffle(8)
+    data = data.map(lambda row: trouble.sample(row["id"]) and row)
+    loader = DataLoader(data, 4, num_workers=2, sample_timeout=2 if fault == "hang" else None)
+    assert sorted(ids(loader)) == [number for number in range(60) if number != 37]
+    (lost,) = (fault for fault in loader.faults if fault.action != "retried")
+    assert (lost.action, lost.kind) == ("skipped", "crash" if fault == "segv" else "hang")
+    assert "key '00037'" in lost.message
+
+
+def noisy(row):
+    return row | {"noise": torch.rand(()).item()}
+
+
+def first_of_its_class():
+    seen = set()
+    return lambda row: row["id"] % 150 not in seen and not seen.add(row["id"] % 150)
+
+
+RESUMED = {
+    "unseeded": (True, lambda data: data.shuffle(8).map(noisy)),
+    "its own batches": (True, lambda data: data.shuffle(8).map(noisy).batched(3)),
+    "two buffers": (True, lambda data: data.shuffle(4).select(lambda row: row["cls"]).shuffle(4)),
+    "with_epoch": (True, lambda data: data.shuffle(8).with_epoch(330)),
+    "resampled": (True, lambda data: data.shuffle(8).with_epoch(330)),
+    "detshuffle": (True, lambda data: data.compose(webdataset.detshuffle(8)).repeat(2)),
+    "draws before a buffer": (False, lambda data: data.map(noisy).shuffle(8)),
+    "a filter that remembers": (False, lambda data: data.select(first_of_its_class())),
+    "a stage of the user's": (False, lambda data: data.compose(lambda rows: islice(rows, 190))),
+}
+
+
+@pytest.mark.parametrize("pipeline", RESUMED)
+def test_a_resume_is_exact_and_reads_few_shards_again_where_it_can(pipeline, folder):
+    names, (is_quick, build), read = write_tars(folder, [5] * 40), RESUMED[pipeline], []
+    options = {"resampled": True} if pipeline == "resampled" else {"shardshuffle": 40}
+
+    def start():
+        source = records_of(names, select_files=lambda name: not read.append(name), **options)
+        return DataLoader(build(source.map(failing_at(3, 120))), 2, collate_fn=repr, max_bad=None)
+
+    unbroken, whole, states = start(), [], []
+    for batch in unbroken:
+        whole.append(batch)
+        states.append(unbroken.state_dict())
+        torch.rand(is_quick * 1)  # as dropout does
+    done, resumed = len(whole) * 9 // 10, start()
+    torch.save(states[done - 1], folder / "state")
+    resumed.load_state_dict(torch.load(folder / "state", weights_only=True))
+    read.clear()
+    batches = iter(resumed)
+    torch.rand(is_quick * 1)
+    assert next(batches) == whole[done]
+    assert (len(read) / 2 < 100) == is_quick
+    for expected in whole[done + 1 :]:
+        torch.rand(is_quick * 1)
+        assert next(batches) == expected
+    assert list(batches) == []
+
+
+def test_a_new_worker_reads_only_the_shard_that_the_dead_one_was_at(folder):
+    names, trouble = write_tars(folder, [10] * 20), Trouble("segv", (185,), times=1, folder=folder)
+    tally = Trouble("none", tuple(range(200)), times=0, folder=folder / "tally")
+    tally.folder.mkdir()
+    data = records_of(names, select_files=lambda name: not tally.strikes(int(name[:5])))
+    loader = DataLoader(data.map(lambda row: trouble.sample(row["id"]) and row), 2, num_workers=1)
+    assert ids(loader) == list(range(200))
+    assert [number for number in range(200) if tally.tries(number) > 2] == list(range(180, 187))
+
+
+def test_a_state_of_format_1_resumes_past_its_losses(folder):
+    saved = torch.load(FIXTURES / "pipeline-states-format-1.pt", weights_only=True)["webdataset"]
+    loader = DataLoader(released.webdataset_stream(folder), 4)
+    loader.load_state_dict(saved["state"])
+    assert ids(loader) == saved["rest"]
+
+
+def test_leaving_the_loop_closes_a_pipelines_stages(folder):
+    def closing(source):
+        try:
+            yield from source
+        finally:
+            closed.append(True)
+
+    closed, data = [], records_of(write_tars(folder, [16]))
+    gc.disable()
+    try:
+        next(iter(DataLoader(data.compose(closing).shuffle(2).map(noisy), 2)))
+        assert closed == [True]
+    finally:
+        gc.enable()

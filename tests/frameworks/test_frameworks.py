@@ -16,6 +16,7 @@ JOBS = {
     "two ranks": (2, ["torchrun", *TRAINERS, "evaluation"]),
     "three ranks under run": (3, ["evaluation"]),
     "datasets and loaders": (1, [*LOADERS, "docs"]),
+    "drawn pipelines": (1, ["differential"]),
     "ray": (1, ["ray"]),
 }
 NEEDS = {
@@ -23,6 +24,7 @@ NEEDS = {
     "transformers": ["transformers", "accelerate"],
     "evaluation": TRAINERS,
     "docs": TRAINERS + LOADERS,
+    "differential": ["datasets", "webdataset"],
 }
 
 

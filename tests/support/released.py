@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from support.loader import Clean, CleanStream, Faulty, noise
+from support.shards import write_tars
 
 
 class Jitter:
@@ -36,3 +37,23 @@ SETUPS = {
 
 def steps(loader):
     return ((batch, noise()) for batch in loader)
+
+
+def unless_unlucky(row):
+    if row["id"] % 10 == 3:
+        raise ValueError("unlucky")
+    return row
+
+
+def webdataset_stream(folder):
+    import webdataset
+
+    source = webdataset.WebDataset(write_tars(folder, [10] * 4), shardshuffle=False).decode()
+    return source.map(lambda sample: unless_unlucky(sample["json"])).shuffle(8, seed=0)
+
+
+def hugging_face_stream():
+    import datasets
+
+    rows = datasets.Dataset.from_dict({"id": range(40)}).to_iterable_dataset(num_shards=4)
+    return rows.map(unless_unlucky).shuffle(seed=0, buffer_size=8)

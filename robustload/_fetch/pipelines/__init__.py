@@ -1,25 +1,35 @@
-"""Streams of libraries that chain generators, in which one bad sample would end the whole chain.
+"""Hugging Face and WebDataset streams: chains of generators, which one bad sample would end.
 
-A library's classes get methods that put a guard round each stage that works on samples. The methods
-stay for the life of the process, and do something only while one of our loaders is fetching in that
-thread: for any other reader of the stream they call the library's own.
+While a loader is fetching, `iter(stream)` runs the library's own stages on one sample or shard at a
+time. A lost sample goes on down the chain as a *hole*, which is its `Incident`, so every other
+sample keeps its position, its partners and its place in a shuffle. The loader takes the hole out.
+For any other reader, `__iter__` is the library's own. An item is a sample's origin and its value.
+
+| file | its job |
+|---|---|
+| `guard` | What the stages of one iterator share, and their way to the retry loop |
+| `stages`, `habits` | A step on one sample, and what the user's function keeps between calls |
+| `crossing` | Code that cannot be given a hole |
+| `shards` | A damaged shard |
+| `buffers` | A shuffle buffer that can be filled again |
+| `huggingface*`, `webdataset*` | One adapter for each library |
 """
 
 import sys
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
 _ADAPTERS = {"datasets.iterable_dataset": "huggingface", "webdataset.pipeline": "webdataset"}
 
 
-def adapt_libraries() -> None:
-    """Give those methods to each such library that the program has imported."""
-    for module in _ADAPTERS.keys() & sys.modules.keys():
+def adapt_libraries() -> bool:
+    """Wrap `__iter__` in each such library that the program has imported. False if it has none."""
+    imported = _ADAPTERS.keys() & sys.modules.keys()
+    for module in imported:
         _adapt(module)
+    return bool(imported)
 
 
 @cache
 def _adapt(module: str) -> None:
-    with suppress(AttributeError):  # in a version with other names, a bad sample stops the run
-        import_module(f"{__name__}.{_ADAPTERS[module]}").adapt(sys.modules[module])
+    import_module(f"{__name__}.{_ADAPTERS[module]}").adapt(sys.modules[module])

@@ -1,26 +1,40 @@
-"""The loader's side of a guarded stage: it tries a failed sample again, and reports the faults."""
+"""What the stages of one stream's iterator share, and their way to the loader's retry loop."""
 
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from torch.utils.data import get_worker_info
 
 from robustload import _torch
-from robustload._faults import classify, policy
+from robustload._faults import classify, policy, trace
 from robustload._faults.event import Blame, Incident
 from robustload._faults.file_state import state_of
 from robustload._faults.text import masked
 from robustload._faults.types import Cause, DecodeError
 from robustload._fetch import progress, recovery
+from robustload._fetch.config import WorkerState
 from robustload._fetch.recovery import Answer, Loaded, Origin
+from robustload._fetch.rows import Abandoned
 from robustload._fetch.workspace import Attempt, Workspace
 
 _ARCHIVE = re.compile(r"""[^\s'"]+\.(tar|tgz)[^\s'"]*""")
+_LOSSES_IN_A_ROW = 1000
+_WATCHED = 256
+"""Positions past a worker's death. A library's threads do not meet a sample at a fixed one."""
+_BLIND_WRAPPERS = {
+    "torch.utils.data.dataset.ChainDataset",
+    "webdataset.mix.RandomMix",
+    "webdataset.mix.RoundRobin",
+    "accelerate.data_loader.IterableDatasetShard",
+}
 
 
 class Address(NamedTuple):
@@ -41,102 +55,177 @@ class Address(NamedTuple):
         shard = self.shard_name and f"shard {self.shard_name!r}"
         return " of ".join(filter(None, [self.key, shard]))
 
+    def find(self) -> "Address":
+        return self
+
+    def checksum(self) -> int | None:
+        return zlib.crc32(ascii(tuple(self)).encode()) if self.key else None
+
+
+class Provenance(Protocol):
+    """An address, or what leads to one."""
+
+    def find(self) -> Address: ...
+
+    def checksum(self) -> int | None: ...
+
+
+Item = tuple[Provenance, Any]
+
+
+class Pairing(NamedTuple):
+    """A later step that goes by position. Unless `certain`, it is code that only may do so."""
+
+    step: str
+    certain: bool = False
+
+
+class Guard:
+    """One for each iterator. `place` is where it is to start, as `tell` once gave it."""
+
+    def __init__(self, space: Workspace, state: WorkerState, place: Any = None) -> None:
+        self.space, self.place, self.process = space, place, os.getpid()
+        self.holes = state.get("holes", False)
+        self.pins, self.deadly = state.get("pins", {}), state.get("deadly", {})
+        self.damaged = dict(state.get("damaged", {}))
+        self.repeats = space.rules.repeats("labelled", whole=False)
+        self.tell: Callable[[], Any] | None = None
+        self.replays = not self.holes
+        """Some stage cannot start from a place, so the way back is from the beginning."""
+        self.alerts: deque[tuple[Incident, dict[int, list[int]]]] = deque()
+        """Incidents that count even in a replay, each with its entry for `damaged`."""
+        self.counter: Pairing | None = None
+        """Set once some function has been seen to count its calls."""
+        self.moved: Incident | None = None
+        """The latest loss that has moved other samples."""
+        self.lock = threading.RLock()
+        self.kept: dict[Any, Any] = {}
+        """What other modules remember for as long as the iterator lives."""
+        self.in_a_row, self.serial, self.pipelines = Counter[str](), count(), count()
+        self.in_sight: dict[int, Pairing | None] = {}
+        """By id, the streams whose holes are not looked at on their way to the loader."""
+        self.admit(space.config.dataset, None)
+        died = "died_at" in state or self.deadly
+        last = max(state.get("died_at", 0), state.get("count", 0))
+        self._watch_until = last + _WATCHED if died else -1
+
+    def admit(self, stream: Any, pairing: Pairing | None) -> None:
+        self.in_sight[id(stream)] = pairing
+        if f"{type(stream).__module__}.{type(stream).__name__}" in _BLIND_WRAPPERS:
+            inner = vars(stream).get("datasets", [vars(stream).get("dataset")])
+            for one in inner if isinstance(inner, list | tuple) else ():
+                self.admit(one, pairing)
+
+    @property
+    def position(self) -> int:
+        return self.space.progress.slots[progress.POSITION]
+
+    @property
+    def watching(self) -> bool:
+        """A worker has died about here, so each stage is to say which sample it has in hand."""
+        return self.position <= self._watch_until
+
+    def report(self, incident: Incident) -> None:
+        """For a fault that leaves no hole."""
+        self.space.events.append(incident)
+
+    def moves(self, loss: Incident, pairing: Pairing | None) -> None:
+        """Because of this loss, later samples may reach a step at other positions."""
+        self.moved = loss
+        if (pairing := pairing or self.counter) is not None:
+            moved = replace(loss, detail=f"{loss.detail} It comes before {pairing.step}.".strip())
+            if pairing.certain:
+                raise Abandoned(replace(moved, obstacle="paired"))
+            self.alerts.append((replace(moved, result="judged", risk="shift"), {}))
+
+    def go_on(self, loss: Incident, stage: str) -> Incident:
+        """The loss, unless the stream ends with it."""
+        self.in_a_row[stage] += 1
+        if loss.obstacle or self.in_a_row[stage] > _LOSSES_IN_A_ROW:
+            raise Abandoned(replace(loss, obstacle=loss.obstacle or "endless"))
+        return loss
+
+    def lost(self, address: Address, cause: Cause, message: str) -> Incident:
+        """A loss that came with no exception."""
+        blame, message, key, _ = self.origin(address, Origin(Blame(), message))
+        return Incident(self.position, "lost", cause, message, blame, key=key)
+
+    def loss(self, error: BaseException, address: Address) -> Incident:
+        """The loss of a sample to an exception, with no further try."""
+        failed = self.space.failed(self.position, error, None)
+        return recovery.loss(self.space, Failure(self, address), [failed])
+
+    def recover(self, error: BaseException, failure: "Failure") -> Loaded | Incident:
+        """What a further try gives, or else the loss. A library's own thread may call this."""
+        space = self.space
+        with self.lock:
+            outer, trace.current.context = trace.current.context, space.reads
+            try:
+                return recovery.recover(space, failure, space.failed(self.position, error, None))
+            finally:
+                trace.current.context = outer
+
+    def origin(self, address: Address, found: Origin) -> Origin:
+        """A shard is never blamed as a file, since its other samples are sound."""
+        where, shard, blame = address.describe(), address.shard_name, found.blame
+        key = where if shard else f"{place(self.position)}, fault {next(self.serial)}"
+        if shard and (blame.path is None or not address.key):
+            blame = Blame(None, (shard,))
+        message = f"{where}: {found.message}" if where else found.message
+        return Origin(blame, message, key, where and f"It is {where}.")
+
+
+class Failure(NamedTuple):
+    """One sample in one stage, or one shard, as the retry loop sees it."""
+
+    guard: Guard
+    address: Address
+    run: Callable[[], Any] | None = None
+    """A further try, where there can be one."""
+    ask: Callable[[policy.Question, Sequence[Attempt]], Answer] | None = None
+
+    def limits(self, tries: Sequence[Attempt], cause: Cause) -> tuple[bool, Literal[True]]:
+        may_help = cause in policy.TRANSIENT or len(tries) == 1
+        return may_help and self.run is not None, True
+
+    def again(self, tries: Sequence[Attempt], watch: bool) -> Attempt:
+        assert self.run is not None
+        return self.guard.space.attempt(tries[0].index, self.run, watch=True)._replace(drew=False)
+
+    def find_out(self, question: policy.Question, tries: Sequence[Attempt]) -> Answer:
+        return self.ask(question, tries) if self.ask else "unknown"
+
+    def origin(self, tries: Sequence[Attempt], cause: Cause, message: str, lost: bool) -> Origin:
+        return self.guard.origin(self.address, origin_in_stream(tries[-1], message, ""))
+
 
 class _Current(threading.local):
-    guard: "Guard | None" = None
+    guard: Callable[[], Guard | None] | None = None
 
 
 _current = _Current()
 
 
-def current() -> "Guard | None":
+def current() -> Guard | None:
     """The guard of the loader that is fetching in this thread. A forked process has none."""
-    guard = _current.guard
+    guard = _current.guard() if _current.guard else None
     return guard if guard is not None and guard.process == os.getpid() else None
 
 
-class Guard:
-    """One for each fetcher."""
-
-    def __init__(self, space: Workspace) -> None:
-        self.space, self.process = space, os.getpid()
-        self.reset(())
-
-    def reset(self, deadly: Iterable[str]) -> None:
-        """The stream starts again. `deadly` has the keys of samples that end the process."""
-        self.kept: dict[str, Any] = {}
-        """What a library's adapter remembers during one pass."""
-        self.deadly = frozenset(deadly)
-        self._stop: tuple[BaseException, Incident] | None = None
-        self._serial = count()
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        outer, _current.guard = _current.guard, self
-        try:
-            yield
-        finally:
-            _current.guard = outer
-
-    def report(self, incident: Incident) -> None:
-        self.space.events.append(incident)
-
-    def give_up(self, error: BaseException, incident: Incident) -> BaseException:
-        """Returns the error, for the stage to raise. That ends the stream."""
-        self._stop = error, incident
-        return error
-
-    def take_stop(self, error: BaseException | None) -> Incident | None:
-        """The fault that has ended the stream, if `error` is one that a stage has given up on."""
-        stop, self._stop = self._stop, None
-        return stop[1] if stop is not None and stop[0] is error else None
-
-    def loss(self, error: BaseException, address: Address) -> Incident:
-        """The loss of a sample to an exception, with no further try."""
-        return recovery.loss(self.space, _Item(self, list, address), [self._failed(error)])
-
-    def recover(
-        self, error: BaseException, again: Callable[[], Any], address: Address
-    ) -> Loaded | Incident:
-        """What `again` gives on a further try, or else the sample's loss."""
-        return recovery.recover(self.space, _Item(self, again, address), self._failed(error))
-
-    def _failed(self, error: BaseException) -> Attempt:
-        return self.space.failed(self.space.progress.slots[progress.POSITION], error, None)
+@contextmanager
+def fetching(guard: Callable[[], Guard | None]) -> Iterator[None]:
+    outer, _current.guard = _current.guard, guard
+    try:
+        yield
+    finally:
+        _current.guard = outer
 
 
-class _Item(NamedTuple):
-    """One sample in one stage, as the retry loop sees it."""
-
-    guard: Guard
-    run: Callable[[], Any]
-    address: Address
-
-    def limits(self, tries: Sequence[Attempt], cause: Cause) -> tuple[bool, bool]:
-        return cause in policy.TRANSIENT or (
-            len(tries) == 1 and self.guard.space.rules.rescue
-        ), True
-
-    def again(self, tries: Sequence[Attempt], watch: bool) -> Attempt:
-        return self.guard.space.attempt(tries[0].index, self.run, watch=True)._replace(drew=False)
-
-    def find_out(self, question: policy.Question, tries: Sequence[Attempt]) -> Answer:
-        """Each try gets a copy of the input."""
-        return "unknown"
-
-    def origin(self, tries: Sequence[Attempt], cause: Cause, message: str, lost: bool) -> Origin:
-        """A shard is never blamed as a file, since its other samples are sound."""
-        where, shard, key = self.address.describe(), self.address.shard_name, self.address.key
-        name = (
-            where if shard and key else f"{place(tries[0].index)}, fault {next(self.guard._serial)}"
-        )
-        origin = origin_in_stream(tries[-1], f"{where}: {message}" if where else message, name)
-        if not where:
-            return origin
-        blame = Blame(None, (shard,)) if shard and origin.blame.path is None else origin.blame
-        return origin._replace(
-            blame=blame, detail=f"It is {where}." if key else f"It is in {where}."
-        )
+def changed(thing: Any, **attributes: Any) -> Any:
+    """A shallow copy with other attributes, so that the user's own objects stay as they are."""
+    clone = object.__new__(type(thing))
+    vars(clone).update(vars(thing), **attributes)
+    return clone
 
 
 def place(position: int | None) -> str:

@@ -1,143 +1,86 @@
-"""Which shard, and which row of it, an example of a Hugging Face stream comes from.
+"""Which shard and row an example of a Hugging Face stream comes from, once it is in an Arrow table.
 
-A key stays with its example through a shuffle buffer. A row of an Arrow table has no key of its
-own, and is shuffled into new tables, so it is found again by a mark of its values.
+Tables are cut, joined and shuffled, and their rows have no keys. So a row is found again by
+checksums of a few of its values, which are taken as each shard is read.
 """
 
-import os
-import weakref
+import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from robustload._fetch.pipelines.guard import Address, current
-from robustload._fetch.pipelines.webdataset import origin_in
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from robustload._fetch.pipelines.guard import Address
 
 _KEPT_ROWS = 100_000
-_MARKED_COLUMNS = 4
-_MARKED_TYPES = ("binary", "large_binary", "string", "large_string", "int64", "int32")
+_COLUMNS = 4
+_TYPES = ("binary", "large_binary", "string", "large_string", "int64", "int32")
 """The most telling first."""
 
 
-class RowOf(NamedTuple):
-    """The key of an example that was decoded from a table. It does not keep the table alive."""
-
-    table: weakref.ref[Any]
-    row: int
-
-
-class _Example(NamedTuple):
-    shard: str | None
-    row: int
-
-
-class _Table(NamedTuple):
-    shard: str | None
-    first_row: int
-    length: int
-    marks: dict[str, list[int]]
-
-
-class _RecentRows:
+class RecentRows:
     def __init__(self) -> None:
-        self._tables: deque[_Table] = deque()
+        self._tables: deque[tuple[str | None, int, int, dict[str, Any]]] = deque()
         self._rows = 0
-        self._found: set[_Example] = set()
 
     def add(self, shard: str | None, first_row: int, table: Any) -> None:
-        flat = table.flatten()
-        types = {field.name: str(field.type) for field in flat.schema}
-        names = [name for kind in _MARKED_TYPES for name in types if types[name] == kind]
-        marks = {
-            name: [_mark(value.as_py()) for value in flat[name]] for name in names[:_MARKED_COLUMNS]
-        }
-        self._tables.append(_Table(shard, first_row, len(table), marks))
+        self._tables.append((shard, first_row, len(table), _marks(table)))
         self._rows += len(table)
         while self._rows > _KEPT_ROWS + len(table) and len(self._tables) > 1:
-            self._rows -= self._tables.popleft().length
+            self._rows -= self._tables.popleft()[2]
 
-    def find(self, values: Mapping[str, Any]) -> tuple[_Example, bool] | None:
-        """A row with these values, and whether there are others. Each is given in its turn."""
-        wanted, rows = {name: _mark(value) for name, value in values.items()}, []
-        for table in self._tables.copy():  # other threads may be adding
-            columns = [
-                (marks, wanted[name]) for name, marks in table.marks.items() if name in wanted
-            ]
-            if columns and all(mark in marks for marks, mark in columns):
-                rows += [
-                    _Example(table.shard, table.first_row + row)
-                    for row in range(table.length)
-                    if all(marks[row] == mark for marks, mark in columns)
-                ]
-        if not rows:
-            return None
-        self._found.add(row := next((row for row in rows if row not in self._found), rows[0]))
-        return row, len(set(rows)) > 1
+    def like(self, row: Any) -> list[tuple[str | None, int]]:
+        wanted, found = _marks(row), dict[tuple[str | None, int], None]()
+        for shard, first_row, _, marks in self._tables.copy():  # other threads may be adding
+            if same := [marks[name] == wanted[name] for name in marks.keys() & wanted.keys()]:
+                rows = first_row + np.flatnonzero(np.all(same, axis=0))
+                found |= dict.fromkeys((shard, number) for number in rows.tolist())
+        return list(found)
 
 
-def _mark(value: Any) -> int:
-    if isinstance(value, bytes | str):
-        return hash((len(value), value[-64:]))
-    return hash(value) if isinstance(value, int | None) else 0
+class Row:
+    """The origin of one row of a table. It is looked up only for a fault."""
+
+    def __init__(self, recent: RecentRows, table: Any, number: int = 0) -> None:
+        self._recent, self._table, self._number = recent, table, number
+
+    def find(self) -> Address:
+        row = self._table.slice(self._number, 1)
+        flat, found = row.flatten(), self._recent.like(row)
+        columns = (flat[one.name] for one in flat.schema if _is_path(one))
+        path = next(filter(None, (column.cast("binary")[0].as_py() for column in columns)), b"")
+        words = repr(path.decode(errors="replace")) if path else None
+        if not found or (found[0][0] is None and path):
+            return Address(None, words)
+        (shard, number), others = found[0], " (or a row just like it)" * (len(found) > 1)
+        words = f"row {number}" + (f" ({words})" if path else "") + others
+        # Its twins may be lost too, and without a shard each loss counts by itself.
+        if shard is None or others:
+            return Address(None, Address(shard, words).describe() + " of its shard" * (not shard))
+        return Address(shard, words)
+
+    def checksum(self) -> int | None:
+        marks = _marks(self._table.slice(self._number, 1), whole=True)
+        return zlib.crc32(np.concatenate(list(marks.values())).tobytes()) if marks else None
 
 
-def _recent_rows() -> _RecentRows:
-    guard = current()
-    kept: dict[str, _RecentRows] = guard.kept if guard else {}
-    return kept.setdefault(__name__, _RecentRows())
+def _is_path(field: Any) -> bool:
+    return bool(field.name.endswith(".path") and field.type == pa.string())
 
 
-def examples(generate: Callable[..., Iterator[Any]], /, **arguments: Any) -> Iterator[Any]:
-    """One shard's examples, with keys that name them."""
-    shard = _shard_in(arguments)
-    for row, (_, example) in enumerate(generate(**arguments)):
-        yield _Example(shard, row), example
+def _marks(table: Any, whole: bool = False) -> dict[str, Any]:
+    flat = table.flatten()
+    types = {field.name: str(field.type) for field in flat.schema}
+    names = [name for kind in _TYPES for name in types if types[name] == kind]
+    return {name: _marks_of(flat[name], whole) for name in names[: None if whole else _COLUMNS]}
 
 
-def tables(generate: Callable[..., Iterator[Any]], /, **arguments: Any) -> Iterator[Any]:
-    """One shard's tables, whose rows are marked as they pass."""
-    shard, row, recent = _shard_in(arguments), 0, _recent_rows()
-    for _, table in generate(**arguments):
-        recent.add(shard, row, table)
-        row += len(table)
-        yield Address(shard), table
-
-
-def _shard_in(arguments: Mapping[str, Any]) -> str | None:
-    """A stream is sharded along the lists among its arguments, so each now has one entry."""
-    for value in arguments.values():
-        entry = value[0] if isinstance(value, list) and len(value) == 1 else None
-        entry = getattr(entry, "args", entry)  # a lazy list of files keeps their paths there
-        while isinstance(entry, list | tuple) and entry:
-            entry = entry[0]
-        if isinstance(entry, str | os.PathLike | int):
-            return str(entry)
-    return None
-
-
-def find(key: Any, example: Any) -> Address:
-    """The origin of an example, which may be a table of one row."""
-    if isinstance(key, RowOf) and (table := key.table()) is not None:
-        example = table.slice(key.row, 1)
-    if hasattr(example, "to_pylist"):
-        example = next(iter(example.to_pylist()), {})
-    if (named := origin_in(example)).shard:
-        return named
-    values = dict(_flattened(example))
-    path = next((one for name, one in values.items() if name.endswith(".path") and one), None)
-    found = (key, False) if isinstance(key, _Example) else _recent_rows().find(values)
-    if found is None or (found[0].shard is None and path):
-        return Address(key.shard if isinstance(key, Address) else None, path and repr(path))
-    (shard, row), has_twins = found
-    words = f"row {row}" + (f" ({path!r})" if path else "")
-    words += " (or a row just like it)" if has_twins else ""
-    return Address(shard, words if shard else f"{words} of its shard")
-
-
-def _flattened(example: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Under the names that Arrow's `flatten` gives."""
-    for name, value in example.items():
-        if isinstance(value, dict):
-            yield from ((f"{name}.{field}", part) for field, part in value.items())
-        else:
-            yield str(name), value
+def _marks_of(column: Any, whole: bool) -> Any:
+    if pa.types.is_integer(column.type):
+        return column.fill_null(0).to_numpy().astype(np.int64)
+    data = column.cast("large_binary")  # text is not decoded: it may not be UTF-8
+    ends = data if whole else pc.binary_slice(data, -64, 2**30)
+    sums = np.fromiter(map(zlib.crc32, ends.fill_null(b"").to_pylist()), np.int64, len(data))
+    return sums ^ pc.binary_length(data).fill_null(0).to_numpy() << 32

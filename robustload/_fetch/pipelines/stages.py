@@ -1,165 +1,206 @@
-"""Keep one stage of a pipeline going after a sample has raised in it.
+"""One step of a pipeline, run on one sample at a time or on a group, where a sample may fail."""
 
-A generator ends at its first exception, but the stages before it do not. So the stage is fed
-through an iterator that remembers what it has handed in. After an exception those items are tried
-apart, and then the stage is started anew on the rest. Nothing is read twice, so the stream need
-not be repeatable.
-"""
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
+from robustload._faults import policy, trace
 from robustload._faults.event import Incident
-from robustload._fetch.pipelines.guard import Address, Guard, current
+from robustload._fetch.pipelines import habits
+from robustload._fetch.pipelines.guard import Address, Failure, Guard, Item, Pairing, Provenance
+from robustload._fetch.recovery import Answer
+from robustload._fetch.rows import Abandoned
+from robustload._fetch.workspace import Attempt
+from robustload._user import fingerprint, rng
 from robustload._user.boundary import call_user_code
-from robustload._user.copies import copied
+from robustload._user.copies import NO_COPY, plain_copy
 
-_LOSSES_IN_A_ROW = 1000
+_COUNTS = Pairing("a function that keeps a count or an iterator of its own")
+_MIXES = Pairing("a batched function whose results depend on the rest of the batch")
 
 
 class Stage:
-    """What a library's adapter tells of one stage."""
+    """`apply(values, first)` gives the outputs for values, of which the first has that index.
 
-    group: int | None = 1
-    """How many items the stage takes before it works on them; `None` for all."""
+    `functions` are the user's own in it. They may edit their input, so that is copied before they
+    run. `pairing` is what comes after this stage.
+    """
 
-    def run(self, items: Iterable[Any], first: int) -> Iterator[Any]:
-        """The stage's outputs. `first` counts the items before these. A list is only a part."""
-        raise NotImplementedError
+    def __init__(
+        self,
+        guard: Guard,
+        name: str,
+        apply: Callable[[list[Any], int], list[Any]],
+        functions: Sequence[Any] = (),
+        pairing: Pairing | None = None,
+    ) -> None:
+        self._guard, self._name, self._apply = guard, name, apply
+        self._functions, self._pairing = functions, pairing
+        self._habits: habits.Habits | None = None if functions else habits.Habits()
+        self._unjudged: Incident | None = None
+        """A loss from before the function's habits were known."""
+        self.filters = False
+        """Not every sample makes one output, so a hole may stand for none."""
 
-    def origin(self, item: Any) -> Address:
-        raise NotImplementedError
+    def one(self, origin: Provenance, value: Any, index: int = 0, tag: bool = False) -> list[Any]:
+        """A sample's outputs, or its hole. With `tag`, the supervisor always learns which it is."""
+        if type(value) is Incident:
+            return [self.passed(value)]
+        kept = plain_copy(value) if self._functions else value
+        outputs, error = self._tagged(origin, [value], index, tag or self._guard.watching)
+        if type(error) is Incident:
+            return [self.passed(error)]
+        return outputs if error is None else self.failed(origin, kept, index, error)
 
-    def copy(self, item: Any) -> Any:
-        """A copy of an item for another try, where the stage may change items in place."""
-        return item
+    def unguarded(self, value: Any) -> list[Any]:
+        return self._run([value], 0, Address())
 
-    def split(self, item: Any) -> list[Any]:
-        """One item for each sample in this one."""
-        return [item]
+    def failed(self, origin: Provenance, kept: Any, index: int, error: BaseException) -> list[Any]:
+        """Try a sample again from `kept`, its untouched copy."""
+        space = self._guard.space
 
+        def again() -> list[Any]:
+            return self._run([plain_copy(kept) if self._functions else kept], index, origin)
 
-class _Feed:
-    """A stage's input. Without a `close`, a stage that ends cannot close the stages before it."""
+        def ask(question: policy.Question, tries: Sequence[Attempt]) -> Answer:
+            """The function may edit something of its own, such as a table of annotations."""
+            if question != "repeatable" or not self._functions:
+                return "unknown"
+            space.random.restore(tries[-1].draws or {})
+            other = space.attempt(tries[-1].index, again, watch=True).sample
+            return "yes" if _same(other or [], tries[-1].sample) else "no"
 
-    def __init__(self, source: Iterable[Any], stage: Stage) -> None:
-        self._source, self._copy, self._group = iter(source), stage.copy, stage.group
-        self.held: list[Any] = []
-        """The items that the stage is working on."""
-        self.good: Any = None
-        """The last item that has gone through."""
-        self.count, self.failed = 0, False
-
-    def __iter__(self) -> "_Feed":
-        return self
-
-    def __next__(self) -> Any:
-        if len(self.held) == self._group:
-            self.good, self.held = self.held[-1], []
-        try:
-            item = next(self._source)
-        except BaseException as error:
-            self.failed = not isinstance(error, StopIteration)
-            raise
-        self.held.append(self._copy(item))
-        self.count += 1
-        return item
-
-
-def guarded(stage: Stage, source: Iterable[Any]) -> Iterator[Any]:
-    """The stage's outputs for `source`, without those of the samples that fail."""
-    feed = _Feed(source, stage)
-    recovery = _Recovery(stage, feed)
-    while True:
-        outputs = stage.run(feed, feed.count)
-        while True:
-            output, error = call_user_code(next, outputs)
-            if isinstance(error, StopIteration):
-                recovery.finish()
-                return
-            if error is not None:
-                if feed.failed or not feed.held or (guard := current()) is None:
-                    raise error
-                break
-            while recovery.owed:
-                recovery.guard.report(replace(recovery.owed.pop(0), substitute=(None,)))
-                yield copied(output)
-            yield output
-        yield from recovery.after(error, guard)
-        del error
-
-
-class _Recovery:
-    """Among several ranks a good item goes through the stage again in each lost one's place. So
-    the stream keeps its length, whatever the later stages make of it, and every rank its steps."""
-
-    guard: Guard
-
-    def __init__(self, stage: Stage, feed: _Feed) -> None:
-        self._stage, self._feed = stage, feed
-        self.owed: list[Incident] = []
-        """Losses that await a substitute."""
-        self._failures = 0
-        self._in_a_row, self._good_at_last_loss, self._count_at_last_loss = 0, None, 0
-
-    def after(self, error: BaseException, guard: Guard) -> Iterator[Any]:
-        """The outputs of the items that the stage held when it raised."""
-        feed, self.guard, before = self._feed, guard, self._failures
-        held, feed.held = feed.held, []
-        items = [part for item in held for part in self._stage.split(item)] or held
-        yield from self._halve(items, feed.count - len(held), error)
-        if self._failures == before:
-            fault = guard.loss(error, Address())
-            message = f"{fault.message}; the {len(items)} samples went through in smaller groups"
-            guard.report(replace(fault, result="retried", message=message))
-
-    def finish(self) -> None:
-        while self.owed:
-            self.guard.report(self.owed.pop(0))
-
-    def _halve(self, items: list[Any], first: int, error: BaseException) -> Iterator[Any]:
-        if len(items) == 1:
-            yield from self._alone(items[0], first, error)
-            return
-        middle = len(items) // 2
-        for part, start in ((items[:middle], first), (items[middle:], first + middle)):
-            if isinstance(outputs := self._try(part, start), BaseException):
-                yield from self._halve(part, start, outputs)
-            else:
-                self._feed.good = part[-1]
-                yield from outputs
-
-    def _alone(self, item: Any, number: int, error: BaseException) -> list[Any]:
-        guard, origin = self.guard, self._stage.origin(item)
-        self._failures += 1
-        result = guard.recover(error, lambda: self._run([item], number), origin)
+        hopeless = kept is NO_COPY or (self._habits is not None and self._habits.counts)
+        failure = Failure(self._guard, origin.find(), None if hopeless else again, ask)
+        result = self._guard.recover(error, failure)
         if isinstance(result, Incident):
-            self._lose(result, error)
-            return []
-        self._feed.good = item
+            return [self.passed(self._guard.go_on(result, self._name))]
         return list(result.sample)
 
-    def _lose(self, loss: Incident, error: BaseException) -> None:
-        guard, feed, rules = self.guard, self._feed, self.guard.space.rules
+    def passed(self, hole: Incident) -> Incident:
+        """The function does without this sample."""
+        if self._habits is None:
+            self._unjudged = hole
+        elif self._habits.counts:
+            self._guard.moves(hole, _COUNTS)
+        if self.filters:
+            self._guard.moves(hole, self._pairing)
+        return hole
+
+    def group(self, items: list[Item], first: int, indexed: bool, joins: bool) -> list[Any]:
+        """The outputs for samples that a function takes together, and a hole for each bad one.
+        `indexed`: it is given their indices. `joins`: all it does is make one batch of them."""
+        guard, values = self._guard, [value for _, value in items]
+        kept, faults = plain_copy(values), [value for value in values if type(value) is Incident]
+        if not faults or joins:
+            good = [value for value in values if type(value) is not Incident]
+            outputs, error = self._tagged(items[0][0], good, first, guard.watching, "batch")
+            if error is None:
+                return self._without(faults, outputs)
+            faults = [error if type(error) is Incident else guard.loss(error, Address())]
+        if kept is NO_COPY or faults[0].obstacle:
+            raise Abandoned(replace(faults[0], obstacle=faults[0].obstacle or "no copy"))
+        events, before = len(guard.space.events), guard.space.random.snapshot()
+        alone = [
+            self.one(origin, plain_copy(kept[row]), first + row)
+            for row, (origin, _) in enumerate(items)
+        ]
+        good = [row for row, outputs in enumerate(alone) if _whole(outputs)]
+        holes = [outputs[0] for outputs in alone if not _whole(outputs)]
+        if not holes and len(guard.space.events) == events:
+            guard.report(replace(faults[0], result="retried"))
+        drew, results = rng.moved(before, guard.space.random.snapshot()), []
+        # The good rows run together, as under torch. Indices with a gap would mislead a function
+        # that counts from the first.
+        for _, run in groupby(enumerate(good), lambda pair: indexed and pair[1] - pair[0]):
+            rows = [row for _, row in run]
+            apart = [output for row in rows for output in alone[row]]
+            values = [kept[row] for row in rows] * (2 if len(good) == 1 else 1)
+            whole = self._twice(values, first + rows[0], (holes or faults)[0])
+            whole = whole[: len(apart)] if whole and len(good) == 1 else whole
+            if holes and not drew and (whole is None or not _same(whole, apart)):
+                guard.moves(holes[0], _MIXES)
+            results += apart if whole is None or len(good) == 1 else whole
+        if len(results) != len(good) or any(len(outputs) != 1 for outputs in alone):
+            return self._without(holes, results)
+        rest = iter(results)
+        return [next(rest) if _whole(outputs) else outputs[0] for outputs in alone]
+
+    def _twice(self, values: list[Any], first: int, fault: Incident) -> list[Any] | None:
+        """The outputs for rows that the function has seen before, if that has not changed them."""
+        space, runs = self._guard.space, []
+        before = space.random.snapshot()
+        for _ in range(2):
+            space.random.restore(before)
+            runs.append(call_user_code(self._run, plain_copy(values), first, Address())[0])
+        # Among a library's threads, random draws cannot be repeated.
+        unsure = not _is_fetching(self._guard) and rng.moved(before, space.random.snapshot())
+        if not (unsure or _same(runs[0] or [], runs[1] or [])):
+            raise Abandoned(replace(fault, obstacle="not repeatable"))
+        return runs[1]  # type: ignore[no-any-return]
+
+    def _without(self, holes: list[Incident], outputs: list[Any]) -> list[Any]:
+        """Where the outputs are not one for each sample, no place among them is a hole's."""
+        for hole in holes:
+            self._guard.moves(hole, self._pairing)
+            self._guard.report(hole)
+        return list(outputs)
+
+    def _tagged(
+        self, origin: Provenance, values: list[Any], first: int, tag: bool, what: str = "sample"
+    ) -> tuple[Any, Any]:
+        """The outputs and `None`, or else `None` and the exception or the known loss."""
+        guard, named = self._guard, origin if what == "sample" else Address()
+        mark = origin.checksum() if tag else None
+        if mark is None and not (tag and guard.watching):
+            return call_user_code(self._run, values, first, named)
+        key = f"{self._name} {what} {fingerprint.digest(values) if mark is None else mark}"
+        if key in guard.deadly:
+            return None, guard.lost(named.find(), *guard.deadly[key])
+        with guard.lock:
+            guard.space.progress.working_on(key)
+            result = call_user_code(self._run, values, first, named)
+            guard.space.progress.working_on(None)
+        return result
+
+    def _run(self, values: list[Any], first: int, origin: Provenance) -> list[Any]:
+        guard, heard = self._guard, self._guard.space.reads.heard
         guard.space.progress.beat()
-        self._in_a_row = self._in_a_row + 1 if feed.good is self._good_at_last_loss else 1
-        if not guard.space.config.batched:
-            guard.space.read += feed.count - self._count_at_last_loss
-        self._good_at_last_loss, self._count_at_last_loss = feed.good, feed.count
-        if rules.strict or loss.obstacle:
-            raise guard.give_up(error, loss)
-        if self._in_a_row > _LOSSES_IN_A_ROW:
-            self.finish()
-            raise guard.give_up(error, replace(loss, obstacle="endless"))
-        if rules.repeats("labelled", whole=False):
-            self.owed.append(loss)
-        else:
-            guard.report(loss)
+        known = len(heard)
+        outputs = self._apply(values, first) if self._habits else self._observed(values, first)
+        if len(outputs) != len(values):
+            self.filters = True
+        if self.filters and self._habits and self._habits.remembers:
+            guard.replays = True  # it may drop what it has seen before
+        guard.in_a_row.pop(self._name, None)
+        if len(heard) > known and _is_fetching(guard):
+            where = origin.find().describe()
+            for number, note in enumerate(heard[known:], known):
+                if where and isinstance(note, Incident):
+                    heard[number] = replace(note, message=f"{where}: {note.message}")
+        return outputs
 
-    def _run(self, items: list[Any], first: int) -> list[Any]:
-        return list(self._stage.run([self._stage.copy(item) for item in items], first))
+    def _observed(self, values: list[Any], first: int) -> list[Any]:
+        with self._guard.lock:
+            before = habits.look(self._functions)
+            outputs = self._apply(values, first)
+            self._habits = habits.between(before, habits.look(self._functions), len(values))
+        if self._habits.counts:
+            self._guard.replays, self._guard.counter = True, _COUNTS
+            if (loss := self._unjudged or self._guard.moved) is not None:
+                self._guard.moves(loss, _COUNTS)
+        return outputs
 
-    def _try(self, items: list[Any], first: int) -> list[Any] | BaseException:
-        outputs, error = call_user_code(self._run, items, first)
-        return error or outputs
+
+def _is_fetching(guard: Guard) -> bool:
+    """Whether this is the loader's own thread."""
+    return trace.current.context is guard.space.reads
+
+
+def _whole(values: Sequence[Any]) -> bool:
+    return Incident not in map(type, values)
+
+
+def _same(ones: Sequence[Any], others: Sequence[Any]) -> bool:
+    return list(map(fingerprint.digest, ones)) == list(map(fingerprint.digest, others))

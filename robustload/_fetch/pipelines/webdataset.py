@@ -1,102 +1,322 @@
-"""WebDataset: a pipeline calls `invoke` for each of its stages, as it is iterated."""
+"""A WebDataset pipeline, whose stages are the library's own, joined so that holes get through."""
 
 import functools
+import inspect
+import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import count, islice
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from robustload._fetch.pipelines.guard import Address, current
-from robustload._fetch.pipelines.stages import Stage, guarded
+from robustload._faults.event import Incident
+from robustload._fetch.pipelines import webdataset_shards
+from robustload._fetch.pipelines.buffers import Buffer
+from robustload._fetch.pipelines.crossing import WRAPPER, Crossing
+from robustload._fetch.pipelines.guard import Address, Guard, Item, Pairing, changed, current
+from robustload._fetch.pipelines.stages import Stage
+from robustload._fetch.pipelines.webdataset_shards import TarShards, options_of
+from robustload._user import rng
+from robustload._user.copies import copied
 
 _PER_SAMPLE = {
     *("_decode", "_xdecode", "_map", "_map_dict", "_map_tuple", "_select", "_associate"),
     *("_to_tuple", "_rename", "_rename_keys", "_extract_keys"),
 }
 """The generators of `webdataset.filters` that keep nothing from one sample to the next."""
+_HOLDING = {"_shuffle", "detshuffle", "_batched"}
+_READERS = (
+    ["StreamingOpen", "tar_file_expander", "group_by_keys"],
+    ["FileCache", "tar_file_expander", "group_by_keys"],
+    ["url_opener", "tar_file_expander", "group_by_keys"],
+    ["tarfile_samples"],
+)
+_SEEDED = ("detshuffle", "ResampledShards", "SimpleShardList")
 
 
 def adapt(module: ModuleType) -> None:
-    original, filters = module.DataPipeline.invoke, sys.modules["webdataset.filters"]
-    filter_class = filters.FilterFunction
-
-    def name_of(step: Any) -> str | None:
-        ours = isinstance(step, filter_class) and step.f.__module__ == filters.__name__
-        return step.f.__name__ if ours else None
-
-    def gets_batches(pipeline: Any, step: Any) -> bool:
-        """Whether a step comes after `batched`. A whole batch is too much to lose as one sample."""
-        names = [name_of(one) for one in pipeline.pipeline[: pipeline.pipeline.index(step)]]
-        return names.count("_batched") > names.count("_unbatched") + names.count("_unlisted")
+    kind, original = module.DataPipeline, module.DataPipeline.__iter__
+    methods = ("__iter__", "iterator", "iterator1", "invoke")
 
     @functools.wraps(original)
-    def invoke(pipeline: Any, step: Any, *args: Any, **kwargs: Any) -> Any:
-        wanted = current() and len(args) == 1 and name_of(step) in _PER_SAMPLE
-        if wanted and step in pipeline.pipeline and not gets_batches(pipeline, step):
-            return _Outputs(step, args[0])
-        return original(pipeline, step, *args, **kwargs)
+    def __iter__(pipeline: Any) -> Any:
+        stock = [getattr(type(pipeline), name) is getattr(kind, name) for name in methods]
+        if (guard := current()) is None or not all(stock[1:]):
+            return original(pipeline)
+        if stock[0] and id(pipeline) in guard.in_sight:
+            items = _Pipeline(guard, pipeline, guard.in_sight[id(pipeline)]).items()
+        else:
+            items = Crossing.of_wrapper(guard).inward(_Pipeline(guard, pipeline, WRAPPER).items())
+        return (value for _, value in items)
 
-    module.DataPipeline.invoke = invoke
-
-
-class _Outputs:
-    """The iterator over a guarded stage. The next stage learns each output's origin from it."""
-
-    def __init__(self, step: Any, source: Iterable[Any]) -> None:
-        self.stage = _Filter(step)
-        self._outputs = guarded(self.stage, _with_origins(source))
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        return next(self._outputs)
+    kind.__iter__ = __iter__
+    webdataset_shards.hear_of_bad_headers()
 
 
-class _Filter(Stage):
-    """An item is an origin and a sample, since a sample that has become a tuple has no key."""
-
-    def __init__(self, step: Any) -> None:
-        self._step = step
-        self.latest = Address()
-        """The origin of the sample that the stage works on, or has just given."""
-
-    def run(self, items: Iterable[Any], first: int) -> Iterator[Any]:
-        options = dict(self._step.kw)
-        if "handler" in options:
-            options["handler"] = functools.partial(self._counting, options["handler"])
-        outputs: Iterator[Any] = self._step.f(self._samples(items), *self._step.args, **options)
-        return outputs
-
-    def origin(self, item: Any) -> Address:
-        return Address(*item[0])
-
-    def copy(self, item: Any) -> Any:
-        origin, sample = item
-        return origin, sample.copy() if type(sample) is dict else sample
-
-    def _samples(self, items: Iterable[Any]) -> Iterator[Any]:
-        for origin, sample in items:
-            self.latest = origin
-            yield sample
-
-    def _counting(self, handler: Callable[[Exception], Any], error: Exception) -> Any:
-        """A sample that the user's handler drops is counted, and spends no budget."""
-        goes_on = handler(error)
-        if (guard := current()) is not None:
-            guard.report(replace(guard.loss(error, self.latest), result="filtered", error=None))
-        return goes_on
+def _name_of(step: Any) -> str | None:
+    """The name of a stage that is the library's own."""
+    code = step.f if type(step).__name__ == "FilterFunction" else step
+    code = code if hasattr(code, "__name__") else type(code)
+    own = str(getattr(code, "__module__", "")).startswith("webdataset.") or code is islice
+    return code.__name__ if own else None
 
 
-def _with_origins(source: Iterable[Any]) -> Iterator[tuple[Address, Any]]:
-    for sample in source:
-        yield source.stage.latest if isinstance(source, _Outputs) else origin_in(sample), sample
-
-
-def origin_in(sample: Any) -> Address:
-    """A sample's origin, from the two fields that WebDataset's format gives each sample."""
+def _with_origin(sample: Any) -> Item:
+    """WebDataset's format gives each sample two fields that say where it is from."""
     if type(sample) is not dict or (key := sample.get("__key__")) is None:
-        return Address()
+        return Address(), sample
     shard = sample.get("__url__")
-    return Address(shard if isinstance(shard, str) else None, f"key {key!r}")
+    return Address(shard if isinstance(shard, str) else None, f"key {key!r}"), sample
+
+
+class _Link(NamedTuple):
+    """The pipeline up to some stage, and how to learn the place of its next item."""
+
+    items: Iterator[Item]
+    tell: Callable[[], Any] = list
+
+
+class _Pipeline:
+    def __init__(self, guard: Guard, pipeline: Any, pairing: Pairing | None) -> None:
+        self._guard, self._pipeline, self._outer = guard, pipeline, pairing
+        self._steps, self._number = list(pipeline.pipeline), next(guard.pipelines)
+        names = self._names = [_name_of(step) for step in self._steps]
+        readers = (
+            range(first, first + len(reader))
+            for first in range(1, len(names))
+            for reader in _READERS
+            if names[first : first + len(reader)] == reader
+            and not any(map(inspect.isfunction, self._steps[first : first + len(reader)]))
+        )
+        known = (
+            range(n, n) for n, name in enumerate(names) if n and name in _PER_SAMPLE | _HOLDING
+        )
+        self._reader = next(readers, None) or next(known, range(len(names), len(names)))
+        """The stages from a shard to its samples. Those before them run as they are."""
+        self._pass = self._given = 0
+        self._tell: Callable[[], Any] = list
+        if self._reader.start == 1 and not self._reader:
+            guard.admit(self._steps[0], self._pairing(0))
+        if self._reader:
+            endless = pipeline.repetitions == sys.maxsize or names[0] == "ResampledShards"
+            steps, after = self._steps[self._reader.start : self._reader.stop], self._reader[-1]
+            self._shards = TarShards(guard, self._pairing(after), endless, steps, self._steps[0])
+
+    def items(self) -> Iterator[Item]:
+        guard = self._guard
+        if not (self._reader and self._pipeline is guard.space.config.dataset):
+            yield from self._passes(None)
+            return
+        guard.tell = lambda: [self._pass, self._given, self._tell()]
+        try:
+            yield from self._passes(guard.place)
+        finally:
+            guard.tell, self._tell = None, list  # so that the stages are closed now
+
+    def _passes(self, saved: Any) -> Iterator[Item]:
+        """As `DataPipeline.__iter__`, with its repetitions and `with_epoch`."""
+        guard, pipeline = self._guard, self._pipeline
+        first, self._given, place = saved or (0, 0, None)
+        limit = pipeline.nsamples if pipeline.repetitions != 1 else -1
+        takes_next = limit > 0 and not guard.repeats and self._outer is None
+        for number in range(first, pipeline.repetitions):
+            self._pass, empty = number, place is None
+            (items, self._tell), place = self._link(len(self._steps) - 1, place), None
+            for item in items:
+                empty = False
+                if takes_next and type(item[1]) is Incident:
+                    guard.report(item[1])
+                    continue
+                self._given += 1
+                yield item
+                if self._given == limit:
+                    return
+            if empty:
+                return
+
+    def _pairing(self, number: int) -> Pairing | None:
+        """The first code after a stage that is not the library's."""
+        for step, name in list(zip(self._steps, self._names, strict=True))[number + 1 :]:
+            if name is None:
+                code = getattr(step, "f", step)
+                title = getattr(code, "__name__", type(code).__name__)
+                return Pairing(f"the stage {title!r}, which may pair samples by their position")
+        return self._outer
+
+    def _link(self, number: int, place: Any) -> _Link:
+        guard, name, step = self._guard, self._names[number], self._steps[number]
+        if number < self._reader.stop:
+            return self._source(place)
+        if name == "check_empty" and number == self._reader.stop and self._reader:
+            before = self._link(number - 1, place)
+            return _Link(self._unless_damaged(step, before.items), before.tell)
+        if name in _PER_SAMPLE:
+            before = self._link(number - 1, place)
+            items = self._each(number, before.items)
+            if not guard.holes:
+                items = Crossing(guard, self._pairing(number)).inward(items)
+            return _Link(items, before.tell)
+        if name in _HOLDING:
+            before = self._link(number - 1, place and place[0])
+            if name == "_batched":
+                return self._batched(number, before, place)
+            buffer = Buffer(before.tell, place)
+            shuffle = functools.partial(self._invoke, number)
+            return _Link(buffer.of_samples(shuffle, before.items), buffer.place)
+        guard.replays, items = True, self._link(number - 1, None).items
+        if name in ("islice", "_rsample"):  # they do not look at what they pass
+            return _Link(self._invoke(number, items))
+        return _Link(self._foreign(number, items))
+
+    def _invoke(self, number: int, *source: Any) -> Any:
+        """Run a stage. Its seed and its count of epochs are kept, so that a restart has the same.
+        Where the library would take a seed from the clock, any will do."""
+        step, name, key = self._steps[number], self._names[number], f"{self._number} {number}"
+
+        def pinned(what: str, value: Any) -> Any:
+            plain = value is None or type(value) in (int, float, str)
+            return self._guard.pins.setdefault(f"{key} {what}", value) if plain else value
+
+        def drawn() -> int:
+            return int(pinned("drawn", int.from_bytes(os.urandom(6)))) + self._pass
+
+        if name == "_shuffle" and (options := options_of(step))["rng"] is None:
+            seed = pinned("seed", options["seed"])
+            step = functools.partial(
+                step.f, **options | {"seed": drawn() if seed is None else seed}
+            )
+        elif name == "_shuffle":
+            self._guard.replays = True
+        elif name in _SEEDED:
+            settings = {"seed": pinned("seed", step.seed)}
+            if hasattr(step, "epoch"):
+                settings["epoch"] = pinned("epoch", step.epoch) + self._pass
+                step.epoch = settings["epoch"] + 1
+            if not getattr(step, "deterministic", True):
+                settings |= {"deterministic": True, "seed": drawn()}
+            step = changed(step, **settings)
+        return self._pipeline.invoke(step, *source)
+
+    def _source(self, place: Any) -> _Link:
+        source = self._invoke(0)
+        for number in range(1, self._reader.start):
+            source = self._invoke(number, source)
+        if not self._reader:
+            return _Link(map(_with_origin, source))
+        shard, read = place or (0, 0)
+
+        def items() -> Iterator[Item]:
+            nonlocal shard, read
+            self._shards.stopped = False
+            for one in islice(source, shard, None):
+                for (sample,) in islice(self._shards.read(one), read, None):
+                    read += 1
+                    yield _with_origin(sample)
+                shard, read = shard + 1, 0
+                if self._shards.stopped:
+                    return
+
+        return _Link(items(), lambda: [shard, read])
+
+    def _unless_damaged(self, check_empty: Any, items: Iterator[Item]) -> Iterator[Item]:
+        """A worker has nothing to give if its only shard is lost, or if it resumes at the end."""
+        if (first := next(items, None)) is not None:
+            yield first
+            yield from items
+        elif not (self._guard.damaged or self._guard.place):
+            yield from check_empty(items)
+
+    def _each(self, number: int, items: Iterator[Item]) -> Iterator[Item]:
+        guard, step, name = self._guard, self._steps[number], self._names[number]
+        options, before, ended = dict(step.kw), self._names[:number], False
+
+        def counting(handler: Callable[[Exception], Any], error: Exception) -> Any:
+            """A sample that the user's handler drops is counted, and spends no budget."""
+            nonlocal ended
+            ended = not handler(error)
+            loss = guard.loss(error, origin.find())
+            guard.report(replace(loss, result="filtered", error=None, obstacle=None))
+            return not ended
+
+        def apply(values: list[Any], first: int) -> list[Any]:
+            return list(step.f(iter(values), *step.args, **options))
+
+        if "handler" in options:
+            options["handler"] = functools.partial(counting, options["handler"])
+        arguments = [*step.args, *(one for key, one in step.kw.items() if key != "handler")]
+        functions = list(filter(callable, arguments))
+        stage = Stage(guard, f"{self._number} {number}", apply, functions, self._pairing(number))
+        stage.filters = name == "_select"
+        unbatched = before.count("_unbatched") + before.count("_unlisted")
+        for origin, value in items:
+            if before.count("_batched") > unbatched and type(value) is not Incident:
+                outputs = stage.unguarded(value)  # a whole batch is too much to lose as one sample
+            else:
+                outputs = stage.one(origin, value, tag=True)
+            for output in outputs:
+                yield origin, output
+            if ended:
+                return
+
+    def _batched(self, number: int, before: _Link, saved: Any) -> _Link:
+        """The library takes a batch's first sample before it gives the previous batch. So the place
+        is that of this sample, with the random states that it was made from and that it left."""
+        guard, options, random = (
+            self._guard,
+            options_of(self._steps[number]),
+            self._guard.space.random,
+        )
+        pairing, collate, place = self._pairing(number), options["collation_fn"], saved
+
+        def take() -> Any:
+            for item in before.items:
+                if type(item[1]) is not Incident or guard.repeats:
+                    return item
+                guard.moves(item[1], pairing)
+                guard.report(item[1])
+            return None
+
+        def samples() -> Iterator[Any]:
+            nonlocal place
+            for taken in count():
+                if taken % options["batchsize"]:
+                    item = take()
+                else:
+                    at, now = before.tell(), random.snapshot()
+                    random.restore(saved[1] if saved and not taken else {})
+                    start, item = random.snapshot(), take()
+                    left = rng.moved(start, random.snapshot())
+                    if saved and not taken and left == saved[2]:
+                        random.restore({name: now[name] for name in left})
+                    place = [at, {name: start[name] for name in left}, left]
+                if item is None:
+                    place = [before.tell(), {}, {}]
+                    return
+                yield item[1]
+
+        def filled(batch: list[Any]) -> Any:
+            holes = [row for row, sample in enumerate(batch) if type(sample) is Incident]
+            good = [sample for sample in batch if type(sample) is not Incident]
+            guard.space.read += len(batch) - 1
+            for turn, row in enumerate(holes if good else holes[1:]):
+                guard.moves(batch[row], pairing)
+                guard.report(replace(batch[row], substitute=(None,)))
+                batch[row] = copied(good[turn % len(good)]) if good else None
+            return batch[0] if not good else batch if collate is None else collate(batch)
+
+        batches = self._steps[number].f(samples(), **options | {"collation_fn": filled})
+        return _Link(
+            ((Address(), batch) for batch in batches), lambda: place or [before.tell(), {}, {}]
+        )
+
+    def _foreign(self, number: int, items: Iterator[Item]) -> Iterator[Item]:
+        """A stage that is not known to let holes through."""
+        crossing = Crossing(self._guard, self._pairing(number - 1), in_step=True)
+        outputs = iter(self._invoke(number, (value for _, value in crossing.inward(items))))
+        while True:
+            try:
+                output = crossing.pull(outputs)
+            except StopIteration:
+                return
+            yield _with_origin(output)
