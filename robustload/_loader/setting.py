@@ -97,7 +97,9 @@ def _kept(loader: Any, equal_steps: bool, found: Callers) -> Literal["nothing", 
         return "nothing"
     if found.accelerate is not None:
         return "rows"
-    return "nothing" if equal_steps else "steps"
+    # What the ranks cannot share evenly is often given whole to each. One sample has no substitute.
+    left_over = type(loader.sampler) is SequentialSampler and length_of(loader.sampler) == 1
+    return "nothing" if equal_steps or left_over else "steps"
 
 
 def is_sharded(loader: Any, found: Callers) -> bool:
