@@ -1,5 +1,6 @@
 """The loader's side of `trace`: what the image readers inside a sample say, and are told."""
 
+import os
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, cast
@@ -23,6 +24,7 @@ class FailedRead(NamedTuple):
     index: Any
     path: str | None
     error: Exception | None
+    reader: str | None = None
 
 
 class Reads(trace.Context):
@@ -40,6 +42,8 @@ class Reads(trace.Context):
         """During a watched try: its latest files, each as it was before it was read."""
         self.decoding: str | None = None
         """The file of the last decoder that started and has not returned."""
+        self._reader: str | None = None
+        """The last of the user's readers that started."""
         self._problems: dict[str, DecodeError | None] = {}
 
     def reading(self, path: str | None, decoder: str | None) -> None:
@@ -51,8 +55,23 @@ class Reads(trace.Context):
                 raise Quarantined(path, entry)
             if self.opened is not None:
                 self.note_file(path)
+        if decoder in _readers.READERS:
+            self._reader = decoder
+            if self.heard and path is not None:
+                self._forget_other_readers(path)
         self.decoding = path if decoder else None
         self._progress.reading(path, decoder)
+
+    def _forget_other_readers(self, path: str) -> None:
+        """The dataset gives a file to a second reader, whose result is then the one that counts."""
+        key = key_of(self._index_now())
+        self.heard[:] = [
+            one
+            for one in self.heard
+            if isinstance(one, Incident)
+            or (key_of(one.index), one.path) != (key, path)
+            or one.reader == self._reader
+        ]
 
     def note_file(self, path: str) -> None:
         if (opened := self.opened) is not None and path not in opened:
@@ -63,7 +82,7 @@ class Reads(trace.Context):
             self._progress.opened(opened)
 
     def failed(self, path: str | None, error: Exception | None) -> None:
-        self.heard.append(FailedRead(self._index_now(), path, error))
+        self.heard.append(FailedRead(self._index_now(), path, error, self._reader))
 
     def tolerated(self, path: str | None, message: str, cause: Cause) -> None:
         self.heard.append(Incident(self._index_now(), "tolerated", cause, message, Blame(path)))
@@ -116,10 +135,12 @@ class Reads(trace.Context):
         return list(found.values())
 
     def handled(self, read: FailedRead, then: str = "the dataset went on without it") -> Incident:
-        index, path, error = read
+        index, path, error, _ = read
         cause = "none" if error is None else classify.cause_of(error)
         words = "the reader gave None" if error is None else classify.describe(error)
-        if path is not None and cause in ("none", "exception"):
+        if path is not None and error is None and not os.path.exists(path):
+            cause, words = "missing", f"the file is missing ({words})"
+        elif path is not None and cause in ("none", "exception"):
             if path not in self._problems:
                 self._problems[path] = _readers.diagnose(path)
             if (problem := self._problems[path]) is not None:
