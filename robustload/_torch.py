@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from multiprocessing.reduction import ForkingPickler
@@ -139,6 +140,22 @@ def state_of(iterator: Any) -> IteratorState:
 def index_sampler(loader: Any) -> Any:
     """What yields a loader's tasks: its batch sampler, or its sampler where it makes no batches."""
     return loader._index_sampler
+
+
+def own_iterator(loader: Any, batches: int) -> Iterator[Any]:
+    """torch's iterator, which loads little beyond so many batches. This changes torch's class."""
+    stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
+    tasks, sampler = batches + stream * loader.num_workers * batches, index_sampler(loader)
+
+    class First:
+        def __iter__(self) -> Iterator[Any]:
+            return itertools.islice(sampler, tasks)
+
+    type(loader)._index_sampler = property(
+        lambda one: First() if one is loader else one.batch_sampler or one.sampler
+    )
+    iterator: Iterator[Any] = dataloader.DataLoader._get_iterator(loader)
+    return iterator
 
 
 def edits(tensor: torch.Tensor) -> int:

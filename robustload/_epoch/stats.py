@@ -127,6 +127,10 @@ class EpochClock:
     def seconds(self) -> float:
         return self.latest - self._began
 
+    def leave_out(self, seconds: float) -> None:
+        """So long was spent on work that is neither the loader's nor the program's."""
+        self._began, self.latest = self._began + seconds, self.latest + seconds
+
     def report(self) -> None:
         self._due = self.latest + _SECONDS_TO_REPORT
         if self.listener is not None:

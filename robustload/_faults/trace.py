@@ -88,6 +88,8 @@ class _Current(threading.local):
     """The one of our own decoders that is running. What it calls is no read of the user's."""
 
 
+failed_outside: Callable[[str, Exception | None], None] | None = None
+"""Under `robustload run`: is told of each read that fails, or gives `None`, outside any load."""
 current = _Current()
 after_each_fork(lambda: vars(current).clear())  # A process that a sample starts is in no load.
 

@@ -58,7 +58,9 @@ class Reader:
     the call. It may raise `DecodeError`."""
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (context := current.context) is None or current.decoder:
+        if (context := current.context) is None and trace.failed_outside is not None:
+            return self._outside(trace.failed_outside, function, args, kwargs)
+        if context is None or current.decoder:
             return function(*args, **kwargs)
         nested = current.in_reader  # One reader has called another, and answers for it.
         if nested and self.call is None and context.cache is None:
@@ -79,6 +81,20 @@ class Reader:
             current.in_reader = False
         if result is None and self.keyword:  # A method may well give nothing.
             context.failed(path, None)
+        return result
+
+    def _outside(
+        self, tell: Callable[[str, Exception | None], None], function: Any, args: Any, kwargs: Any
+    ) -> Any:
+        source = args[0] if args else kwargs.get(self.keyword)
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            if path := path_of(source):
+                tell(path, error)
+            raise
+        if result is None and self.keyword and (path := path_of(source)):
+            tell(path, None)
         return result
 
     def _guarded(

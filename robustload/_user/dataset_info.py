@@ -71,6 +71,12 @@ def _is_folder(dataset: Any) -> bool:
     return "DatasetFolder" in kinds or os.path.isabs(dataset.samples[0][0])
 
 
+def root_of(dataset: Any) -> str | None:
+    """The folder that a dataset keeps in `root`, as torchvision's do."""
+    root = getattr(without_subsets(dataset), "__dict__", {}).get("root")
+    return os.path.abspath(os.fsdecode(root)) if isinstance(root, str | os.PathLike) else None
+
+
 def length_of(sized: Any) -> int | None:
     try:
         return len(sized)
