@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if words[:1] == ["run"]:
-        words = import_module(f"{__name__}.run").with_bare_cache(words)
+        words = import_module(f"{__name__}.run").spelled_out(words)
     args = _parser(words[0] if words else None).parse_args(words)
     try:
         status: int = args.run(args)

@@ -13,6 +13,12 @@ def seconds(text: str) -> float:
     return value
 
 
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
 def existing_quarantine(directory: str | None) -> Quarantine:
     """An empty folder counts. One that holds only other things is most likely a slip."""
     if not (directory := directory or os.environ.get(QUARANTINE_VARIABLE)):
@@ -20,7 +26,7 @@ def existing_quarantine(directory: str | None) -> Quarantine:
     quarantine = Quarantine(directory)
     try:
         names = set(os.listdir(quarantine.directory))
-        for name in (ours := names & {"entries", "samples", "crashes", "scans"}):
+        for name in (ours := names & {"entries", "samples", "crashes", "scans", "ranks"}):
             os.listdir(quarantine.directory / name)
     except FileNotFoundError:
         raise UsageError(

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "target",
         metavar="module:factory",
-        help="a dataset or a DataLoader, or a function or class that makes one without arguments",
+        help="a dataset, a DataLoader or its wrapper, or what makes one without arguments",
     )
     add(
         "--step",
@@ -31,14 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=60.0,
         help="the most time to spend on measuring (default: 60)",
     )
-    add("--batch-size", metavar="N", type=_size, help="for a bare dataset (default: 32)")
+    add("--batch-size", metavar="N", type=options.count, help="for a bare dataset (default: 32)")
     add("--json", action="store_true", help="print JSON in place of text")
-
-
-def _size(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -9,15 +9,15 @@ import tempfile
 from contextlib import suppress
 from typing import Any
 
-from robustload import _run
+from robustload import _platform, _run
+from robustload._cli.options import count
 from robustload._loader.options import NAMES, LoadOptions
 from robustload._platform import program
-from robustload._run import tally
+from robustload._run import label_spec, summary
 from robustload._scan.options import QUARANTINE_VARIABLE, UsageError
 from robustload._scan.terminal import complain
 
-_FLAGS = [name for name in NAMES if name not in ("labels", "on_fault", "value_range")]
-"""The loader's options, without those that take a Python object."""
+_FLAGS = [name for name in NAMES if name != "on_fault"]
 _FOLDERS = ("quarantine_dir", "cache")
 _WORDS = {"none": None, "true": True, "false": False}
 _HELP = {
@@ -33,39 +33,15 @@ _HELP = {
     "max_worker_memory": "bytes past which a worker is replaced, auto, or none",
     "cache": "keep decoded images in memory, or in this directory",
     "cache_bytes": "the most that the cache may hold",
+    "labels": "check every loader's labels against a spec, such as 'Classes(10)'",
+    "value_range": "the stored values that become black and white where an image is made 8-bit",
+    "equal_steps": "end a stream on all ranks with the first that runs dry or, with pad, the last",
+    "fuse": "in workers, run a torchvision Compose by a faster route with the same bits",
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
-    parser.epilog = "The exit status is the program's."
-    parser.allow_abbrev = False
-    for name in _FLAGS:
-        default = getattr(LoadOptions(), name)
-        kind: dict[str, Any] = {"type": str if name == "quarantine_dir" else _value}
-        if name == "cache":
-            kind |= {"nargs": "?", "const": True, "metavar": "DIR"}
-        parser.add_argument(
-            f"--{name.replace('_', '-')}",
-            default=argparse.SUPPRESS,
-            help=f"{_HELP.get(name, 'as for DataLoader')} (default: {str(default).lower()})",
-            **({"action": argparse.BooleanOptionalAction} if isinstance(default, bool) else kind),
-        )
-    parser.add_argument("-m", nargs=argparse.REMAINDER, help="run a module, as python -m does")
-    parser.add_argument(
-        "words",
-        metavar="SCRIPT",
-        nargs=argparse.REMAINDER,
-        help="a Python script, or a command such as torchrun, and its arguments",
-    )
-
-
-def with_bare_cache(words: list[str]) -> list[str]:
-    """In `--cache train.py`, the script is no directory."""
-    script = next((at for at, word in enumerate(words) if word.endswith(".py") or word == "-m"), 0)
-    if script and words[script - 1] == "--cache":
-        return [*words[: script - 1], "--cache=true", *words[script:]]
-    return words
+def _pair(text: str) -> list[object]:
+    return [_value(end.strip()) for end in text.strip("()[] ").split(",")]
 
 
 def _value(text: str) -> object:
@@ -76,21 +52,85 @@ def _value(text: str) -> object:
     return _WORDS.get(text.lower(), text)
 
 
+_KINDS: dict[str, dict[str, Any]] = {
+    "quarantine_dir": {"metavar": "DIR"},
+    "labels": {"metavar": "SPEC"},
+    "value_range": {"metavar": "LOW HIGH", "type": _pair},
+    "cache": {"metavar": "DIR", "type": _value, "nargs": "?", "const": True},
+    "equal_steps": {"metavar": "pad", "type": _value, "nargs": "?", "const": True},
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
+    parser.epilog = "The exit status is the program's."
+    parser.allow_abbrev = False
+    for name in _FLAGS:
+        default = getattr(LoadOptions(), name)
+        switch = {"action": argparse.BooleanOptionalAction}
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            default=argparse.SUPPRESS,
+            help=f"{_HELP[name]} (default: {str(default).lower()})",
+            **_KINDS.get(name, switch if isinstance(default, bool) else {"type": _value}),
+        )
+    parser.add_argument(
+        "--check",
+        metavar="N",
+        type=count,
+        default=0,
+        help="compare each loader's first N batches with those of torch's own",
+    )
+    parser.add_argument("-m", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    parser.add_argument(
+        "words",
+        metavar="SCRIPT",
+        nargs=argparse.REMAINDER,
+        help="a Python script, or a command such as torchrun, and its arguments",
+    )
+
+
+def spelled_out(words: list[str]) -> list[str]:
+    """The words, with each of our flags joined to its value, so that the program is not taken for
+    one: in `--cache train.py`, the script is no directory."""
+    done, rest = words[:1], words[1:]
+    while rest and rest[0].startswith("--") and rest[0] != "--":
+        flag, after = rest.pop(0), rest[0] if rest else ""
+        name, taken = flag[2:].replace("-", "_"), 0
+        if name == "cache":
+            taken = int(not (after.endswith(".py") or after.startswith("-")))
+        elif name == "equal_steps":
+            taken = int(after.lower() in ("pad", "true", "false"))
+        elif name == "value_range":
+            taken = 1 if "," in after else 2
+        elif name in (*_FLAGS, "check"):
+            taken = int(not isinstance(getattr(LoadOptions, name, None), bool))
+        value = ",".join(rest[:taken]) or ("true" if name in ("cache", "equal_steps") else "")
+        done.append(f"{flag}={value}" if value else flag)
+        del rest[: taken if value else 0]
+    return done + rest
+
+
 def run(args: argparse.Namespace) -> int:
     options, command = _options(args), _command(args)
+    if args.check and not _platform.CAN_FORK:
+        raise UsageError("--check needs Linux: it runs torch's loader in a fork of the program.")
     startup = os.path.join(os.path.dirname(_run.__file__), "startup")
     search_path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": search_path}
     if directory := options.get("quarantine_dir"):
         environment[QUARANTINE_VARIABLE] = directory  # for a RobustDataset too
     with tempfile.TemporaryDirectory(prefix="robustload-", ignore_cleanup_errors=True) as folder:
-        environment[_run.VARIABLE] = json.dumps({"options": options, "folder": folder})
+        environment[_run.VARIABLE] = json.dumps(
+            {"options": options, "folder": folder, "check": args.check}
+        )
         try:
             status = program.run(command, environment)
         except OSError as error:
             raise UsageError(f"cannot start {command[0]}: {error.strerror}.") from None
         with suppress(OSError):  # the terminal may have gone, and the status must stay
-            for line in tally.summary(folder, environment.get(QUARANTINE_VARIABLE) or None):
+            options["quarantine_dir"] = environment.get(QUARANTINE_VARIABLE) or None
+            for line in summary.lines(folder, options, status):
                 complain(line)
     return program.end_like(status)
 
@@ -108,9 +148,10 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
             options[name] = os.path.abspath(os.path.expanduser(options[name]))
     for name, value in options.items():
         try:
-            LoadOptions(**{name: value})
+            LoadOptions(**{name: label_spec.parse(value) if name == "labels" else value})
         except (TypeError, ValueError) as error:
-            raise UsageError(f"--{name.replace('_', '-')}: {error}.") from None
+            words = "give two numbers, the lower first" if name == "value_range" else error
+            raise UsageError(f"--{name.replace('_', '-')}: {words}.") from None
     return options
 
 

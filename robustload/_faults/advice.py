@@ -89,7 +89,7 @@ def in_terms_of(caller: str, message: str) -> str:
 
 
 def _call_at_start(text: str) -> str:
-    for bracket in re.finditer(r"\)(?!,? [(\d])", text.partition("\n")[0]):
+    for bracket in re.finditer(r"\)(?!, \()", text.partition("\n")[0]):
         with suppress(SyntaxError, ValueError):
             ast.parse(call := text[: bracket.end()], mode="eval")
             return call

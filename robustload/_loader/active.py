@@ -47,9 +47,12 @@ class Settings:
     def _note_loader(self, loader: Any) -> None:
         """A protected loader is about to make an iterator."""
 
-    def _note_epoch(self, loader: Any, next_batch: NextBatch) -> NextBatch:
+    def _note_epoch(self, loader: Any, next_batch: NextBatch, clock: Any) -> NextBatch:
         """An epoch is about to start. Returns what is to be called for each of its batches."""
         return next_batch
+
+    def _note_dropped(self, keeper: Any) -> None:
+        """The program has let go of an iterator. `keeper` is that of its loader."""
 
     def _note_left_alone(self, name: str) -> None:
         self._left_alone.add(name)
@@ -99,9 +102,9 @@ def note_iteration(loader: Any) -> None:
         installation._note_loader(loader)
 
 
-def note_epoch(loader: Any, next_batch: NextBatch) -> NextBatch:
+def note_epoch(loader: Any, next_batch: NextBatch, clock: Any) -> NextBatch:
     for installation in installations:
-        next_batch = installation._note_epoch(loader, next_batch)
+        next_batch = installation._note_epoch(loader, next_batch, clock)
     return next_batch
 
 

@@ -161,6 +161,8 @@ class EpochIterator(_torch.BaseIterator):
     def __del__(self) -> None:
         if self._owner is not None:
             self._close()
+            for installation in active.installations:
+                installation._note_dropped(self._keeper)
             if isinstance(runner := self._epoch.runner, InlineRunner):
                 runner.discard()
 
@@ -210,7 +212,7 @@ class EpochIterator(_torch.BaseIterator):
         # Under a dispatcher only one process takes batches, and the steps are equal anyway.
         if config.stream and options.equal_steps and not found.dispatches and _torch.ranks()[0] > 1:
             self._next_batch = ranks.EqualSteps(epoch, options.equal_steps == "pad").next_batch
-        self._next_batch = active.note_epoch(loader, self._next_batch)
+        self._next_batch = active.note_epoch(loader, self._next_batch, clock)
         ledger.follow(loader, keeper.name or "", clock, log)
         try:
             epoch.start()

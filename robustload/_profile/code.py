@@ -28,7 +28,7 @@ def code_for(target: Target, settings: Settings) -> str:
     code, given = Code(Reading()), target.loader
     dataset, lines = target.factory.expression(code), []
     if target.gives_loader:
-        lines, dataset = [f"given = {dataset}"], "given.dataset"
+        lines, dataset = [f"given = {dataset}{target.within}"], "given.dataset"
     arguments = dict(_sampling(target))
     if given.collate_fn not in (data.default_collate, data.default_convert):
         arguments["collate_fn"] = "given.collate_fn"

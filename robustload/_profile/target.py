@@ -38,6 +38,8 @@ class Target:
     loader: Any
     """The factory's loader, or a plain one around its dataset. It is never iterated."""
     gives_loader: bool
+    within: str = ""
+    """The attributes that lead from the factory's wrapper to its loader, as in `.loader`."""
 
     @classmethod
     def open(cls, name: str, batch_size: int | None) -> "Target":
@@ -48,10 +50,11 @@ class Target:
                 "that makes one without arguments, as in train:make_loader or train.py:dataset."
             )
         factory = Factory(name)
-        if isinstance(made := factory.made(), torch.utils.data.DataLoader):
+        made = factory.made()
+        if (found := _loader_in(made)) is not None:
             if batch_size is not None:
                 raise UsageError(f"{name} gives a DataLoader, so set the batch size there.")
-            return cls(factory, made, gives_loader=True)
+            return cls(factory, found[1], gives_loader=True, within=found[0])
         if isinstance(made, tuple | list | dict) and any(map(_is_data, _members(made))):
             raise UsageError(
                 f"{name} gives a {type(made).__name__} of datasets or loaders. Name a function "
@@ -96,6 +99,20 @@ def limit_threads() -> None:
     threadpoolctl.threadpool_limits(1)
     if "cv2" in sys.modules:
         sys.modules["cv2"].setNumThreads(1)
+
+
+def _loader_in(made: Any, depth: int = 3) -> tuple[str, Any] | None:
+    """The loader that this is or wraps, as timm's `PrefetchLoader` does, and the way to it."""
+    if isinstance(made, torch.utils.data.DataLoader):
+        return "", made
+    if not depth or not hasattr(made, "__iter__") or _is_data(made) or hasattr(made, "__getitem__"):
+        return None
+    found = [
+        (f".{name}{inner[0]}", inner[1])
+        for name, value in getattr(made, "__dict__", {}).items()
+        if (inner := _loader_in(value, depth - 1)) is not None
+    ]
+    return found[0] if len({id(loader) for _, loader in found}) == 1 else None
 
 
 def _members(several: Any) -> list[Any]:

@@ -87,6 +87,18 @@ _FIXED: tuple[tuple[str, Severity, str, str], ...] = (
         'If the pages are channels or bands, read with page="all". Else choose one with page=.',
     ),
     ("unchecked", "warning", "Files that a scan cannot read itself", USE_FACTORY),
+    (
+        "slow-rank",
+        "warning",
+        "A slow rank",
+        "The others wait for it. Compare its host's storage, cores and load with theirs.",
+    ),
+    (
+        "losing-rank",
+        "warning",
+        "A rank that loses more samples",
+        "Check its host's copy or mount of the data, or the shards that it alone reads.",
+    ),
     ("passed-over", "warning", "Unreadable record, passed over", "Upgrade, or delete the record."),
     (
         "rotated",

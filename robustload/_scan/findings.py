@@ -135,6 +135,10 @@ class Findings:
     crashes: list[dict[str, Any]] = field(default_factory=list)
     samples: list[dict[str, Any]] = field(default_factory=list)
     """In a report: the lost samples for which no file can be blamed."""
+    ranks: list[dict[str, Any]] = field(default_factory=list)
+    """In a report: the totals of each loader on each rank of the latest job."""
+    job: list[str] = field(default_factory=list)
+    """Their sums, in words."""
     labels: str | None = None
     reading: Reading = Reading()
     code: str | None = None
@@ -208,6 +212,7 @@ class Findings:
             "splits": [{"name": n, "lost": k, "total": total} for n, k, total in self.splits if n],
             "crashes": self.crashes,
             "samples": self.samples,
+            "ranks": self.ranks,
             "labels": self.labels,
             "value_range": self.reading.value_range,
             "code": self.code,

@@ -1,14 +1,15 @@
 """Turn a quarantine directory into `Findings`, by cause and by class, and change nothing there."""
 
 import os
-from collections import Counter
-from dataclasses import replace
+from collections import Counter, defaultdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from robustload._faults import store
 from robustload._faults.quarantine import Entry, Quarantine
+from robustload._faults.totals import Totals, odd_ranks, read_ranks
 from robustload._scan import causes, stored
 from robustload._scan.findings import Finding, Findings, count_of
 from robustload._scan.paths import common_folder
@@ -26,6 +27,7 @@ def read_quarantine(quarantine: Quarantine) -> Findings:
     _read_samples(quarantine, findings, lost)
     _read_crashes(quarantine, findings, recorded)
     _count_losses(findings, lost)
+    _read_job(quarantine, findings)
     folders = [os.path.dirname(path) for path in recorded if os.path.isabs(path)]
     findings.root = os.path.dirname(common_folder(folders))
     fileless = f"{count_of(counts['samples'], 'sample')} lost with no file to blame, "
@@ -96,6 +98,31 @@ def _count_losses(findings: Findings, lost: list[Entry | LostSample]) -> None:
             by_class[record.label] += 1
             totals[record.label] = max(totals.get(record.label, 0), record.label_total or 0)
     findings.count_losses(by_class, {label: total for label, total in totals.items() if total})
+
+
+def _read_job(quarantine: Quarantine, findings: Findings) -> None:
+    """Sums up the ranks of the job that wrote last, and points at any that stands out."""
+    records = list(read_ranks(quarantine.directory / "ranks", partial(_pass_over, findings)))
+    if not records:
+        return
+    last = max(records, key=lambda record: record.time)
+    job = {one.rank: one for one in records if (one.job, one.ranks) == (last.job, last.ranks)}
+    hosts = count_of(len({record.host for record in job.values()}), "host")
+    findings.job = [f"The latest job: {count_of(last.ranks, 'rank')} on {hosts}, until {last.time}"]
+    if len(job) < last.ranks:
+        findings.job.append(f"  Only {len(job):,} of its ranks have written to this directory.")
+    parts = defaultdict[str, list[tuple[int, Totals]]](list)
+    for rank, record in sorted(job.items()):
+        for name, totals in record.loaders.items():
+            parts[name].append((rank, totals))
+            where = {"rank": rank, "host": record.host, "loader": name}
+            findings.ranks.append(where | asdict(totals))
+    for name, ranks in parts.items():
+        words = Totals.sum_of(totals for _, totals in ranks).in_words(len(ranks))
+        findings.job += [f"  Loader {name}", *(f"    {line}" for line in words)]
+        for odd in odd_ranks(ranks):
+            cause = "slow-rank" if odd.trouble == "slow" else "losing-rank"
+            findings.add(cause, None, f"{odd.message}\nOn {job[odd.rank].host}, with {name}.")
 
 
 def _read_crashes(quarantine: Quarantine, findings: Findings, recorded: set[str]) -> None:

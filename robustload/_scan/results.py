@@ -115,6 +115,7 @@ class Document(Struct, kw_only=True):
     splits: list[SplitLoss] = []
     crashes: list[dict[str, Any]]
     samples: list[dict[str, Any]] = []
+    ranks: list[dict[str, Any]] = []
     labels: str | None
     value_range: tuple[int | float, int | float] | None
     code: str | None

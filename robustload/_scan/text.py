@@ -82,6 +82,8 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
         for crash in few(findings.crashes, _CRASHES):
             yield from _crash(crash, findings)
         yield from rest(findings.crashes, _CRASHES)
+    if findings.job:
+        yield from ("", *findings.job)
     if findings.losses:
         yield from ("", "Losses per class")
         for loss in few(findings.losses, _VALUES):

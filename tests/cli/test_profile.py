@@ -200,3 +200,17 @@ def test_the_help_imports_no_torch():
         "from robustload._cli import main; main(['profile', '--help'])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("False\n")
+
+
+def test_the_loader_inside_a_wrapper_is_profiled_with_its_own_settings(tmp_path):
+    wrapper = """
+import torch
+class Prefetcher:
+    def __init__(self):
+        self.loader = torch.utils.data.DataLoader(range(12), 3, collate_fn=sum)
+    def __iter__(self):
+        return iter(self.loader)
+"""
+    write(tmp_path, {"wrapped.py": wrapper})
+    result = run("profile", "wrapped.py:Prefetcher", "--json", "--step", 9).json
+    assert (result["batches"], list(pasted(result["code"]))) == (4, [3, 12, 21, 30])

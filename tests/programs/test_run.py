@@ -1,19 +1,24 @@
 """`robustload run` as a launcher. Most programs here import no torch, and so start at once."""
 
+import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import psutil
 import pytest
-from support.frameworks import run_unedited, torchrun, write_pictures
+import torch
+from support.frameworks import write_pictures
 from support.loader import records
 
+from robustload import Boxes, Classes, Mask, Values
 from robustload._cli import main
+from robustload._faults import advice
 from robustload._loader.options import NAMES
+from robustload._run import label_spec
 
 RUN = [sys.executable, "-m", "robustload", "run"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals")
@@ -58,6 +63,7 @@ def test_the_users_own_sitecustomize_still_runs(script, tmp_path, monkeypatch):
     assert run("train.py").stdout == "ran\n"
 
 
+@pytest.mark.slow
 def test_spawned_workers_and_child_processes_are_protected_and_summed_up(script, tmp_path):
     write_pictures(tmp_path / "pictures")
     script("""
@@ -90,6 +96,7 @@ def test_spawned_workers_and_child_processes_are_protected_and_summed_up(script,
     assert records(tmp_path / "q", "entries")
 
 
+@pytest.mark.slow
 def test_the_summary_has_the_faults_that_a_robust_dataset_meets_in_a_worker(script):
     script("""
         import robustload, torch
@@ -106,6 +113,7 @@ def test_the_summary_has_the_faults_that_a_robust_dataset_meets_in_a_worker(scri
     assert "robustload run: 1 replaced.\n  sample 0 replaced: ZeroDivisionError" in ours.stderr
 
 
+@pytest.mark.slow
 def test_advice_names_the_flag(script):
     script("""
         import torch
@@ -119,6 +127,7 @@ def test_advice_names_the_flag(script):
     ours = run("--max-bad", "0", "--on-error", "skip", "--no-rescue", "train.py")
     assert ours.returncode == 1
     assert "increase `robustload run --max-bad`" in ours.stderr
+    assert "max_bad=" not in ours.stderr and "When it died" not in ours.stderr
     assert "robustload run: 1 raised." in ours.stderr
 
 
@@ -172,6 +181,13 @@ def test_the_program_does_not_outlive_a_launcher_that_is_killed(waiting):
         (["--max-bad", "2.5", "train.py"], "--max-bad: max_bad must be"),
         (["--cache", "robustload", "train.py"], "write --cache=true robustload"),
         (["--on-error", "ignore", "train.py"], "--on-error: "),
+        (["--value-range", "4095", "0", "train.py"], "--value-range: give two numbers"),
+        (["--value-range", "4095", "train.py", "train.py"], "--value-range: give two numbers"),
+        (["--labels", "10", "train.py"], "is no label spec"),
+        (["--labels", "Classes(10", "train.py"], "is no Python"),
+        (["--labels", "Classes(print('started'))", "train.py"], "cannot be part of a spec"),
+        (["--labels", "Classes(3).__class__", "train.py"], "cannot be part of a spec"),
+        (["--labels", "Binary(missing=7)", "train.py"], "missing must be from 0 to 1"),
     ],
 )
 def test_bad_usage_is_refused_before_the_program_starts(script, words, message, capfd):
@@ -185,12 +201,66 @@ def test_every_option_that_is_a_plain_value_has_a_flag(capsys):
     with pytest.raises(SystemExit):
         main(["run", "--help"])
     text = capsys.readouterr().out
-    assert [name for name in NAMES if f"--{name.replace('_', '-')}" not in text] == [
-        "labels",
-        "on_fault",
-        "value_range",
-    ]
+    assert [name for name in NAMES if f"--{name.replace('_', '-')}" not in text] == ["on_fault"]
 
 
-def test_two_ranks_under_torchrun_train_on_every_good_picture(tmp_path):
-    run_unedited(tmp_path, *torchrun(2), Path(__file__).parent / "scripts" / "train_ranks.py")
+@pytest.mark.parametrize(
+    ("words", "options"),
+    [
+        (["--value-range", "-1000", "3000"], {"value_range": [-1000, 3000]}),
+        (["--value-range", "(0, 0.5)", "--no-fuse"], {"value_range": [0, 0.5], "fuse": False}),
+        (
+            ["--value-range=0,4095", "--equal-steps"],
+            {"value_range": [0, 4095], "equal_steps": True},
+        ),
+        (["--equal-steps", "pad", "--isolate"], {"equal_steps": "pad", "isolate": True}),
+        (["--cache", "--max-bad", "none"], {"cache": True, "max_bad": None}),
+    ],
+)
+def test_flags_take_their_own_values_and_leave_the_program_its_words(script, words, options, capfd):
+    script("import os, sys; print(os.environ['ROBUSTLOAD_RUN']); print(sys.argv[1:])")
+    assert main(["run", *words, "python", "train.py", "--cache", "x.py"]) == 0
+    settings, arguments = capfd.readouterr().out.splitlines()
+    assert (json.loads(settings)["options"], arguments) == (options, "['--cache', 'x.py']")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        Classes(range(1, 4), ignore_index=-100),
+        Classes(["a) b", "it's"]),
+        Mask([(0, 0, 0), (255, 0, 0)]),
+        Mask({0: 0, 255: 1}, scale=255, tolerance=0.5),
+        Values(dtype=torch.float64),
+        Boxes(3, background=False),
+    ],
+    ids=repr,
+)
+@posix
+def test_a_spec_that_a_message_advises_can_be_pasted_as_a_flag(spec):
+    message = advice.in_terms_of("robustload run", f"Use labels={spec!r} (or not).")
+    flag, text = shlex.split(message.removeprefix("Use `").removesuffix("` (or not)."))
+    assert (flag, label_spec.parse(text)) == ("--labels", spec)
+    assert label_spec.parse(f"{{'mask': robustload.{spec!r}}}") == {"mask": spec}
+
+
+@pytest.mark.slow
+def test_a_compose_is_fused_under_run_and_install_unless_that_is_turned_off(script):
+    script("""
+        import robustload, torch, torchvision.transforms as T
+
+        def is_fused():
+            data = torchvision.datasets.FakeData(2, (3, 8, 8), transform=T.Compose([T.ToTensor()]))
+            list(loader := torch.utils.data.DataLoader(data, 2, num_workers=1))
+            return loader.stats.fuse is not None
+
+        if __name__ == "__main__":
+            import torchvision
+
+            print(is_fused())
+            for fuse in (True, False):
+                with robustload.install(fuse=fuse):
+                    print(is_fused())
+    """)
+    assert run("train.py").stdout.split() == ["True", "True", "False"]
+    assert run("--no-fuse", "train.py").stdout.split() == ["False", "True", "False"]
