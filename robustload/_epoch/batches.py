@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from robustload._faults.types import Fault
@@ -84,6 +85,10 @@ class Batches:
     def take_back(self) -> Fields:
         """The latest batch is not given to the loop after all."""
         return self._recent.pop()
+
+    def latest(self, count: int) -> list[BatchInfo]:
+        """Newest first, withheld or not."""
+        return list(map(_info, islice(reversed(self._recent), count)))
 
     def given(self) -> list[Fields] | None:
         """Those of `of_epoch` that the loop has been given."""
