@@ -83,6 +83,10 @@ class Collator:
                 return {key: self([sample[key] for sample in batch]) for key in first}
         return _torch.collate(batch, collate_fn_map=self.map)
 
+    def _tensor(self, values: Any) -> torch.Tensor:
+        """In the main process, torch's own batches can be resized."""
+        return torch.from_numpy(values) if self._allocate else torch.from_numpy(values).clone()
+
     def _levelled(self, batch: Sequence[Any]) -> Any:
         """For a field of unlike types or dtypes: its collation if bools had to be cast."""
         names = [dtype_name(leaf) for leaf in batch]
@@ -136,7 +140,7 @@ class Collator:
             and first.dtype.isnative
         ):
             try:
-                return torch.from_numpy(np.array(batch))
+                return self._tensor(np.array(batch))
             except (ValueError, TypeError):
                 pass  # torch's words for it follow
         if not _one_dtype(batch) and (levelled := self._levelled(batch)) is not None:
@@ -146,14 +150,14 @@ class Collator:
     def _numpy_scalars(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         if len(set(map(type, batch))) == 1:
             if batch[0].dtype.char in "?bBhilfd":
-                return torch.from_numpy(np.array(batch))
+                return self._tensor(np.array(batch))
         elif (levelled := self._levelled(batch)) is not None:
             return levelled
         return _torch.collate_numpy_scalars(batch)
 
     def _floats(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         if set(map(type, batch)) == {float}:
-            return torch.from_numpy(np.fromiter(batch, _FLOAT, len(batch)))
+            return self._tensor(np.fromiter(batch, _FLOAT, len(batch)))
         levelled = self._levelled(batch)
         return _torch.collate_floats(batch) if levelled is None else levelled
 
@@ -161,11 +165,11 @@ class Collator:
         kinds = set(map(type, batch))
         if kinds == {int}:
             try:
-                return torch.from_numpy(np.fromiter(batch, _INT, len(batch)))
+                return self._tensor(np.fromiter(batch, _INT, len(batch)))
             except OverflowError:
                 pass  # torch's words for it follow
         elif kinds == {bool}:
-            return torch.from_numpy(np.array(batch))
+            return self._tensor(np.array(batch))
         elif (levelled := self._levelled(batch)) is not None:
             return levelled
         return _torch.collate_ints(batch)

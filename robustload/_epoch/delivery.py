@@ -31,7 +31,7 @@ class Delivery:
         clock: EpochClock,
     ) -> None:
         self._config, self._runner, self.log, self._dtypes = config, runner, log, dtypes
-        self.stager, self.batches, self.clock = stager, batches, clock
+        self.stager, self.batches, self.clock, self._rules = stager, batches, clock, log.rules
         self.watch: Callable[[int, BatchResult], bool] | None = None
         """Is given each worker's results, for as long as it returns true."""
         self._dataset = None if config.stream else config.dataset
@@ -46,6 +46,7 @@ class Delivery:
         result, log, config = task.result, self.log, self._config
         assert result is not None
         status, _, events, _, error, indices, slowest, details = result
+        log.rules = (task.orders and task.orders.rules) or self._rules
         if self._length and log.seen >= self._renew_at:
             self._renew()
         log.seen += len(task.indices) if config.batched else 1

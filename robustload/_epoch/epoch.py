@@ -14,6 +14,7 @@ from robustload._device.pin_thread import PinThread
 from robustload._epoch.checkpoint import EpochPlace
 from robustload._epoch.delivery import Delivery
 from robustload._epoch.plan import EpochPlan
+from robustload._faults.event import key_of
 from robustload._fetch.config import BATCH, END, FetchConfig, WorkerState
 from robustload._fetch.format_1 import Picker
 from robustload._sampling import samplers
@@ -87,6 +88,8 @@ class Epoch:
         """Where samples draw from this process's generators: their state before such work."""
         self._generators_final = False
         self._length: int | None = None
+        self._rules = self._log.rules
+        self._rising = -1 if self._rules.order_guessed else None
         foresees = config.cache is not None and not config.stream and pace.in_order
         self._forecast = Forecast(len(place.states)) if foresees else None
         self._pins: PinThread | None = None
@@ -219,8 +222,8 @@ class Epoch:
             states = (states[0] | {"held": {name: random[name] for name in unmade}},)
         around = self._source.around  # a runner that held the epoch would outlive its loader
         self.runner.begin(
-            self._log.rules,
-            lambda task, later: around(task.number, later),
+            self._rules,
+            lambda task, where: around(task.number, where),
             states,
             self._plan.place.pipe_seed,
         )
@@ -279,6 +282,8 @@ class Epoch:
         task = Task(number, worker, indices)
         if self._forecast is not None:
             task.ordered().foreseen = self._forecast.after(number, self._source)
+        if self._rising is not None:
+            self._note_order(task)
         if not self._depth:
             task.random = self.random.snapshot()
             self._before_fetch = self.position, task.random
@@ -287,6 +292,14 @@ class Epoch:
         return Position(
             states, (*position.pending, task), number + 1, next_worker, position.delivered
         )
+
+    def _note_order(self, task: Task) -> None:
+        """A sampler that only looks as if it shuffled is in fixed order while its indices rise."""
+        keys = [self._rising, *map(key_of, self._config.members(task.indices))]
+        numbers = [key for key in keys if isinstance(key, int)]
+        self._rising = numbers[-1] if keys == sorted(set(numbers)) else None
+        if self._rising is not None:
+            task.ordered().rules = self._rules._replace(fixed=True)
 
     def _free_worker(self, position: Position) -> int | None:
         """The next in turn whose stream goes on or, out of order, the one with the least to do."""

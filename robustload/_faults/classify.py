@@ -1,6 +1,7 @@
 """What an exception from the user's code or from another library means."""
 
 import errno
+import io
 import opcode
 import os
 import re
@@ -176,17 +177,35 @@ def is_ours(file: str) -> bool:
     return file.startswith(_OURS)
 
 
+def is_library(file: str) -> bool:
+    return _LIBRARY.search(file) is not None
+
+
 def is_compiled(file: str) -> bool:
     """Whether a frame's file is the source of a Cython module, as in h5py and PyAV. Such a frame
     has the path from the library's build, and so does not show where the library is installed."""
     return _CYTHON.search(file) is not None and not os.path.exists(file)
 
 
+def is_about_a_file(error: BaseException) -> bool:
+    """An I/O error, one that names a file, or one from a library that was given a file."""
+    if isinstance(error, OSError | EOFError) or files_named_by(error):
+        return True
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not is_library(frame.f_code.co_filename):
+            return False
+        for value in frame.f_locals.values():
+            is_path = isinstance(value, str | os.PathLike) and os.path.isfile(value)
+            if is_path or isinstance(value, io.IOBase):
+                return True
+    return False
+
+
 def reports_bad_data(error: BaseException) -> bool:
     """Whether an exception is how code says that its input is bad, as opposed to an operation that
     went wrong: an I/O error, a `ValueError` from a `raise` statement, or the use of `None`, which
     is what some readers give on failure."""
-    if isinstance(error, OSError | EOFError | ReturnedNone) or "NoneType" in _text(error):
+    if is_about_a_file(error) or isinstance(error, ReturnedNone) or "NoneType" in _text(error):
         return True
     last = error.__traceback__
     while last is not None and last.tb_next is not None:

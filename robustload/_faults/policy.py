@@ -42,6 +42,13 @@ Question = Literal[
     "draws",  # Do other samples load with the random draws that this one failed with?
     "repeatable",  # Does loading a sample again give the same, or does the code edit its data?
 ]
+Answer = Literal[
+    "yes",
+    "no",
+    "partly",
+    "unknown",
+    "blind",  # the answer was needed, and no sample would load in a probe
+]
 Place = Literal[
     "sample",
     "stream",
@@ -84,7 +91,7 @@ class Passed(NamedTuple):
 
 class Found(NamedTuple):
     question: Question
-    answer: Literal["yes", "no", "partly", "unknown"]
+    answer: Answer
 
 
 class Exited(NamedTuple):
@@ -234,7 +241,7 @@ def _after_success(history: History, failures: list[Raised]) -> Move:
             return GiveUp("random bug")
     if "repeatable" not in answers:
         return FindOut("repeatable")
-    return Drop() if answers["repeatable"] == "no" else Accept()
+    return Drop() if answers["repeatable"] in ("no", "blind") else Accept()
 
 
 def _after_exit(exits: list[Exited], rules: Rules) -> Move:

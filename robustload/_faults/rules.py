@@ -26,6 +26,10 @@ class Rules(NamedTuple):
     stream: bool = False
     fixed: bool = False
     """The samples come in an order that the program may count on."""
+    order_guessed: bool = False
+    """The user's own sampler is taken for shuffled, by the look of its code."""
+    trained_on: frozenset[str] = frozenset()
+    """The keys in the batches of this process's training."""
     trains: bool = True
     """Gradients are on, or a shuffled loader has run."""
     purpose: Purpose | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -246,8 +247,10 @@ class Assembler:
         near = (traits(rows.indices[row], rows.samples[row]) for row in good)
         seen: set[Any] = set()
         found = chain(self._source.others(_SURVEYED, traits), near)
+        spare = (traits(*one) for one in islice(self._spares(rows), 0 if good else 1))
         distinct = (one for key, one in found if not (key in seen or seen.add(key)))  # type: ignore[func-returns-value]
-        return form.form_of(distinct, all_over=self._source.all_over)
+        judge = partial(form.form_of, trained_on=self._space.rules.trained_on)
+        return judge(distinct, all_over=self._source.all_over) or judge(one for _, one in spare)
 
     def _other_samples(self, count: int, visit: Callable[[Any], Any]) -> Iterator[Any]:
         def checked(index: Any, sample: Any) -> list[Any]:

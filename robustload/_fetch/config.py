@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from robustload._cache import CacheUse
 from robustload._faults.event import Event, Incident
 from robustload._faults.remote import RemoteError
-from robustload._faults.rules import Form
+from robustload._faults.rules import Form, Rules
 from robustload._faults.types import Cause
 from robustload._fetch.format_1 import Picker
 from robustload._labels.checker import LabelChecker
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 BATCH, EMPTY, END, ERROR = range(4)
 """A result's status: a batch; no sample left of one; the end of a stream; a failure."""
+Where = Literal["earlier", "later", "listed"]
+"""Which of the sampler's indices: those before a batch, those after it, or some from all over a
+sampler that is a list of them."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Orders:
     singly: bool = False
     """Call `__getitems__` for one sample at a time."""
     picker: Picker | None = None
+    rules: Rules | None = None
+    """In place of the epoch's."""
 
 
 class WorkerState(TypedDict, total=False):

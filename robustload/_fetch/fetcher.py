@@ -71,6 +71,7 @@ class Fetcher:
         """Start an epoch, or go on from `state`."""
         _readers.patch()
         self.space.begin(rules)
+        self._rules = rules
         if "dataset" in state:
             own_state.load(self._config.dataset, state["dataset"])
         held, random = state.get("held", {}), self.space.random
@@ -109,6 +110,7 @@ class Fetcher:
         """`random` is the random state now, if the caller has it at hand."""
         space, current, cache = self.space, trace.current, self._cache
         outer, current.context = current.context, space.reads
+        space.rules = (orders and orders.rules) or self._rules
         if outer is not None and cache is None:  # a RobustDataset, inside one of our loaders
             space.reads.cache, space.reads.value_range = outer.cache, outer.value_range
         try:
@@ -196,7 +198,7 @@ class Fetcher:
         is one that has been delivered, where the sampler has any."""
         space, states, self._unmade = self.space, self._unmade, {}
         if (source := self._indexed) is not None:
-            space.indices = [*source.candidates(False), *self._config.members(asked)][:1]
+            space.indices = [*source.candidates("earlier"), *self._config.members(asked)][:1]
             with space.aside():
                 space.attempt(
                     space.indices[0], partial(source.get, self._config.dataset, space.indices[0])

@@ -14,7 +14,7 @@ from robustload._faults.event import Blame, Incident, key_of
 from robustload._faults.outcome import stays_out
 from robustload._faults.types import Cause, DecodeError
 from robustload._fetch import progress, recovery
-from robustload._fetch.config import Orders, WorkerState
+from robustload._fetch.config import Orders, Where, WorkerState
 from robustload._fetch.probes import Probes
 from robustload._fetch.reads import keeps_out, kept_out
 from robustload._fetch.recovery import Answer, Loaded, Origin
@@ -27,8 +27,7 @@ from robustload._user.boundary import call_user_code
 from robustload._user.copies import copied
 
 _T = TypeVar("_T")
-Candidates = Callable[[bool], list[Any]]
-"""Gives indices that the sampler has yielded before this batch or, with `True`, yields after it."""
+Candidates = Callable[[Where], list[Any]]
 _SMALL_BATCH = 2
 
 
@@ -51,7 +50,7 @@ class IndexedSource:
         self._in_one_call = bool(
             config.batched and inner and hasattr(config.dataset, "__getitems__")
         )
-        self.probes = Probes(space, self.get)
+        self.probes = Probes(space, self.get, lambda: candidates("later") + candidates("earlier"))
         self._draws: rng.Snapshot | None = None
         """The random state before the sample in hand, where that is known."""
         self._watch_draws = True
@@ -156,7 +155,7 @@ class IndexedSource:
             self._failed_call = failed = space.failed(None, error, self._before)
             assert failed.error is not None
             is_bug = recovery.cause_of(failed.error) == "bug"
-            if is_bug or not self.probes.repeatable(rows.indices[0]):
+            if is_bug or not self._can_load_again(rows.indices):
                 raise Abandoned(
                     recovery.loss(space, self, [failed], "bug" if is_bug else "not repeatable")
                 )
@@ -170,6 +169,11 @@ class IndexedSource:
         else:
             self._finished = [samples]
             rows.samples += [Opaque(None)] * count
+
+    def _can_load_again(self, indices: list[Any]) -> bool:
+        """Where no probe loads, and no sample has, the single loads will show why."""
+        found = self.probes.repeatable(indices[0])
+        return not self._space.known.proven if found is None else found
 
     def get(self, dataset: Any, index: Any) -> Any:
         """One sample, which is not `None`."""
@@ -337,11 +341,15 @@ class IndexedSource:
         elif spare is not None:
             yield spare["index"], self._spare_sample, True
         # An earlier sample may have been edited already, which a later one has not.
-        earlier = probes.each(self.candidates(False), lambda d, i: (i, *probes.load_twice(d, i)))
-        yield from (
-            (index, one, False) for index, one, same in earlier if same and probes.repeatable(index)
+        earlier = probes.each(
+            self.candidates("earlier"), lambda d, i: (i, *probes.load_twice(d, i))
         )
-        yield from probes.samples(self.candidates(True), lambda *pair: (*pair, False))
+        yield from (
+            (index, one, False)
+            for index, one, same in earlier
+            if same and probes.repeatable(index) is not False
+        )
+        yield from probes.samples(self.candidates("later"), lambda *pair: (*pair, False))
 
     def do_without(self, rows: Rows) -> None:
         if self._space.rules.keep != "nothing":
@@ -349,7 +357,9 @@ class IndexedSource:
             raise Abandoned(loss and replace(loss, obstacle="no substitute"))
 
     def others(self, count: int, visit: Callable[[Any, Any], _T]) -> Iterator[_T]:
-        return self.probes.samples(dataset_info.spread(self._dataset, count), visit)
+        like = (self._space.indices or [0])[0]
+        indices = self.candidates("listed")[:count] or self.probes.spread(like, count)
+        return self.probes.samples(indices, visit)
 
     def nothing_loads(self, loss: Incident) -> bool:
         """After a whole batch is lost: whether samples from all over the dataset fail alike."""

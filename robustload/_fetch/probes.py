@@ -8,6 +8,7 @@ fail for reasons of its own, such as CUDA, and then shows nothing.
 import copy
 import math
 import os
+import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -35,7 +36,10 @@ Get = Callable[[Any, Any], Any]
 
 
 class Probes:
-    def __init__(self, space: Workspace, get: Get) -> None:
+    """`near` gives some of the sampler's indices."""
+
+    def __init__(self, space: Workspace, get: Get, near: Callable[[], list[Any]]) -> None:
+        self._near = near
         self._space, self._get, self._dataset = space, get, space.config.dataset
         self.good: list[Any] = []
         """The index of a sample that has loaded, once there is one."""
@@ -43,7 +47,7 @@ class Probes:
         self.waited_in_vain = False
         """For one part of the dataset to come back. That is not done twice in an epoch."""
         self._repeatable: bool | None = None
-        self._opens_files = True
+        self._opens_files, self._in_child = True, False
         self._depends_on_sample: set[str | None] = set()
         """The lines of code whose failures were found to."""
 
@@ -80,7 +84,9 @@ class Probes:
             torch.set_num_threads(1)
             space.progress.detach()
             trace.current.context, reads.cache = reads, None
-            space.random.restore(draws)  # Python seeds a child anew
+            if index is indices[0]:
+                space.random.restore(draws)  # Python seeds a child anew
+                self._in_child = True
             return run(dataset, index)
 
         if _platform.CAN_FORK and indices:
@@ -104,6 +110,8 @@ class Probes:
     def load(self, dataset: Any, index: Any, draws: rng.Snapshot | None = None) -> Any:
         """Within a probe: the sample, or its exception."""
         self._space.random.restore(draws or {})
+        if draws and self._in_child:  # a generator that a sample makes for itself repeats too
+            vars(random)["_urandom"] = vars(os)["urandom"] = random.Random(0).randbytes
         attempt = self._space.attempt(index, partial(self._get, dataset, index), watch=True)
         if attempt.error is not None:
             raise attempt.error
@@ -113,7 +121,8 @@ class Probes:
         self, dataset: Any, index: Any, draws: rng.Snapshot | None = None
     ) -> tuple[Any, bool]:
         """Within a probe: the sample, and whether a load with the same draws repeats it."""
-        draws = draws or self._space.random.snapshot()
+        self._space.random.hold(generators.held(dataset, with_globals=True))
+        draws = self._space.random.snapshot() | (draws or {})
         first = fingerprint.digest(self.load(dataset, index, draws))
         sample = self.load(dataset, index, draws)
         return sample, fingerprint.digest(sample) == first
@@ -125,11 +134,10 @@ class Probes:
             self._waiting = answer == "partly"
             return answer
         if question == "repeatable":
-            return (
-                "yes"
-                if self._stays_the_same(tries[-1]) and self.repeatable(tries[-1].index)
-                else "no"
-            )
+            last = tries[-1]
+            own = list(self.each([last.index], lambda d, i: self.load_twice(d, i, last.draws)[1]))
+            others = self.repeatable(last.index) if all(own) else False
+            return "no" if others is False else "yes" if others or own else "blind"
         assert tries[0].error is not None
         if (
             tries[0].failed_on
@@ -158,6 +166,12 @@ class Probes:
         own = found.pop(key_of(index), ())
         return tuple(path for path in own if not any(path in paths for paths in found.values()))
 
+    def spread(self, like: Any, count: int) -> list[Any]:
+        """Indices from all over the dataset or, where they are no numbers, from the sampler."""
+        if isinstance(key_of(like), int):
+            return dataset_info.spread(self._dataset, count)
+        return self._near()[:count]
+
     def settled(self, lost: bool) -> None:
         """The sample that was asked about has ended."""
         self.waited_in_vain |= lost and self._waiting
@@ -167,7 +181,7 @@ class Probes:
         self, index: Any, error: str, count: int = _MANY, draws: rng.Snapshot | None = None
     ) -> Answer:
         """`"no"` where none loads, and some fail as this sample did. `error` names its type."""
-        others = [*self.good, *dataset_info.spread(self._dataset, count)]
+        others = [*self.good, *self.spread(index, count)]
         others = [other for other in others if key_of(other) != key_of(index)]
         alike = False
         for kind in self._failures(others, draws):
@@ -203,19 +217,13 @@ class Probes:
         away = list(self._failures(near, None)) == [type(failed.error).__name__] * 2
         return "partly" if away else "yes"
 
-    def _stays_the_same(self, loaded: Attempt) -> bool:
-        def same(dataset: Any, index: Any) -> bool:
-            before = fingerprint.digest(loaded.sample)
-            return fingerprint.digest(self.load(dataset, index, loaded.draws)) == before
-
-        return all(self.each([loaded.index], same))
-
-    def repeatable(self, index: Any) -> bool:
-        """Whether samples stay the same when they are loaded twice. An edit such as clipping a box
-        has no further effect on a third load, so the samples after this one are asked."""
+    def repeatable(self, index: Any) -> bool | None:
+        """Whether samples stay the same when they are loaded twice, or `None` if no probe loads. An
+        edit such as clipping a box has no effect on a third load, so later samples are asked."""
         if self._repeatable is None:
             others = dataset_info.following(self._dataset, index, _FEW)
-            self._repeatable = all(self.each(others, lambda *sample: self.load_twice(*sample)[1]))
+            found = list(self.each(others, lambda *sample: self.load_twice(*sample)[1]))
+            self._repeatable = all(found) if found else None
         return self._repeatable
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from robustload._faults import classify, policy
 from robustload._faults.event import Blame, Incident, Obstacle, key_of
@@ -22,14 +22,15 @@ from robustload._fetch.reads import kept_out
 from robustload._fetch.workspace import Attempt, Workspace
 from robustload._user.boundary import Quarantined
 
-Answer = Literal["yes", "no", "partly", "unknown"]
+Answer = policy.Answer
 
 _RESCUES_TO_EXPECT = 3
 """After so many, first tries have fallbacks too: the program does not catch its reader's errors."""
-_NOT_REPEATABLE = (
-    "A further try did load it, but the dataset gives another result each time that a sample is "
-    "loaded, so the failed try may have edited its data."
-)
+_MAY_BE_EDITED = "A further try did load it, but the failed try may have edited its data: "
+_NOT_REPEATABLE = {
+    "no": f"{_MAY_BE_EDITED}the dataset gives another result each time that a sample is loaded.",
+    "blind": f"{_MAY_BE_EDITED}no sample loads in a copy of the dataset, which would tell.",
+}
 
 
 class Loaded(NamedTuple):
@@ -87,8 +88,8 @@ def recover(space: Workspace, source: Retryable, first: Attempt) -> Loaded | Inc
         else:
             failed = [one for one in tries if one.error is not None]
             obstacle = move.obstacle if isinstance(move, GiveUp) else None
-            edited = found.get("repeatable") == "no"
-            return loss(space, source, failed, obstacle, _NOT_REPEATABLE if edited else "")
+            why = _NOT_REPEATABLE.get(found.get("repeatable", ""), "")
+            return loss(space, source, failed, obstacle, why)
 
 
 def _facts(space: Workspace, source: Retryable, tries: list[Attempt], waited: float) -> Raised:
@@ -124,7 +125,7 @@ def _retried(space: Workspace, source: Retryable, first: Attempt, any_sample: bo
     cause = cause_of(error)
     blame, message, key, _ = source.origin([first], cause, classify.describe(error), False)
     # A bad file that the draws pick, as mixup picks a partner, is no fault of the code.
-    of_draws = any_sample and first.failed_on is None and not isinstance(error, OSError)
+    of_draws = any_sample and first.failed_on is None and not classify.is_about_a_file(error)
     caught = space.capture(error) if of_draws else None
     return Incident(
         first.index, "retried", cause, message, blame, caught, any_sample=of_draws, key=key

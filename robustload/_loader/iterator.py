@@ -199,7 +199,9 @@ class EpochIterator(_torch.BaseIterator):
         ):
             state = start.place.states[0] | {"dataset": own_state.state_of(config.dataset)}
             start = replace(start, place=replace(start.place, states=[state]))
-        log = setting.epoch_log(loader, keeper.log, config, options, start.epoch, found)
+        log = setting.epoch_log(
+            loader, keeper.log, config, options, start.epoch, found, keeper.dtypes.fields
+        )
         log.seen = sum(state.get("count", 0) for state in start.place.states)
         delivery = Delivery(config, runner, log, keeper.dtypes, self._stager, keeper.batches, clock)
         if config.stream:

@@ -34,7 +34,7 @@ def name_of(loader: Any, made_at: str) -> str:
     if isinstance(loader.dataset, IterableDataset):
         return f"{made_at} ({kind}, a stream)"
     size = "" if (length := length_of(loader.dataset)) is None else f" of {length:,}"
-    return f"{made_at} ({kind}{size}{', shuffled' if order.is_shuffled(loader) else ''})"
+    return f"{made_at} ({kind}{size}{', shuffled' * ('shuffled' in order.order_of(loader))})"
 
 
 class _Ledger:

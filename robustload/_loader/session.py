@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from robustload._faults.event import Incident, key_of
 from robustload._faults.log import EpochLog, FaultLog, Subject
 from robustload._faults.rules import Rules
-from robustload._fetch.config import BATCH, Details, FetchConfig, WorkerState
+from robustload._fetch.config import BATCH, Details, FetchConfig, Where, WorkerState
 from robustload._labels.checker import LabelChecker
 from robustload._loader import active, setting
 from robustload._loader.options import LoadOptions
@@ -161,9 +161,11 @@ class Session:
             runner.begin(rules, self._candidates, [self._state if rules.stream else WorkerState()])
         return runner
 
-    def _candidates(self, task: Task, later: bool) -> list[Any]:
+    def _candidates(self, task: Task, where: Where) -> list[Any]:
         """Only indices that the other loader has asked for: any other may be of another split."""
-        return list(self._from_other_workers() if later else reversed(self._asked))
+        if where == "listed":
+            return []
+        return list(self._from_other_workers() if where == "later" else reversed(self._asked))
 
     def _from_other_workers(self) -> Iterator[int]:
         info, latest = get_worker_info(), self._shared.latest[int(self._gradients)]

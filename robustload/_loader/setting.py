@@ -1,5 +1,6 @@
 """The facts about a loader and its surroundings from which an epoch's rules and log are made."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 import torch
@@ -14,10 +15,13 @@ from robustload._frameworks.callers import Callers
 from robustload._labels.checker import LabelChecker
 from robustload._loader.options import LoadOptions
 from robustload._sampling import order, samplers
+from robustload._tree import Field
 from robustload._user.dataset_info import ClassSizes, length_of
 
 has_shuffled = False
 """A shuffled loader, or a framework's training loader, has run: this process trains."""
+_trained_on: Collection[Field] = ()
+"""The fields of the latest such loader's batches."""
 
 
 def fetch_config(loader: Any, options: LoadOptions, cache: Any) -> FetchConfig:
@@ -44,8 +48,12 @@ def epoch_log(
     options: LoadOptions,
     epoch: int,
     found: Callers,
+    fields: Collection[Field],
 ) -> EpochLog:
+    """`fields` is kept up with those of the loader's batches."""
+    global _trained_on
     rules, name = _rules(loader, config.stream, options, found), type(config.dataset).__qualname__
+    _trained_on = _trained_on if rules.fixed else fields
     samples = None if config.stream else samplers.samples_per_epoch(loader)
 
     sampler = samplers.sampler_of(loader)
@@ -73,17 +81,20 @@ def epoch_log(
 def _rules(loader: Any, stream: bool, options: LoadOptions, found: Callers) -> Rules:
     global has_shuffled
     gradients, use = torch.is_grad_enabled(), found.use
-    shuffled = None if stream else order.is_shuffled(loader)
+    seen = "unknown" if stream else order.order_of(loader)
+    shuffled = None if seen == "unknown" else seen != "fixed"
     if use is None:
         fixed = not (gradients if shuffled is None else shuffled)
     else:
         fixed = use != "training" and not (use == "validation" and shuffled)
-    has_shuffled |= not fixed
+    trained, has_shuffled = has_shuffled, has_shuffled or not fixed
     if use == "evaluation" and found.trainer is not None and not has_shuffled:
         use = "rows"  # a final score, whose metrics are not given the samples' names
     return options.rules(stream)._replace(
         fixed=fixed,
-        trains=has_shuffled or (gradients and use is None),
+        order_guessed=seen == "looks shuffled" and use is None,
+        trained_on=frozenset(key for field in _trained_on for key in field if type(key) is str),
+        trains=trained or (gradients and use is None),
         purpose=None if use == "training" or use == "evaluation" else use,
         keep=_kept(loader, stream and bool(options.equal_steps), found),
     )

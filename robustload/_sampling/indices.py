@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
@@ -13,6 +13,7 @@ from torch.utils import data
 
 from robustload import _torch
 from robustload._faults.store import plain_index
+from robustload._fetch.config import Where
 from robustload._sampling import samplers as of_loader
 from robustload._user import own_state, rng
 from robustload._user.boundary import call_user_code
@@ -21,6 +22,7 @@ from robustload._user.dataset_info import length_of, spread
 EXHAUSTED = object()
 WINDOW = 16
 """So many delivered batches are remembered, to find substitutes in."""
+_LISTED = 512
 _CANDIDATES = 32
 _KEPT_DRAWS = 64
 _DRAW_AT_ONCE = (
@@ -136,10 +138,11 @@ class IndexSource:
             self._draw()
         return self.batches[number]
 
-    def around(self, number: int, later: bool) -> list[Any]:
-        """Indices from the batches before this one or, with `later`, after it. They are this
-        sampler's, so none is from another split, and they depend on the number alone."""
-        found: list[Any] = []
+    def around(self, number: int, where: Where) -> list[Any]:
+        """These are the sampler's, so none is of another split. They depend on the number alone."""
+        if where == "listed":
+            return self._listed()
+        found, later = list[Any](), where == "later"
         for other in (
             range(number + 1, number + _CANDIDATES)
             if later
@@ -151,6 +154,14 @@ class IndexSource:
         if later and isinstance(sampler := self.samplers.of_indices, data.DistributedSampler):
             found += spread(sampler.dataset, _CANDIDATES)  # a rank may have only one sample
         return found
+
+    def _listed(self) -> list[Any]:
+        whole = self.stock is None and self.samplers.batched
+        listed = self.samplers.of_batches if whole else self.samplers.of_indices
+        if not isinstance(listed, Sequence):
+            return []
+        found = [listed[place] for place in spread(listed, _LISTED)]
+        return [index for batch in found for index in batch] if whole else found
 
     def early_limit(self) -> int:
         """How many batches may be drawn sooner than torch would, without moving any generator that

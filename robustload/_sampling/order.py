@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence, Sized
-from typing import Any
+from typing import Any, Literal
 
 from torch.utils import data
 
@@ -13,27 +13,34 @@ _DRAWS = re.compile("rand|shuffle|permut|choice|multinomial|generator|rng", re.I
 _WRAPPERS = 8
 
 
-def is_shuffled(loader: Any) -> bool | None:
-    """`None` for a sampler without a length, of which nothing can be told. A sampler of the user's
-    counts as fixed unless there is a sign that it draws."""
+def order_of(loader: Any) -> Literal["shuffled", "looks shuffled", "fixed", "unknown"]:
+    """A sampler of the user's counts as fixed unless there is a sign that it draws. Of one without
+    a length, nothing can be told."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     for _ in range(_WRAPPERS):
         flag = getattr(sampler, "shuffle", None)
-        if isinstance(sampler, _RANDOM) or flag is True or (flag is not False and _draws(sampler)):
-            return True
+        flag = bool(flag) if isinstance(flag, int) else None
+        if isinstance(sampler, _RANDOM) or flag:
+            return "shuffled"
+        if flag is None and _draws(type(sampler)):
+            return "looks shuffled"
         if (inner := _inner(sampler)) is None:
             break
         sampler = inner
     if flag is False or isinstance(sampler, Sequence | data.SequentialSampler):
-        return False
+        return "fixed"
     if hasattr(sampler, "set_epoch") or generators.held(sampler, skip=loader.dataset):
-        return True
-    return False if isinstance(sampler, Sized) else None
+        return "looks shuffled"
+    return "fixed" if isinstance(sampler, Sized) else "unknown"
 
 
-def _draws(sampler: Any) -> bool:
-    code = getattr(getattr(type(sampler), "__iter__", None), "__code__", None)
-    return code is not None and any(map(_DRAWS.search, code.co_names))
+def _draws(kind: type) -> bool:
+    """By the names in its `__iter__`, and in the methods that this calls."""
+    names = ["__iter__"]
+    for name in names:
+        code = getattr(getattr(kind, name, None), "__code__", None)
+        names += [one for one in (code.co_names if code else ()) if one not in names]
+    return any(map(_DRAWS.search, names))
 
 
 def _inner(sampler: Any) -> Any:

@@ -8,13 +8,14 @@ import types
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
 
 from robustload import _torch
+from robustload._faults.classify import is_library
 
 _DEPTH = 10
 _MOST_OBJECTS = 20_000
@@ -30,12 +31,12 @@ _LEAVES = (
 
 
 def walk(
-    root: Any, name: str, *, items: int = _LONG, skip: Any = None
+    root: Any, name: str, *, items: int = _LONG, skip: Any = None, with_globals: bool = False
 ) -> Iterator[tuple[str, Any]]:
     """Each object under `root` with its path, such as `dataset.transforms[0].rng`, nearest first.
 
     Of a dict or a list of data only the first `items` are entered, and a bounded number in all.
-    The object `skip` is not entered.
+    The object `skip` is not entered. `with_globals` adds what the program's own code names.
     """
     queue, visits = deque([(name, root, 0)]), Counter[int]()
     for _ in range(_MOST_OBJECTS):
@@ -46,7 +47,8 @@ def walk(
         if depth < _DEPTH and node is not skip and not issubclass(type(node), _LEAVES):
             visits[id(node)] += 1
             if visits[id(node)] <= _VISITS and len(queue) < _MOST_OBJECTS:
-                queue.extend((path + step, part, depth + 1) for step, part in _parts(node, items))
+                parts = chain(_parts(node, items), _globals(node) if with_globals else ())
+                queue.extend((path + step, part, depth + 1) for step, part in parts)
 
 
 def signature(root: Any, name: str) -> dict[str, object]:
@@ -93,8 +95,20 @@ def _parts(node: Any, items: int) -> Iterator[tuple[str, Any]]:
     elif kind is functools.partial:
         yield from ((".func", node.func), (".args", node.args), (".keywords", node.keywords))
     else:
-        found = _class_attributes(kind) | own_attributes(node)
+        found = class_attributes(kind) | own_attributes(node)
         yield from ((f".{name}", value) for name, value in found.items())
+
+
+def _globals(node: Any) -> Iterator[tuple[str, Any]]:
+    """The globals that a function names, or the methods of an object, unless a library has them."""
+    methods = (one for base in type(node).__mro__ for one in list(vars(base).values()))
+    for function in (node, *methods):
+        if type(function) is types.FunctionType and not is_library(function.__code__.co_filename):
+            codes = [function.__code__]
+            for code in codes:
+                codes += (one for one in code.co_consts if isinstance(one, types.CodeType))
+                names = function.__globals__.keys() & code.co_names
+                yield from ((f".{name}", function.__globals__[name]) for name in sorted(names))
 
 
 def _is_part(node: Any) -> bool:
@@ -104,7 +118,7 @@ def _is_part(node: Any) -> bool:
     return not plain and (callable(node) or hasattr(kind, "__getitem__"))
 
 
-def _class_attributes(kind: type) -> dict[str, Any]:
+def class_attributes(kind: type) -> dict[str, Any]:
     return {
         name: value
         for base in reversed(kind.__mro__)
@@ -112,6 +126,12 @@ def _class_attributes(kind: type) -> dict[str, Any]:
         for name, value in list(vars(base).items())
         if not (name.startswith(("__", "_abc")) or hasattr(type(value), "__get__"))
     }
+
+
+def namespace(node: Any) -> dict[str, Any] | None:
+    """An object's own `__dict__`."""
+    found = None if issubclass(type(node), _LEAVES) else _read(node, "__dict__")
+    return found if type(found) is dict else None
 
 
 def own_attributes(node: Any) -> dict[str, Any]:

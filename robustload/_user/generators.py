@@ -15,11 +15,13 @@ _KINDS = (random.Random, np.random.Generator, np.random.RandomState, torch.Gener
 _GLOBAL = (random.random.__self__, np.random.get_state.__self__, torch.default_generator)  # type: ignore[attr-defined]
 
 
-def held(holder: Any, name: str = "dataset", skip: Any = None) -> dict[str, Any]:
+def held(
+    holder: Any, name: str = "dataset", skip: Any = None, *, with_globals: bool = False
+) -> dict[str, Any]:
     """The generators anywhere in an object, by their path. One may have several paths."""
     return {
         path: part
-        for path, part in attributes.walk(holder, name, skip=skip)
+        for path, part in attributes.walk(holder, name, skip=skip, with_globals=with_globals)
         if issubclass(type(part), _KINDS) and _has_own_state(part)
     }
 

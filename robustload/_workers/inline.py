@@ -6,7 +6,7 @@ from typing import Any
 from robustload._batch.collate import Collator
 from robustload._faults.known import KnownFaults
 from robustload._faults.rules import Rules
-from robustload._fetch.config import FetchConfig, WorkerState
+from robustload._fetch.config import FetchConfig, Where, WorkerState
 from robustload._fetch.fetcher import Fetcher
 from robustload._fetch.progress import Progress
 from robustload._workers.task import Candidates, Runner, Task
@@ -44,5 +44,5 @@ class InlineRunner(Runner):
         """Let go of a stream's iterator, so that its `finally` runs. No task may follow."""
         self._fetcher.discard()
 
-    def _ask(self, later: bool) -> list[Any]:
-        return self._candidates(self._task, later)
+    def _ask(self, where: Where) -> list[Any]:
+        return self._candidates(self._task, where)

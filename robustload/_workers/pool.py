@@ -269,7 +269,7 @@ class WorkerPool(Runner):
                 self._take_answer(owner, process, BatchResult._make(message))
             elif isinstance(message, Ask):
                 process.send(
-                    Offer(self._candidates(owner.tasks[0], message.later) if owner.tasks else [])
+                    Offer(self._candidates(owner.tasks[0], message.where) if owner.tasks else [])
                 )
             elif isinstance(message, Drifted):
                 owner.drifted = message

@@ -21,7 +21,7 @@ from robustload._faults.event import Notice
 from robustload._faults.known import Change, KnownFaults
 from robustload._faults.remote import RemoteError
 from robustload._faults.rules import Rules
-from robustload._fetch.config import FetchConfig, Orders, WorkerState
+from robustload._fetch.config import FetchConfig, Orders, Where, WorkerState
 from robustload._user.drift import Rebound
 
 
@@ -88,9 +88,9 @@ class Rehearse:
 
 @dataclass(frozen=True)
 class Ask:
-    """A batch has no good sample. Which indices come before it or, with `later`, after it?"""
+    """For some of the sampler's indices, such as those that may stand in for a lost batch."""
 
-    later: bool
+    where: Where
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from robustload._faults.event import Event, Incident
 from robustload._faults.rules import Rules
-from robustload._fetch.config import BatchResult, Orders, WorkerState
+from robustload._fetch.config import BatchResult, Orders, Where, WorkerState
 from robustload._platform import Channel
 from robustload._transport import serialize
 from robustload._transport.leases import Leases
@@ -46,8 +46,7 @@ class Task:
         self.result = self.lease = None
 
 
-Candidates = Callable[[Task, bool], list[Any]]
-"""Gives indices that the sampler has yielded before a task or, with `True`, yields after it."""
+Candidates = Callable[[Task, Where], list[Any]]
 
 
 class Runner:

@@ -18,7 +18,7 @@ from robustload._faults import trace
 from robustload._faults.event import Event, Incident, Notice
 from robustload._faults.remote import RemoteError
 from robustload._fetch import progress
-from robustload._fetch.config import BATCH, ERROR, BatchResult, Details, Orders
+from robustload._fetch.config import BATCH, ERROR, BatchResult, Details, Orders, Where
 from robustload._fetch.fetcher import Fetcher
 from robustload._transport import serialize
 from robustload._transport.buffers import Slabs
@@ -273,9 +273,9 @@ class _Server:
         used = [name for name, state in before.items() if after.get(name, state) != state]
         return [Notice("generator", generators.advice(name)) for name in used[:1]]
 
-    def _ask(self, later: bool) -> list[Any]:
+    def _ask(self, where: Where) -> list[Any]:
         self._slots[progress.PHASE] = progress.SETUP  # the user may be training for a long while
-        self._outbox.send(Ask(later))
+        self._outbox.send(Ask(where))
         while not isinstance(message := self._receive(), Offer):
             self._postponed.append(message)
         self._slots[progress.PHASE] = progress.COLLATE

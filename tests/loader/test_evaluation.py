@@ -16,7 +16,11 @@ EXTRAS = {
     "nothing": lambda x, i: x,
     "a dummy class": lambda x, i: (x, 0),
     "a tokeniser's mask": lambda x, i: {"input_ids": x, "attention_mask": torch.tensor(i % 2)},
+    "a size": lambda x, i: (x, (400 + i % 7, 300)),
+    "a size in a dict": lambda x, i: {"image": x, "target_size": 400 + i % 7},
+    "a text and a dummy class": lambda x, i: {"x": x, "text": f"review {i}", "label": -1},
     "a class": lambda x, i: (x, i % 3),
+    "a random class": lambda x, i: (x, random.randrange(4)),
     "a rare class": lambda x, i: (x, int(i == 77)),
     "a class in words": lambda x, i: (x, ["cat", "dog"][i % 2]),
     "a mask": lambda x, i: {"image": x, "mask": torch.full((2, 2), i % 2)},
@@ -27,7 +31,7 @@ EXTRAS = {
     "an id": lambda x, i: {"image": x, "image_id": 1000 + i},
     "a dummy class and a path": lambda x, i: (x, -1, f"{i}.jpg"),
 }
-PLAIN, LABELLED, NAMED = (list(EXTRAS)[part] for part in (slice(3), slice(3, 8), slice(8, None)))
+PLAIN, LABELLED, NAMED = (list(EXTRAS)[part] for part in (slice(6), slice(6, 12), slice(12, None)))
 FIXED = {
     "sequential": lambda n: {"batch_size": 8},
     "a list": lambda n: {"batch_size": 8, "sampler": list(range(n))},
@@ -37,6 +41,7 @@ FIXED = {
     },
     "batches": lambda n: {"batch_sampler": data.BatchSampler(range(n), 8, False)},
     "a sampler of the user's": lambda n: {"batch_size": 8, "sampler": InOrder(n)},
+    "one that could shuffle": lambda n: {"batch_size": 8, "sampler": MayShuffle(n)},
     "one at a time": lambda n: {},
 }
 
@@ -50,6 +55,16 @@ class InOrder:
 
     def __iter__(self):
         return iter(range(self.length))
+
+
+class MayShuffle(InOrder):
+    training = False
+
+    def __iter__(self):
+        return iter(self.order())
+
+    def order(self):
+        return torch.randperm(self.length).tolist() if self.training else range(self.length)
 
 
 class Numbers:
@@ -278,3 +293,50 @@ def test_the_ranks_count_a_classs_losses_together():
             return "class 'rare'" in str(error)
 
     assert any(on_ranks(4, epoch))
+
+
+def test_a_sampler_that_shuffles_in_a_method_of_its_own_is_training():
+    sampler = MayShuffle(100)
+    sampler.training = True
+    with torch.no_grad():
+        assert len(inputs(DataLoader(Numbers(), 8, sampler=sampler))) == 100
+
+
+class Made(Numbers):
+    def __init__(self, make, bad=(4,)):
+        super().__init__(bad=bad)
+        self.make = make
+
+    def __getitem__(self, index):
+        return self.make(super().__getitem__(index), index)
+
+
+def test_a_pass_that_has_all_that_training_had_is_its_validation():
+    def pair(x, index):
+        return {"noisy": x, "meta": x + 1, "clean": -x}
+
+    list(DataLoader(Made(pair, bad=()), 8, shuffle=True))
+    with torch.no_grad():
+        assert_in_place(inputs(DataLoader(Made(pair), 8)))
+        with pytest.raises(OSError, match="gather"):
+            list(DataLoader(Made(lambda x, _: {"noisy": x, "meta": x + 1}), 8))
+
+
+AIDS = {
+    "padding": lambda x, i: (torch.arange(8) + i, (torch.arange(8) < 3 + i % 5).long()),
+    "a length": lambda x, i: ((torch.arange(8) < 3 + i % 5) * (x + 1), 3 + i % 5),
+    "a flip": lambda x, i: (torch.arange(8.0) + x, (torch.arange(8.0) + x).flip(0)),
+    "no label in this part": lambda x, i: (x, -1 if i < 50 else i % 3),
+}
+
+
+@pytest.mark.parametrize("aid", AIDS)
+def test_what_only_describes_the_input_is_no_label(aid):
+    with pytest.raises(OSError, match="gather"):
+        list(DataLoader(Made(AIDS[aid]), 8, sampler=range(50)))
+
+
+def test_a_bad_first_key_is_not_taken_for_a_dataset_that_never_loads():
+    table = {f"k{number}": (torch.zeros(1), number % 3) for number in range(1, 40)}
+    loader = DataLoader(table, sampler=[f"k{number}" for number in range(40)])
+    assert (len(list(loader)), loader.fault_counts) == (40, {"replaced": 1})

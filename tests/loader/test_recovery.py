@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import os
 import random
 import time
 
@@ -106,6 +107,7 @@ STATE = {
 HARMLESS = {
     "a memo": lambda self, index: vars(self).setdefault("kept", {}).setdefault(index, index),
     "a handle": lambda self, index: vars(self).setdefault("kept", open(__file__)) and index,  # noqa: SIM115
+    "a process id": lambda self, index: vars(self).update(kept=os.getpid()) or index,
     "a count of calls": lambda self, index: STATE["a counter"](self, index) * 0 + index,
     "the open shard": lambda self, index: vars(self).update(kept=index // 7) or index,
 }
@@ -141,13 +143,31 @@ def test_late_in_an_epoch_state_that_matters_stops_the_run_by_name(step, tmp_pat
             list(loader)
 
 
-def test_a_list_that_was_shuffled_under_the_workers_stops_the_run_at_a_crash(tmp_path):
-    dataset = Faulty(40, "kill", (21,), 1, tmp_path)
-    dataset.order = [[number] for number in range(40)]
-    batches = iter(DataLoader(dataset, 2, num_workers=1))
-    random.Random(0).shuffle(dataset.order)
-    with pytest.raises(LoadError, match=r"dataset\.order has been changed in place"):
+def test_a_list_that_was_shuffled_under_the_workers_is_restored_or_stops_the_run(tmp_path):
+    loader = killed_at(21, 40, lambda self, index: self.order[index][0], tmp_path)
+    loader.dataset.order = [[number] for number in range(40)]
+    batches = iter(loader)
+    random.Random(0).shuffle(loader.dataset.order)
+    assert torch.cat(list(batches)).tolist() == list(range(40))
+
+    (folder := tmp_path / "nested").mkdir()
+    loader = killed_at(21, 40, lambda self, index: self.order["train"][index][0], folder)
+    loader.dataset.order = {"train": [[number] for number in range(40)]}
+    batches = iter(loader)
+    random.Random(0).shuffle(loader.dataset.order["train"])
+    with pytest.raises(LoadError, match=r"dataset\.order\['train'\] has been changed in place"):
         list(batches)
+
+
+@pytest.mark.needs("fork")
+def test_a_cursor_that_starts_to_move_late_is_rebuilt_too(tmp_path):
+    def step(self, index):
+        self.cursor += index >= 70
+        return self.cursor
+
+    loader = killed_at(101, 120, step, tmp_path)
+    loader.dataset.cursor = 0
+    assert torch.cat(list(loader))[70:].tolist() == list(range(1, 51))
 
 
 @pytest.mark.slow

@@ -326,3 +326,8 @@ def test_batches_of_sets_and_batches_that_refer_to_themselves_arrive():
 
     (batch,) = DataLoader(range(3), batch_sampler=[{2}], collate_fn=collate, num_workers=1)
     assert batch["whole"]["whole"]["values"].tolist() == [2]
+
+
+def test_a_batch_of_numbers_can_be_resized_in_the_main_process():
+    (labels,) = DataLoader(range(4), 4)
+    assert labels.resize_(8)[:4].tolist() == [0, 1, 2, 3]

@@ -1,4 +1,4 @@
-"""Run code in a forked child, so that whatever it changes in memory is thrown away."""
+"""Run code in a forked child, so that whatever it changes is thrown away."""
 
 import faulthandler
 import gc
@@ -6,7 +6,6 @@ import os
 import pickle
 import signal
 import socket
-import stat
 import sys
 import warnings
 from collections.abc import Callable, Generator, Sequence
@@ -14,7 +13,8 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from robustload._platform.channel import Channel
-from robustload._platform.posix.files import FilePositions, open_descriptors
+from robustload._platform.posix import sealing
+from robustload._platform.posix.files import FilePositions
 from robustload._platform.posix.link import wait
 from robustload._platform.posix.process import crash_quietly
 
@@ -63,8 +63,7 @@ def _serve(
         faulthandler.disable()
         crash_quietly()
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        positions.make_private()
-        _disconnect(end.fileno())
+        sealing.seal(end.fileno(), positions)
         end.setblocking(True)
         for item in items:
             if not end.recv(1):
@@ -75,17 +74,3 @@ def _serve(
             end.sendall(len(body).to_bytes(8, "little") + body)
     finally:
         os._exit(0)
-
-
-def _disconnect(kept: int) -> None:
-    """Cut the child off from the parent's output, pipes and connections. A client then connects
-    anew, where its use of the parent's encrypted connection would have broken that."""
-    nowhere, (closed, other_end) = os.open(os.devnull, os.O_RDWR), socket.socketpair()
-    other_end.close()
-    for descriptor in {0, 1, 2, *open_descriptors()} - {kept, nowhere, closed.fileno()}:
-        with suppress(OSError):
-            mode = os.fstat(descriptor).st_mode
-            if descriptor <= 2 or stat.S_ISFIFO(mode):
-                os.dup2(nowhere, descriptor)
-            elif stat.S_ISSOCK(mode):
-                os.dup2(closed.fileno(), descriptor)
