@@ -6,6 +6,7 @@ the stream's `state_dict` moves as under torch. The user never sees a key, so ke
 
 import functools
 import inspect
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from types import ModuleType, SimpleNamespace
@@ -22,7 +23,10 @@ from robustload._fetch.pipelines.stages import Stage
 from robustload._user.boundary import call_user_code
 from robustload._user.copies import plain_copy
 
+_OLDEST = 3, 6
+"""Earlier versions keep their state in another shape, and count as any other generator."""
 _BOX = "===ROW==="
+_INDEX = "previous_state_example_idx"
 _BLIND = {
     *("RebatchedArrow", "Step", "Skip", "Take", "Repeat", "InterleavedShards"),
     *("CyclingMultiSources", "RandomlyCyclingMultiSources", "VerticallyConcatenatedMultiSources"),
@@ -45,7 +49,9 @@ class _Context(NamedTuple):
 
 
 def adapt(module: ModuleType) -> None:
-    original = module.IterableDataset.__iter__
+    original, version = module.IterableDataset.__iter__, sys.modules["datasets"].__version__
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST:
+        return
 
     @functools.wraps(original)
     def __iter__(dataset: Any) -> Any:
@@ -164,7 +170,7 @@ class _Node:
 
         def apply(examples: list[Any], first: int) -> list[Any]:
             source.examples = examples
-            node._state_dict = {"previous_state": None, "previous_state_example_idx": first}
+            node._state_dict = {"previous_state": None, _INDEX: first}
             return [example for _, example in method(node)]
 
         return apply
@@ -220,7 +226,6 @@ class _Node:
             yield from zip(rows, examples, strict=True)
 
     def _mapped(self) -> Iterator[Item]:
-        """The library's `map` keeps the batches, the indices and the state, on boxed items."""
         node, context = self.ex_iterable, self._context
         method, filters = context.library.MappedExamplesIterable._iter, self._kind == "Filtered"
         function = node.mask_function if filters else node.function
@@ -229,9 +234,11 @@ class _Node:
         stage = self._stage(apply, function)
         stage.filters = filters
 
-        def one(box: Any, index: int) -> Any:
-            origin, value = box[_BOX]
-            return {_BOX: (origin, stage.one(origin, value, index)[0])}
+        def singly() -> Iterator[Item]:
+            state, source = node._state_dict, map(_with_origin, self._copy().ex_iterable)
+            for index, (origin, value) in enumerate(source, state[_INDEX]):
+                state[_INDEX] = index + 1
+                yield origin, stage.one(origin, value, index)[0]
 
         def group(boxes: Any, indices: list[int]) -> Any:
             items = boxes[_BOX]
@@ -248,9 +255,11 @@ class _Node:
             items = method(self._copy(Crossing(context.guard, pairing).inward))
         elif waits:
             items = self._awaited(method, stage)
-        else:
+        elif not node.batched:
+            items = singly()
+        else:  # the library makes the batches and keeps their state, on boxed items
             outer = self._copy(lambda items: ((0, {_BOX: _with_origin(item)}) for item in items))
-            vars(outer).update(function=group if node.batched else one, with_indices=True)
+            vars(outer).update(function=group, with_indices=True)
             vars(outer).update(
                 input_columns=None, remove_columns=None, formatting=None, fn_kwargs={}
             )

@@ -84,6 +84,7 @@ class Shards:
         return replace(
             loss,
             message=f"{loss.message}; {good} samples were read, and {words}",
+            cause="damaged" if loss.cause == "exception" else loss.cause,
             count=missing or 1,
             among=(own or usual or 0) * len(self.listed()) // _torch.ranks()[0],
         ), missing
