@@ -1,7 +1,10 @@
 """The job of docs/long-jobs.md under torchrun: hangs, segfaults, bad files, SIGTERM, a resume."""
 
 import io
+import itertools
 import json
+import os
+import tarfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -90,6 +93,36 @@ def test_a_job_resumes_on_other_ranks_and_workers_and_accounts_for_every_sample(
         assert lost.keys() >= bad.keys()
         for fault in losses:  # a batch whose time is up goes without the rest of its samples
             assert fault["kind"] == bad.get(fault["index"]) or "not tried" in fault["message"]
+
+
+def write_shards(folder, sizes, marks):
+    (folder / "data").mkdir()
+    numbers = itertools.count()
+    for shard, size in enumerate(sizes):
+        with tarfile.open(folder / "data" / f"{shard}.tar", "w") as tar:
+            for number in itertools.islice(numbers, size):
+                for suffix, data in (("png", picture(number, marks.get(number, 0))), ("cls", b"1")):
+                    member = tarfile.TarInfo(f"{number:03}.{suffix}")
+                    member.size = len(data)
+                    tar.addfile(member, io.BytesIO(data))
+
+
+def test_a_job_on_uneven_shards_of_which_one_is_cut_resumes_and_accounts_for_every_sample(tmp_path):
+    pytest.importorskip("webdataset")
+    marks = {5: CRASHES, 120: HANGS, 150: CRASHES}
+    write_shards(tmp_path, [60, 16, 52, 32], marks)  # rank 1 has the second and the last
+    with tarfile.open(shard := tmp_path / "data" / "0.tar") as tar:
+        end = tar.getmember("056.png").offset_data + 10
+    os.truncate(shard, end)
+
+    steps, faults = preempted_and_resumed(tmp_path, before=(2, 2), after=(2, 2))
+
+    for epoch in (0, 1):
+        assert trained_in(epoch, steps) == Counter(set(range(160)) - {*marks, *range(56, 60)})
+        lost = [f"{fault['path']} {fault['message']}" for fault in losses_in(epoch, faults)]
+        assert len(lost) == len(marks) + 1
+        assert all(any(f"{number:03}" in text for text in lost) for number in marks)
+        assert any("0.tar" in text and "end of data" in text for text in lost)
 
 
 def test_the_example_runs_as_the_manual_starts_it(tmp_path):
