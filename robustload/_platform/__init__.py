@@ -12,7 +12,7 @@ Each system's subpackage gives the same names:
 | `limits`, `machine`, `peak_memory`, `cores`, `fork_count` | What a process may use, and has used. |
 | `memory_room`, `memory_use`, `faulted_memory` | How much memory can still be had, and how much a worker has taken. Without fork, `faulted_memory` may be 0. |
 | `handing_over`, `taking_over` | Pickle locks, queues and shared tensors for a process that is already running. |
-| `CAN_FORK`, `in_fork`, `make_files_read_only` | Run code where its effects are thrown away. |
+| `CAN_FORK`, `in_fork` | Run code where its effects are thrown away. |
 | `FilePositions` | Give a forked process its own position in each open file. Without fork, it does nothing. |
 | `keep_freed_memory`, `prefer_huge_pages`, `yield_core` | Hints to the system, which may do nothing. |
 | `path_key`, `mode_for_copy`, `version_of`, `when_free`, `quote` | How files are named, and shared between processes. |
@@ -36,7 +36,6 @@ if sys.platform == "win32":
     from robustload._platform.windows.files import (
         FilePositions,
         handing_over,
-        make_files_read_only,
         taking_over,
     )
     from robustload._platform.windows.limits import (
@@ -81,7 +80,6 @@ else:
     from robustload._platform.posix.files import (
         FilePositions,
         handing_over,
-        make_files_read_only,
         taking_over,
     )
     from robustload._platform.posix.limits import (
@@ -143,7 +141,6 @@ __all__ = [
     "keep_freed_memory",
     "limits",
     "machine",
-    "make_files_read_only",
     "memory_room",
     "memory_use",
     "mode_for_copy",

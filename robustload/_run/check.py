@@ -41,6 +41,7 @@ from robustload._user import fingerprint, rng
 _SECONDS = 300.0
 _CHANGES = ("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "shutil.rmtree")
 
+_in_fork = partial(_platform.in_fork, beat=lambda: None, makes_files=True)
 _Digest = dict[str, object] | None
 """Of each field of a batch. `None` stands for the end of the epoch."""
 
@@ -94,7 +95,7 @@ class _Check:
         self._faults: list[tuple[Fault, ...]] = []
         load = partial(_load_with_torch, weakref.ref(loader), self._random, self._folder)
         steps = [partial(_prepare_child, self._folder), *[partial(_in_own_fork, load)] * 2]
-        self._child = _platform.in_fork(lambda step: step(), steps, 2 * _SECONDS, lambda: None)
+        self._child = _in_fork(lambda step: step(), steps, 2 * _SECONDS)
         next(self._child, None)
 
     def watch(self, next_batch: active.NextBatch, clock: EpochClock) -> active.NextBatch:
@@ -165,7 +166,7 @@ class _Check:
 
 def _in_own_fork(load: Callable[[None], Any]) -> Any:
     """So that the child stays as it is for a second run."""
-    with closing(_platform.in_fork(load, [None], _SECONDS, lambda: None)) as results:
+    with closing(_in_fork(load, [None], _SECONDS)) as results:
         return next(results, None)
 
 
@@ -174,7 +175,6 @@ def _prepare_child(folder: Path) -> None:
     for number in signal.valid_signals():  # the program's handlers may save a checkpoint
         if callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_DFL)
-    _platform.make_files_read_only()
     _forbid_writes(folder)
 
 

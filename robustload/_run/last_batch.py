@@ -83,7 +83,7 @@ def _load(dataset: Any, indices: list[Any]) -> dict[Any, _Sample]:
 
     outer, current.context = current.context, space.reads
     try:
-        samples: dict[Any, _Sample] = dict(Probes(space, _get).each(indices, visit))
+        samples: dict[Any, _Sample] = dict(Probes(space, _get, list).each(indices, visit))
     finally:
         current.context = outer
     opened = [path for sample in samples.values() for path in sample.files]

@@ -453,7 +453,7 @@ def test_a_report_without_a_line_or_classes_says_what_would_give_them(tmp_path, 
 
 def test_a_report_shows_the_samples_with_no_file_and_their_candidates(tmp_path, view):
     for dataset in (Pairs(tmp_path / "pairs"), Computed()):
-        list(robustload.DataLoader(dataset, 4, max_bad=None, quarantine_dir="q"))
+        list(robustload.DataLoader(dataset, 4, shuffle=True, max_bad=None, quarantine_dir="q"))
     run("report", "q", "--html", "page.html")
     page = view()
     files = page.locator("#samples .file code").all_text_contents()

@@ -272,12 +272,13 @@ def test_check_finite_loses_the_sample_and_names_the_field(bad, stream):
     assert (fault.cause, fault.message) == ("non-finite", "sample[0]['x'][0] holds NaN or infinity")
 
 
-def test_one_file_is_logged_once_an_epoch(tmp_path, caplog):
+def test_one_file_is_logged_once_and_named_at_the_end_of_each_fixed_pass(tmp_path, caplog):
     paths = support.write_files(tmp_path, 8, {5: "exception"})
     loader = DataLoader(support.NamedFiles(paths), 4, sampler=[0, 5, 1, 5, 5, 2, 3, 4])
     list(loader), list(loader)
     assert loader.fault_counts == {"skipped": 6}
-    assert sum("005.txt') skipped" in message for message in caplog.messages) == 2
+    assert sum("005.txt') skipped" in message for message in caplog.messages) == 1
+    assert sum("used 7 of 8 samples" in message for message in caplog.messages) == 2
 
 
 def test_in_a_notebook_the_faults_are_a_table_in_which_text_stays_text():

@@ -138,23 +138,3 @@ class _Handover:
 
         def detach(self) -> int:
             return _arriving[-1].incoming[self._number]
-
-
-def make_files_read_only() -> None:
-    """In a forked child: let nothing be written to the files that the parent has open. Linux's
-    shared memory is left as it is, since a worker that the child starts must map it."""
-    for descriptor in open_descriptors():
-        with suppress(OSError):
-            mode, status = (
-                fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE,
-                os.fstat(descriptor),
-            )
-            name = os.readlink(f"{_DESCRIPTORS}/{descriptor}")
-            if not stat.S_ISREG(status.st_mode) or name.startswith(("/dev/shm/torch_", "/memfd:")):
-                continue
-            if mode == os.O_WRONLY:
-                with open(os.devnull, "wb") as nowhere:
-                    os.dup2(nowhere.fileno(), descriptor)
-            elif mode == os.O_RDWR:
-                file, offset = (status.st_dev, status.st_ino), os.lseek(descriptor, 0, os.SEEK_CUR)
-                _open_again(_Position(descriptor, file, os.O_RDONLY, offset))

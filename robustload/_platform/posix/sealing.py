@@ -20,22 +20,23 @@ from robustload._platform.posix.files import FilePositions, open_descriptors
 
 _libc = ctypes.CDLL(None)
 _size = ctypes.c_size_t
-_MAP_FIXED, _NO_NEW_PRIVILEGES = 0x10, 38
-_LARGEST_COPY = 64 * 2**20
+_MAP_FIXED, _MAP_POPULATE, _NO_NEW_PRIVILEGES = 0x10, 0x8000, 38
+_COPIED_AT_ONCE, _LARGEST_COPY = 2**20, 64 * 2**20
 _CREATE_RULESET, _RESTRICT_SELF = 444, 446
 _ALL_CHANGES = 0b1_1111_1111_0010
 """Landlock's rights to write to a file, and to make or remove any."""
 _CHANGING = ("mkdir", "rmdir", "remove", "unlink", "rename", "replace", "utime", "chmod")
 
 
-def seal(kept: int, positions: FilePositions) -> None:
+def seal(kept: int, positions: FilePositions, makes_files: bool) -> None:
     """`kept` is the descriptor through which the child answers."""
     nowhere = os.open(os.devnull, os.O_RDWR)
     _unshare_memory()
     positions.make_private()
     _disconnect(kept, nowhere)
-    _divert_writes(nowhere)
-    _forbid_writes()
+    if not makes_files:
+        _divert_writes(nowhere)
+        _forbid_writes()
 
 
 def _unshare_memory() -> None:
@@ -53,9 +54,13 @@ def _unshare_memory() -> None:
         first, end = (int(part, 16) for part in span.split("-"))
         start, size = _size(first), _size(end - first)
         major, minor = (int(part, 16) for part in device.split(":"))
-        if (file := by_inode.get((major, minor, int(inode)))) is not None:
-            if stat.S_ISREG(os.fstat(file).st_mode):
-                _libc.mmap(start, size, access, private, file, _size(int(offset, 16)))
+        file = by_inode.get((major, minor, int(inode)))
+        if file is not None and not stat.S_ISREG(os.fstat(file).st_mode):
+            continue
+        if file is not None:
+            # Until a page is copied, it still shows what the parent writes.
+            flags = private | (_MAP_POPULATE if size.value <= _COPIED_AT_ONCE else 0)
+            _libc.mmap(start, size, access, flags, file, _size(int(offset, 16)))
         elif size.value <= _LARGEST_COPY:
             content = ctypes.string_at(first, size.value)
             _libc.mmap(start, size, access, private | mmap.MAP_ANONYMOUS, -1, _size(0))

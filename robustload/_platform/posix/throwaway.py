@@ -23,16 +23,21 @@ CAN_FORK = sys.platform == "linux"
 
 
 def in_fork(
-    visit: Callable[[Any], Any], items: Sequence[Any], patience: float, beat: Callable[[], None]
+    visit: Callable[[Any], Any],
+    items: Sequence[Any],
+    patience: float,
+    beat: Callable[[], None],
+    makes_files: bool = False,
 ) -> Generator[Any, None, None]:
     """`visit(item)` for each item, until one raises, crashes or takes `patience` seconds. The
-    child starts on an item only when its result is asked for. `beat` is called during the wait."""
+    child starts on an item only when its result is asked for. `beat` is called during the wait.
+    A child that starts workers needs `makes_files`, and must itself keep from the user's."""
     ours, theirs = socket.socketpair()
     channel, positions, child = Channel(ours), FilePositions(), None
     try:
         with theirs, suppress(OSError), warnings.catch_warnings(action="ignore"):  # about threads
             if not (child := os.fork()):
-                _serve(visit, items, patience, theirs, positions)
+                _serve(visit, items, patience, theirs, positions, makes_files)
         for _ in items if child else ():
             with suppress(OSError):
                 ours.send(b".")
@@ -57,13 +62,14 @@ def _serve(
     patience: float,
     end: socket.socket,
     positions: FilePositions,
+    makes_files: bool,
 ) -> NoReturn:
     try:
         gc.disable()  # inherited garbage may hold CUDA tensors, or own temporary files
         faulthandler.disable()
         crash_quietly()
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        sealing.seal(end.fileno(), positions)
+        sealing.seal(end.fileno(), positions, makes_files)
         end.setblocking(True)
         for item in items:
             if not end.recv(1):

@@ -47,7 +47,3 @@ class _Handover:
             return duplicate(handle, self._process.sentinel)
         except PermissionError:  # the process is ending, which is no fault of the dataset's
             return 0
-
-
-def make_files_read_only() -> None:
-    """This is for a forked child, and Windows has none."""

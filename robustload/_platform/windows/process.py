@@ -128,6 +128,10 @@ CAN_FORK = False
 
 
 def in_fork(
-    visit: Callable[[Any], Any], items: Sequence[Any], patience: float, beat: Callable[[], None]
+    visit: Callable[[Any], Any],
+    items: Sequence[Any],
+    patience: float,
+    beat: Callable[[], None],
+    makes_files: bool = False,
 ) -> Generator[Any, None, None]:
     yield from ()

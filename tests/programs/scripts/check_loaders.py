@@ -14,6 +14,7 @@ class Augmented:
 
     def __init__(self):
         self.boxes, self.own = np.ones((12, 4)), np.random.default_rng(0)
+        self.loads = torch.zeros(()).share_memory_()
         self.table = open("table", "r+b", buffering=0)  # noqa: SIM115
         self.log = open("log", "a", buffering=1)  # noqa: SIM115
 
@@ -23,7 +24,8 @@ class Augmented:
     def __getitem__(self, index):
         self.boxes[index] *= 2
         self.log.write("loaded\n")
-        draws = random.random() + np.random.rand() + self.own.random()
+        self.loads += 1
+        draws = self.loads + random.random() + np.random.rand() + self.own.random()
         return torch.rand(2**17).sum() + draws, self.boxes[index].copy(), self.table.read(1)[0]
 
 
