@@ -113,6 +113,8 @@ def resumed_plan(loader: Any, iterator: Any, saved: Checkpoint, stream: bool) ->
         states = [WorkerState() for _ in range(loader.num_workers or 1)]
         if saved.dataset and stream and not loader.num_workers:
             states = [WorkerState(dataset=saved.dataset[0])]
+        if place is not None and stream and same_workers and not loader.num_workers:
+            states[0]["epochs"] = place.states[0].get("epochs", {})
         plan = next_plan(loader, start, saved.epoch, None, states)
         unmade = {name: saved.random[name] for name in saved.random.keys() - random.by_name.keys()}
         return replace(plan, random=unmade)
@@ -137,5 +139,5 @@ def resumed_plan(loader: Any, iterator: Any, saved: Checkpoint, stream: bool) ->
 
 def between_epochs(state: WorkerState) -> WorkerState:
     """What a persistent worker carries from one epoch to the next."""
-    kept = (*rng.GLOBALS, "dataset", "held")
+    kept = (*rng.GLOBALS, "dataset", "held", "epochs")
     return cast(WorkerState, {name: value for name, value in state.items() if name in kept})

@@ -26,8 +26,8 @@ _WHY: dict[Reason, str] = {
     "cut short": "The stream ended straight after this fault, so the rest of it may be missing.",
     "endless": "The stream gives one bad sample after another.",
     "paired": (
-        "Nothing tells how many rows the loss takes away at that step, so later rows would get "
-        "other partners. Mend the sample, or take that step before any filter, from sound files."
+        "That step cannot keep a lost row's place, so later rows would get other partners or "
+        "places. Mend the sample, or take that step before any filter, from sound files."
     ),
     "no copy": (
         "The function takes a whole batch, which it may have edited, and the batch holds objects "
@@ -105,7 +105,8 @@ def _why(
     if reason == "uneven":
         return (
             "This rank would take fewer steps than the others, which would wait for it. Mend the "
-            f"shard, or use {advice.option('equal_steps', 'DataLoader', True)}."
+            f"shard, or use {advice.option('equal_steps', 'DataLoader', True)}. To evaluate on "
+            f"every sample, use {advice.option('equal_steps', 'DataLoader', 'pad')}."
         )
     if reason == "class":
         return (

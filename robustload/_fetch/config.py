@@ -99,6 +99,8 @@ class WorkerState(TypedDict, total=False):
     """By a checksum of a shard's name, how many of its samples were read, and how many lost."""
     pins: dict[str, Any]
     """The seeds with which a pipeline's stages began."""
+    epochs: dict[str, int]
+    """By path, the counts of those stages that shuffle otherwise at each run."""
     mark: dict[str, Any] | None
     """A recent batch from which a pipeline can start: its `place`, its positions from `count` to
     `end`, and the random states `before` and `after` it."""

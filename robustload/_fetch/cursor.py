@@ -31,8 +31,8 @@ class Diverged(LoadError):
     def at(cls, position: int, found: str) -> "Diverged":
         return cls(
             f"The stream cannot be resumed: restarted, it gives {found} at position {position}. "
-            "Make it repeatable (seed its shuffling), or give the dataset state_dict and "
-            "load_state_dict."
+            "Make it repeatable (seed its shuffling, and shuffle before a random map), or give the "
+            "dataset state_dict and load_state_dict."
         )
 
 
@@ -65,6 +65,9 @@ class Cursor:
         self._digests = dict(state.get("digests", {}))
         self._space, self._dataset = space, space.config.dataset
         self._stateful = stateful
+        self._counters = pipelines.epoch_counters(self._dataset)
+        for path in self._counters.keys() & state.get("epochs", {}).keys():
+            self._counters[path].epoch = state["epochs"][path]
         self._iterator_stateful = False
         self._containers: dict[str, object] | None = None
         self._replayed = 0
@@ -244,6 +247,7 @@ class Cursor:
         usable = self.guard is not None and not self.guard.replays
         now = WorkerState(mark=state.get("mark") if usable else None)
         now.update({"pins": dict(state["pins"]), "damaged": state.get("damaged", {})})
+        now["epochs"] = {path: int(stage.epoch) for path, stage in self._counters.items()}
         told, self._told, state["mark"] = self._told, now, now["mark"]
         return cast(WorkerState, {key: now[key] for key in now if now[key] != told.get(key, 0)})  # type: ignore[literal-required]
 

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import datasets
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -341,6 +342,14 @@ def test_a_batched_function_that_mixes_rows_stops_the_run_until_a_loss_is_allowe
     with pytest.raises(ValueError, match=r"(?s)row 3 of shard.*rest of the batch.*\"skip\""):
         list(DataLoader(stream, None))
     assert [row["total"] for row in DataLoader(stream, None, on_error="skip")] == [7] * 4 + [35] * 5
+
+
+def test_a_batched_function_that_takes_no_single_row_loses_only_the_bad_one(folder):
+    def double(rows):
+        return {"twice": list(2 * np.array(failing_at(3)(rows)["id"]).squeeze())}
+
+    stream = rows_of(write_parquets(folder, [10]), folder).map(double, batched=True, batch_size=5)
+    assert [row["twice"] for row in DataLoader(stream, None)] == [0, 2, 4, *range(8, 20, 2)]
 
 
 def test_a_batched_function_that_edits_its_own_data_stops_the_run(folder):

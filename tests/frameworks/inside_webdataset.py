@@ -258,6 +258,63 @@ def test_shards_that_were_never_closed_are_no_fault(folder):
     assert (ids(loader), list(loader.faults)) == (list(range(33)), [])
 
 
+def test_a_cut_between_records_is_seen_among_shards_of_unequal_length(folder):
+    names = write_tars(folder, [10, 11, 12, 13, 14])
+    TAR_DAMAGE["cut between records"][0](names[1])
+    loader = DataLoader(records_of(names), 4)
+    assert ids(loader) == [*range(14), *range(21, 60)]
+    assert [fault.candidates for fault in loader.faults] == [(names[1],)]
+
+
+def test_a_loss_before_a_cache_stops_the_run_and_is_never_kept(folder):
+    data = records_of(write_tars(folder, [10] * 2)).map(failing_at(7)).mcached()
+    with pytest.raises(ValueError, match=r"(?s)key '00007'.*a cache"):
+        list(DataLoader(data, 4))
+
+
+def shuffled_by_epoch(names, step=dict):
+    return webdataset.DataPipeline(
+        webdataset.SimpleShardList(names),
+        webdataset.detshuffle(8, 8),
+        webdataset.split_by_worker,
+        webdataset.tarfile_to_samples(),
+        webdataset.decode(),
+        webdataset.map(lambda sample: step(sample["json"])),
+    )
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_shuffle_that_counts_epochs_goes_on_counting_after_any_resume(workers, folder):
+    names = write_tars(folder, [3, 9, 3, 3, 12, 3, 3, 5])
+    options = {"num_workers": workers, "persistent_workers": workers > 0}
+    stock = torch.utils.data.DataLoader(shuffled_by_epoch(names), 4, **options)
+    epochs = [ids(stock) for _ in range(3)]
+    loader = DataLoader(shuffled_by_epoch(names), 4, **options)
+    list(loader)
+    states, seen = [(loader.state_dict(), 0)], 0
+    for batch in loader:
+        states.append((loader.state_dict(), seen := seen + len(batch["id"])))
+    for state, seen in states[:2] + states[-2:]:
+        resumed = DataLoader(shuffled_by_epoch(names), 4, **options)
+        resumed.load_state_dict(state)
+        assert [ids(resumed), ids(resumed)] == [epochs[1][seen:], epochs[2]]
+
+
+def test_a_persistent_workers_successor_splits_the_shards_as_the_others_do(folder):
+    def die_if_told(row):
+        if torch.utils.data.get_worker_info().id == 0 and (folder / "die").exists():
+            (folder / "die").unlink()
+            os._exit(1)
+        return row
+
+    data = shuffled_by_epoch(write_tars(folder, [5] * 8), die_if_told)
+    loader = DataLoader(data, 5, num_workers=2, persistent_workers=True)
+    list(loader)
+    (folder / "die").touch()
+    assert [sorted(ids(loader)) for _ in range(2)] == [list(range(40))] * 2
+    assert loader.fault_counts == {"retried": 1}
+
+
 def test_a_shard_is_charged_to_the_budget_of_the_whole_stream(folder):
     names = write_tars(folder, [20] * 10)
     os.unlink(names[0])
@@ -308,6 +365,14 @@ def test_among_ranks_other_shards_make_up_for_a_damaged_one(folder):
         return [len(batch["id"]) for batch in loader], dict(loader.fault_counts)
 
     assert on_ranks(2, steps) == [([4] * 10, {"replaced": 6}), ([4] * 10, {})]
+
+
+def test_among_ranks_no_unmarked_repeat_enters_an_evaluation(folder, monkeypatch):
+    as_rank(monkeypatch)
+    names = write_tars(folder, [10] * 4)
+    TAR_DAMAGE["cut in a header"][0](names[2])
+    with torch.no_grad(), pytest.raises(tarfile.ReadError, match=r"equal_steps=.pad"):
+        list(DataLoader(records_of(names, nodesplitter=None), 4, on_error="skip"))
 
 
 def test_among_ranks_a_loss_of_unknown_size_needs_equal_steps_or_an_endless_stream(folder):

@@ -18,8 +18,12 @@ For any other reader, `__iter__` is the library's own. An item is a sample's ori
 import sys
 from functools import cache
 from importlib import import_module
+from typing import Any
+
+from robustload._user import attributes
 
 _ADAPTERS = {"datasets.iterable_dataset": "huggingface", "webdataset.pipeline": "webdataset"}
+_COUNTING = {"webdataset.filters.detshuffle", "webdataset.shardlists.ResampledShards"}
 
 
 def adapt_libraries() -> bool:
@@ -28,6 +32,15 @@ def adapt_libraries() -> bool:
     for module in imported:
         _adapt(module)
     return bool(imported)
+
+
+def epoch_counters(dataset: Any) -> dict[str, Any]:
+    """By path, the stages that count their runs in an attribute `epoch`, and shuffle by that."""
+    return {
+        path: part
+        for path, part in (attributes.walk(dataset, "") if "webdataset" in sys.modules else ())
+        if f"{type(part).__module__}.{type(part).__name__}" in _COUNTING
+    }
 
 
 @cache

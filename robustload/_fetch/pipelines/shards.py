@@ -25,7 +25,10 @@ class Shards:
 
     def __init__(self, guard: Guard, pairing: Pairing | None, endless: bool) -> None:
         self.guard, self._pairing = guard, pairing
-        self._keeps_length = guard.space.rules.keep != "nothing" and not endless
+        rules = guard.space.rules
+        self._keeps_length = rules.keep != "nothing" and not endless
+        self._may_fill = not rules.fixed or rules.treatment("labelled") == "replace"
+        """Nothing marks the samples that make up for a shard, so they must not enter a score."""
         self._sizes: dict[str, int | None] = {}
 
     def parts(self, shard: Any) -> Iterator[Any]:
@@ -65,11 +68,11 @@ class Shards:
                 guard.go_on(replace(loss, obstacle="all fail"), "shards")
             guard.moves(loss, self._pairing)
             if self._keeps_length:
-                filled = bool(missing and self._whole_others(shard))
+                filled = bool(missing and self._may_fill and self._whole_others(shard))
                 loss = replace(loss, substitute=(None,)) if filled else replace(loss, risk="uneven")
             guard.damaged[key] = [good, missing]
             guard.alerts.append((loss, {key: [good, missing]}))
-        if self._keeps_length and missing:
+        if self._keeps_length and self._may_fill and missing:
             others = map(self.parts, cycle(self._whole_others(shard)))
             yield from rows_of(chain.from_iterable(others), 0, missing)
 
@@ -91,8 +94,12 @@ class Shards:
 
     def usual_size(self, shard: Any) -> int | None:
         """That of two other shards, if they agree."""
-        sizes = {self._size(other) for other in self._whole_others(shard)}
+        sizes = self.whole_sizes(shard)
         return sizes.pop() if len(sizes) == 1 else None
+
+    def whole_sizes(self, shard: Any) -> set[int]:
+        """Those of two other shards that are sound."""
+        return {self._size(other) or 0 for other in self._whole_others(shard)}
 
     def _next(self, shard: Any, parts: Iterator[Any], good: int) -> tuple[Any, Any] | Incident:
         def again() -> tuple[Any, Any]:

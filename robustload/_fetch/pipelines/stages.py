@@ -8,7 +8,15 @@ from typing import Any
 from robustload._faults import policy, trace
 from robustload._faults.event import Incident
 from robustload._fetch.pipelines import habits
-from robustload._fetch.pipelines.guard import Address, Failure, Guard, Item, Pairing, Provenance
+from robustload._fetch.pipelines.guard import (
+    Address,
+    Failure,
+    Guard,
+    Item,
+    Pairing,
+    Provenance,
+    changed,
+)
 from robustload._fetch.recovery import Answer
 from robustload._fetch.rows import Abandoned
 from robustload._fetch.workspace import Attempt
@@ -102,8 +110,9 @@ class Stage:
         if kept is NO_COPY or faults[0].obstacle:
             raise Abandoned(replace(faults[0], obstacle=faults[0].obstacle or "no copy"))
         events, before = len(guard.space.events), guard.space.random.snapshot()
+        single = self if joins else self._for_single_rows(items, kept, first)
         alone = [
-            self.one(origin, plain_copy(kept[row]), first + row)
+            single.one(origin, plain_copy(kept[row]), first + row)
             for row, (origin, _) in enumerate(items)
         ]
         good = [row for row, outputs in enumerate(alone) if _whole(outputs)]
@@ -126,6 +135,21 @@ class Stage:
             return self._without(holes, results)
         rest = iter(results)
         return [next(rest) if _whole(outputs) else outputs[0] for outputs in alone]
+
+    def _for_single_rows(self, items: list[Item], kept: list[Any], first: int) -> "Stage":
+        """A function that takes no batch of one, as with `squeeze`, is given each row twice."""
+        for row, (origin, _) in enumerate(items):
+            if type(kept[row]) is not Incident:
+                values, tag = [plain_copy(kept[row])], self._guard.watching
+                if self._tagged(origin, values, first + row, tag)[1] is None:
+                    return self
+
+        def doubled(values: list[Any], first: int) -> list[Any]:
+            outputs = self._apply([*values, *plain_copy(values)], first)
+            return outputs[: len(outputs) // 2]
+
+        stage: Stage = changed(self, _apply=doubled)
+        return stage
 
     def _twice(self, values: list[Any], first: int, fault: Incident) -> list[Any] | None:
         """The outputs for rows that the function has seen before, if that has not changed them."""

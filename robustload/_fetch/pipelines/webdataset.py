@@ -32,6 +32,7 @@ _READERS = (
     ["url_opener", "tar_file_expander", "group_by_keys"],
     ["tarfile_samples"],
 )
+_CACHES = ("Cached", "LMDBCached")
 _SEEDED = ("detshuffle", "ResampledShards", "SimpleShardList")
 
 
@@ -136,8 +137,10 @@ class _Pipeline:
                 return
 
     def _pairing(self, number: int) -> Pairing | None:
-        """The first code after a stage that is not the library's."""
+        """The first code after a stage that is not the library's, or that keeps its samples."""
         for step, name in list(zip(self._steps, self._names, strict=True))[number + 1 :]:
+            if name in _CACHES:
+                return Pairing("a cache, which would hide the loss in later epochs", certain=True)
             if name is None:
                 code = getattr(step, "f", step)
                 title = getattr(code, "__name__", type(code).__name__)
@@ -312,7 +315,8 @@ class _Pipeline:
 
     def _foreign(self, number: int, items: Iterator[Item]) -> Iterator[Item]:
         """A stage that is not known to let holes through."""
-        crossing = Crossing(self._guard, self._pairing(number - 1), in_step=True)
+        in_step = self._names[number] not in _CACHES
+        crossing = Crossing(self._guard, self._pairing(number - 1), in_step=in_step)
         outputs = iter(self._invoke(number, (value for _, value in crossing.inward(items))))
         while True:
             try:

@@ -120,7 +120,7 @@ class TarShards(Shards):
             raise tar.damage
 
     def _is_short(self, shard: Any, good: int) -> bool:
-        return good < (self.usual_size(shard) or 0)
+        return good < max(self.whole_sizes(shard), default=0)
 
     def _samples(self, shard: Any, tar: _Tar, own_handler: bool) -> Iterator[Any]:
         def handle(handler: Callable[[Exception], Any], error: Exception) -> Any:
