@@ -81,6 +81,7 @@ class IndexedSource:
         self._special: dict[int, Incident | Loaded] = {}
         """By row: the samples that are not to be loaded."""
         if known.lost or known.check_files or orders is not None:
+            self.probes.deadly = orders.lost if orders else ()
             self._screen(indices)
         self._singly = self._in_one_call and bool(self._special or (orders and orders.singly))
         self._failed_call: Attempt | None = None

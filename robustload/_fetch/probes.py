@@ -9,8 +9,9 @@ import copy
 import math
 import os
 import random
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from robustload import _platform
 from robustload._faults import classify, trace
 from robustload._faults.event import key_of
 from robustload._faults.policy import Question
+from robustload._fetch.reads import keeps_out
 from robustload._fetch.recovery import Answer
 from robustload._fetch.workspace import Attempt, Workspace
 from robustload._user import blame, dataset_info, fingerprint, generators, rng
@@ -43,6 +45,8 @@ class Probes:
         self._space, self._get, self._dataset = space, get, space.config.dataset
         self.good: list[Any] = []
         """The index of a sample that has loaded, once there is one."""
+        self.deadly: Container[Any] = ()
+        """The keys of samples that have ended a process during the batch in hand."""
         self._waiting = False
         self.waited_in_vain = False
         """For one part of the dataset to come back. That is not done twice in an epoch."""
@@ -54,9 +58,9 @@ class Probes:
     def each(self, indices: Sequence[Any], visit: Get, dataset: Any = None) -> Iterator[Any]:
         """`visit(dataset, index)` for each index that is not known to be lost, while there is time.
         A visit that raises, crashes or hangs gives nothing."""
-        space, start = self._space, time.monotonic()
+        start = time.monotonic()
         dataset = self._dataset if dataset is None else dataset
-        left = [index for index in indices if key_of(index) not in space.known.lost]
+        left = [index for index in indices if not self._is_known_bad(index)]
         for _ in range(_FORKS):
             with closing(self._apart(dataset, tuple(left), visit)) as results:
                 for result, failed in results:
@@ -67,6 +71,14 @@ class Probes:
                         return
             if not (left := left[1:]) or time.monotonic() - start > self._time_for_hangs:
                 return
+
+    def _is_known_bad(self, index: Any) -> bool:
+        """Without a fork, such a sample would end the process again."""
+        known, key = self._space.known, key_of(index)
+        paths = dataset_info.paths_of(self._dataset, index) if known.check_files else ()
+        entries = filter(None, map(known.file, paths))
+        kept_out = any(keeps_out(entry, self._space.rules) for entry in entries)
+        return kept_out or key in known.lost or key in self.deadly
 
     @property
     def _time_for_hangs(self) -> float:
@@ -92,13 +104,14 @@ class Probes:
         if _platform.CAN_FORK and indices:
             patience = min(self._time_for_hangs, 2.0) + 20 * space.record
             yield from _platform.in_fork(in_child, indices, patience, space.progress.beat)
-        elif indices and (twin := call_user_code(copy.deepcopy, dataset)[0]) is not None:
+        elif indices and (twin := call_user_code(_deep_copy, dataset)[0]) is not None:
             own, theirs = space.random, rng.RandomStates(generators.held(twin))
             for index in indices:
                 with space.aside(), space.unheard():
                     try:
                         space.random = theirs
-                        result = run(twin, index)
+                        theirs.restore(draws)
+                        result, draws = run(twin, index), theirs.snapshot()
                     finally:
                         space.random = own
                 yield result
@@ -225,6 +238,11 @@ class Probes:
             found = list(self.each(others, lambda *sample: self.load_twice(*sample)[1]))
             self._repeatable = all(found) if found else None
         return self._repeatable
+
+
+def _deep_copy(dataset: Any) -> Any:
+    """A module that it holds is shared."""
+    return copy.deepcopy(dataset, {id(module): module for module in list(sys.modules.values())})
 
 
 def _lacks_only(folder: str, path: str) -> bool:

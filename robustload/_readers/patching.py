@@ -26,7 +26,7 @@ Handler = Callable[..., Any]
 
 _MARK = "_robustload_target"
 _lock: Any = threading.RLock()
-after_each_fork(_lock._at_fork_reinit)
+after_each_fork(lambda: _lock._at_fork_reinit())
 
 _originals: dict[int, object] = {}
 """By id, those of the functions given to handlers that are their libraries' own."""

@@ -7,8 +7,9 @@ import random
 import numpy as np
 import pytest
 import torch
+from support import loader as support
 
-from robustload import DataLoader
+from robustload import DataLoader, _platform
 
 pytestmark = pytest.mark.needs("linux")
 NOISE = np.random.default_rng(0)
@@ -119,3 +120,22 @@ def test_a_damaged_partner_that_the_draws_pick_is_no_bug(suffix, tmp_path):
     loader = DataLoader(Steps(lambda _: read(random.choice(paths)), failures=0), 8, shuffle=True)
     assert len(list(loader)) == 13
     assert loader.fault_counts["retried"] > 3
+
+
+@pytest.mark.timeout(30)
+def test_without_fork_no_probe_loads_a_sample_that_is_known_to_crash(tmp_path, monkeypatch):
+    monkeypatch.setattr(_platform, "CAN_FORK", False)
+    dataset = support.NamedFiles(support.write_files(tmp_path / "data", 12, {5: "segv"}))
+    for _ in range(2):
+        loader = DataLoader(dataset, 4, num_workers=1, quarantine_dir=tmp_path / "q")
+        assert support.ids(loader) == [index for index in range(12) if index != 5]
+    assert len(support.records(tmp_path / "q", "crashes")) == 2
+
+
+def test_without_fork_probes_draw_afresh_so_that_a_random_label_is_no_dummy(monkeypatch):
+    class Drawn(list):
+        def __getitem__(self, index):
+            return torch.ones(2) * (1 / (index - 4)), random.randrange(3)
+
+    monkeypatch.setattr(_platform, "CAN_FORK", False)
+    assert len(list(DataLoader(Drawn(range(40))))) == 40

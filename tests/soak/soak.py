@@ -25,6 +25,7 @@ import torch
 from support import loader as support
 
 from robustload import DataLoader
+from robustload._faults import policy
 
 FILES = 2500
 BAD = {101: "segv", 702: "exception", 1303: "hang", 1904: "none", 2405: "abort"}
@@ -153,6 +154,8 @@ def main(folder, samples, faults, seed):
     logging.getLogger("robustload").addHandler(logging.NullHandler())
     torch.set_num_threads(1)
     torch.multiprocessing.set_start_method("fork")  # so that every child is a worker
+    # A worker that is stopped between batches would else get a timeout for each sample.
+    policy.batch_timeout = lambda timeout, samples: 2 * timeout
     chance, dataset, directory = random.Random(seed), Data(folder), folder / "quarantine"
     paths = support.write_files(folder / "data", FILES, BAD)
     delivered = play("plain", dataset, directory, chance)
