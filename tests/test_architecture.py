@@ -73,6 +73,7 @@ RULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 def test_only_the_policy(rule):
     is_forbidden, allowed, example = RULES[rule]

@@ -13,6 +13,7 @@ def snippets(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda p: p.name)
 def test_the_snippets_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -39,6 +40,7 @@ def test_the_readme_lists_every_page_and_ci_runs_its_test_command():
     assert command in (ROOT / ".ci" / "run").read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_the_notebook_trains_on_every_readable_file_and_is_stored_without_outputs(
     tmp_path, monkeypatch
 ):

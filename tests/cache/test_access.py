@@ -60,6 +60,7 @@ def _filled_for_everyone(folder):
         path.chmod(path.stat().st_mode | 0o055 & (0o777 if path is folder else 0o666))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [_open_to_a_group, _filled_for_everyone])
 @pytest.mark.parametrize(
     ("hide", "read"),
@@ -106,6 +107,7 @@ def as_user(user, dataset, folder):
     return tuple(found)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid(), reason="only root can be two users")
 @pytest.mark.parametrize(("mode", "second"), [(0o2770, (4, 4)), (0o770, (4, 4)), (0o1777, (0, 8))])
 def test_two_users_fill_and_use_one_directory(mode, second, top):

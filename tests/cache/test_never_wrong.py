@@ -46,6 +46,7 @@ def replace_file(path, seed):
     os.replace(draft, path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", ONE_OF_EACH)
 def test_a_changed_file_is_decoded_again(read, tmp_path):
     same_size_png(path := tmp_path / "a.png", 0)
@@ -88,6 +89,7 @@ def test_a_file_that_changes_between_pillows_open_and_load_leaves_no_old_pixels(
     assert epoch(cached(dataset := Named([path]), tmp_path / "cache")) == uncached(dataset)
 
 
+@pytest.mark.slow
 def test_times_of_zero_are_no_evidence_that_a_file_is_the_same(tmp_path, monkeypatch):
     """As in a SquashFS image that was built to be reproducible."""
     real = reads.stamp_of
@@ -144,6 +146,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("names", ["*index", "*data*", "*"])
 def test_a_damaged_cache_gives_the_right_pixels_and_mends(damage, names, tmp_path):
@@ -201,6 +204,7 @@ def test_an_entry_cannot_ask_for_an_array_of_objects():
         forms.ARRAY.blank(["|O", [1], [8], True])
 
 
+@pytest.mark.slow
 @pytest.mark.needs("fork")
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_a_worker_that_is_killed_in_any_write_leaves_no_wrong_entry(on_disk, tmp_path, monkeypatch):
@@ -268,6 +272,7 @@ def _put_all(store, numbers):
         store.put(_key(number), b"", _payload(number))
 
 
+@pytest.mark.slow
 @pytest.mark.needs("fork")
 def test_processes_that_write_at_once_lose_no_entry():
     store = Store(None, None)
@@ -288,6 +293,7 @@ def _hold_the_lock(store):
         psutil.Process().suspend()
 
 
+@pytest.mark.slow
 @pytest.mark.needs("fork")
 def test_a_suspended_writer_stops_nobody_and_its_death_frees_the_lock():
     store = Store(None, None)
@@ -304,6 +310,7 @@ def test_a_suspended_writer_stops_nobody_and_its_death_frees_the_lock():
     assert store.put(_key(1), b"", b"kept")
 
 
+@pytest.mark.slow
 @pytest.mark.needs("fork")
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
 def test_on_a_mount_without_locks_the_cache_fills_and_is_right(code, tmp_path, monkeypatch):

@@ -49,6 +49,7 @@ def far(tmp_path):
     return write_images(tmp_path / "far", 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "on_disk"),
     [
@@ -73,6 +74,7 @@ def test_the_batches_are_torchs_and_the_second_epoch_hits(options, on_disk, path
     assert counts(loader) == (12, 0)
 
 
+@pytest.mark.slow
 def test_spawned_workers_share_the_cache_with_this_process(paths):
     dataset = Named(paths, "opencv")
     loader = cached(dataset, num_workers=2, multiprocessing_context="spawn")
@@ -156,6 +158,7 @@ def test_nothing_is_kept_once_others_have_taken_the_memory(paths, monkeypatch):
     assert counts(loader) == (0, 12)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("linux")
 def test_a_small_dev_shm_does_not_matter_and_a_full_disk_only_costs_speed(tmp_path):
     write_images(tmp_path / "images", 8, ".jpg", (300, 400, 3))
@@ -175,6 +178,7 @@ def test_a_small_dev_shm_does_not_matter_and_a_full_disk_only_costs_speed(tmp_pa
     assert output.splitlines() == ["True False []", "True True ['cache']"], errors
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_its_directory_for_the_next_and_nothing_else(
     paths, tmp_path, tmp_path_factory
 ):
@@ -204,6 +208,7 @@ def test_a_killed_run_leaves_its_directory_for_the_next_and_nothing_else(
     assert counts(loader) == (12, 0)
 
 
+@pytest.mark.slow
 def test_the_memory_goes_with_the_loader(paths):
     epoch(loader := cached(Named(paths)))
     gc.collect()
@@ -220,6 +225,7 @@ def test_a_copy_of_a_loader_begins_with_an_empty_cache(paths):
         assert (counts(twin), counts(loader)) == ((0, 12), (12, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", ONE_OF_EACH[:5])
 def test_a_rescue_is_counted_in_every_epoch(read, paths):
     paths[3].write_bytes(with_bad_checksum(paths[3].read_bytes(), b"IHDR"))
@@ -262,6 +268,7 @@ def test_a_later_run_still_gets_the_readers_warning(tmp_path, caplog):
         assert "dark.png' has 16 bits but uses only the low" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", ONE_OF_EACH)
 def test_a_quarantined_file_is_kept_out_and_the_others_still_hit(read, paths, tmp_path):
     paths[5].write_bytes(b"no image")

@@ -30,7 +30,7 @@ import robustload
 from robustload import DataLoader, _platform
 from robustload._sampling.forecast import Forecast
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 COUNT = 48
 UNTIL_KNOWN = 8
 """Files that a fetcher may read itself: three tell it that the storage is slow, and it does not

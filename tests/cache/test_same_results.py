@@ -106,11 +106,13 @@ def small_files(shared_data):
     return [p for p in paths if p.stat().st_size < 50_000 and "planar_16bit" not in p.name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", READERS)
 def test_a_hit_is_what_the_reader_gives(kinds, read):
     assert assert_hits_are_the_readers_own(Outcomes(kinds, read), True) >= 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", [*ONE_OF_EACH, "opencv unchanged", "read_mask"])
 def test_so_it_is_for_odd_files_that_others_wrote(shared_data, read, tmp_path):
     paths = small_files(shared_data)
@@ -123,6 +125,7 @@ def test_so_it_is_for_odd_files_that_others_wrote(shared_data, read, tmp_path):
     assert assert_hits_are_the_readers_own(Outcomes(paths, read), tmp_path) > 50
 
 
+@pytest.mark.slow
 def test_opencv_reads_from_memory_what_it_reads_from_the_file(shared_data, kinds):
     compared = 0
     patch()
@@ -163,6 +166,7 @@ def test_a_file_object_that_changes_the_bytes_is_not_taken_for_its_file(tmp_path
         assert_hits_are_the_readers_own(Named([plain], read), tmp_path / "cache")
 
 
+@pytest.mark.slow
 def test_each_way_to_read_one_file_has_its_own_entry(kinds, tmp_path):
     path = [kinds[-1] / "turned.jpg"]
     for _ in range(2):
@@ -252,6 +256,7 @@ def test_a_function_in_the_place_of_pillows_load_acts_once_on_each_image(tmp_pat
     assert_hits_are_the_readers_own(Named(write_images(tmp_path, 1)), True)
 
 
+@pytest.mark.slow
 def test_our_datasets_keep_the_image_at_its_size(tmp_path):
     images = write_images(tmp_path / "all" / "one", 6, ".jpg", (200, 300, 3))
     (masks := tmp_path / "masks").mkdir()

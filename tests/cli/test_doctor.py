@@ -24,6 +24,7 @@ def examined(tmp_path_factory):
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
+@pytest.mark.slow
 def test_doctor_says_what_each_decoder_really_reads(examined):
     facts = examined.json
     assert facts["format"] == 1 and {"python", "torch", "pillow"} <= set(facts["versions"])

@@ -53,6 +53,7 @@ CAUSES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Faulty, Mapped])
 @pytest.mark.parametrize(("error", "cause"), CAUSES)
 def test_a_loss_with_no_file_is_reported_whatever_its_cause(kind, error, cause):
@@ -72,6 +73,7 @@ def test_a_sample_that_loads_on_a_further_try_is_not_reported_as_lost(kind, erro
     assert not os.path.exists("q")
 
 
+@pytest.mark.slow
 def test_release_clears_a_sample_by_a_candidate_by_its_flag_or_with_all(pairs, data):
     def left():
         counts = run("report", "q", "--json").json["counts"]

@@ -21,7 +21,8 @@ from robustload._profile.split import split_time
 from robustload._profile.target import Target
 
 pytestmark = [
-    pytest.mark.needs("fork"),  # each spawned worker would take seconds to import torch
+    pytest.mark.slow,
+    pytest.mark.needs("fork"),
     pytest.mark.filterwarnings("ignore:This DataLoader will create"),
 ]
 

@@ -26,6 +26,8 @@ from support.projects import (
 import robustload
 from robustload._platform import quote
 
+pytestmark = pytest.mark.slow
+
 SAID = {
     "class folders": "a folder for each class, in the splits train, validation",
     "class folders, unzipped": "a folder for each class, in the splits seg_train, seg_val",

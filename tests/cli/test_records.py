@@ -13,6 +13,8 @@ from support.cli import Files, clean_tree, cut, encoded, pixels, run, run_afresh
 import robustload
 from robustload._scan import trial
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):

@@ -29,6 +29,8 @@ from robustload._cli import main
 from robustload._images import decoders
 from robustload._images.formats import png
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_clean_tree_has_no_findings_and_code_that_loads_it(data):
     ran = run("scan", data, "--json")

@@ -12,6 +12,8 @@ from support.cli import encoded, pixels, run, write
 
 from robustload._scan.results import Document
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CACHES = ["scan-cache-format-1.jsonl", "scan-cache-format-1-fingerprints.jsonl"]
 WORDS = "scan", "data/images", "--masks", "data/masks", "--json", "--quarantine-dir", "q"

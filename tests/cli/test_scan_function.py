@@ -17,6 +17,8 @@ from support.projects import by_cause, jpeg, keeps_its_promise, mask, run_epochs
 
 import robustload
 
+pytestmark = pytest.mark.slow
+
 BROKEN = cut(encoded(pixels(99)))
 
 

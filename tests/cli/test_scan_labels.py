@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from support.cli import cut, encoded, paste, pixels, run, turned, write
 
+pytestmark = pytest.mark.slow
+
 
 def mask(shape=(24, 32), value=255):
     stored = np.zeros(shape, np.uint8)

@@ -8,6 +8,8 @@ from support.projects import by_cause, jpeg, keeps_its_promise, mask, project, y
 
 import robustload
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def darknet(tmp_path):

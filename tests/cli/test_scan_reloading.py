@@ -8,6 +8,8 @@ import torch
 
 import robustload
 
+pytestmark = pytest.mark.slow
+
 HIDDEN = np.random.default_rng(0)
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 # The frameworks come last, since a process that has imported them forks slowly.
 FILES = [HERE / f"inside_{name}.py" for name in ("thread", "streams", "batches")]

@@ -35,6 +35,7 @@ def contents(dataset):
     return [(int(image[0, 0, 0]), dataset.classes[label]) for image, label in dataset]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -293,6 +294,7 @@ def test_encoding_names_the_tables_code_page(table, caplog):
         table(data)
 
 
+@pytest.mark.slow
 def test_lines_in_two_encodings_do_not_make_two_classes(table):
     with pytest.raises(LabelError, match="not in UTF-8 throughout"):
         table(labelled("café", "café").encode() + "\nb c.png,café\n".encode("cp1252"))

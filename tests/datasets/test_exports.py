@@ -238,6 +238,7 @@ def test_a_yolo_line_that_could_be_a_pose_or_an_outline_is_not_guessed(opened):
         opened({"data.yaml": "kpt_shape: [3, 2]"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [

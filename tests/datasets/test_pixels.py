@@ -51,6 +51,7 @@ def levels(dataset, index):
     )
 
 
+@pytest.mark.slow
 @each_dataset
 def test_twelve_bits_ask_for_a_range_that_leaves_eight_bit_images_alone(tmp_path, kind):
     make, scan = files(tmp_path, kind, [ramp(4095), ramp(2048), ramp(200).astype(np.uint8)])
@@ -118,6 +119,7 @@ def drawing(ink, sheet=(0, 0, 0)):
     return pixels
 
 
+@pytest.mark.slow
 @each_dataset
 def test_all_drawings_of_a_dataset_lie_on_one_background(tmp_path, kind):
     make, scan = files(tmp_path, kind, [drawing((0, 0, 0)), drawing((90, 90, 90))])

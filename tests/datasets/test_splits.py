@@ -53,6 +53,7 @@ def test_a_split_that_lacks_a_class_has_the_ids_of_the_training_split(tmp_path, 
     assert not caplog.messages
 
 
+@pytest.mark.slow
 @each_kind
 def test_a_class_that_training_lacks_asks_for_classes_and_the_scan_passes_them(tmp_path, kind):
     train = kind(tmp_path, "train", ["ant", "cat"])[1]
@@ -98,6 +99,7 @@ def masks(root, split, *levels):
     return lambda: robustload.SegmentationFolder(root / "images" / split, root / "masks" / split)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("train", "val", "ids"),
     [

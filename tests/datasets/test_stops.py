@@ -100,6 +100,7 @@ def test_two_spellings_that_are_both_listed_never_share_a_file(tmp_path, names):
         dataset[1]
 
 
+@pytest.mark.slow
 def test_numbers_that_never_recur_are_not_taken_for_the_label(tmp_path):
     def opened(header, cell):
         return CsvDataset(labelled(tmp_path, list(map(cell, range(12))), header))
@@ -129,6 +130,7 @@ def test_combined_labels_ask_and_long_names_do_not(tmp_path, cells, separator):
         assert CsvDataset(labelled(tmp_path, cells)).classes == sorted(cells)
 
 
+@pytest.mark.slow
 def test_letter_case_merges_slips_only(tmp_path):
     assert CsvDataset(labelled(tmp_path, ["dog"] * 20 + ["Dog"] * 3)).classes == ["dog"]
     assert CsvDataset(labelled(tmp_path, ["dog", "dog."] * 9)).classes == ["dog"]
@@ -138,6 +140,7 @@ def test_letter_case_merges_slips_only(tmp_path):
     assert DetectionDataset(*paths, classes=["car"])[0][1]["labels"].tolist() == [1] * 8
 
 
+@pytest.mark.slow
 def test_a_row_for_each_object_does_not_give_an_image_several_classes(tmp_path):
     labelled(tmp_path, range(8))
     path = table(tmp_path, [(f"{n}.png", name) for n in range(8) for name in "ab"])
@@ -168,6 +171,7 @@ def mask_folders(root, *masks):
     return root / "images", root / "masks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "masks",
     [
@@ -199,6 +203,7 @@ def test_masks_that_agree_on_their_ids_may_be_stored_unalike(tmp_path):
     assert SegmentationFolder(*mask_folders(tmp_path, *masks)).labels == Mask(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gone", ["images", "masks"])
 def test_a_third_without_a_partner_is_a_stop_unless_it_is_meant(tmp_path, gone):
     paths = mask_folders(tmp_path, *[mask([0, 1])] * 12)
@@ -220,6 +225,7 @@ def test_the_other_files_of_cityscapes_are_no_lost_samples(tmp_path):
 SCENES = {f"{number:02}": [("car", BOX)] for number in range(12)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["kitti", "yolo", "voc", "labelme"])
 def test_label_files_that_match_no_image_are_a_stop(tmp_path, format):
     images, labels = detection_files(tmp_path, format, SCENES)
@@ -245,6 +251,7 @@ def test_coco_annotations_of_unlisted_images_are_a_stop(tmp_path):
     assert "max_bad=6" in stop(DetectionDataset, images, write(path, json.dumps(document)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_boxes_that_mostly_leave_their_images_are_a_stop_but_a_slight_overshoot_is_not(
     tmp_path, format
@@ -259,6 +266,7 @@ def test_boxes_that_mostly_leave_their_images_are_a_stop_but_a_slight_overshoot_
     assert len(DetectionDataset(*detection_files(tmp_path, format, slight))) == 12
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="names hold no control characters")
 def test_no_name_sends_escape_codes_to_the_terminal(tmp_path, caplog):
     root = tmp_path / "\x1b[2J\x9b"

@@ -81,6 +81,7 @@ def test_what_is_not_readable_text_is_refused_by_its_cause(data, cause):
         TextDecoder()(data, "t.csv")
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(
     rows=st.lists(
@@ -158,6 +159,7 @@ def test_a_damaged_grid_names_its_cell(data, cause):
         read_grid(data, "m.csv")
 
 
+@pytest.mark.slow
 @given(st.lists(st.text(st.characters())))
 def test_a_path_array_gives_back_any_names(names):
     packed = pickle.loads(pickle.dumps(PathArray(names)))

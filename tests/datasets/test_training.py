@@ -56,6 +56,7 @@ def test_both_loaders_give_the_same_batches_and_map_no_label_twice(tmp_path, mak
     assert not ours.faults
 
 
+@pytest.mark.slow
 def test_a_spawned_worker_gets_the_same_samples(tmp_path):
     makers = table, masks, boxes
     dataset = ConcatDataset([make(tmp_path / make.__name__, size=3) for make in makers])
@@ -106,6 +107,7 @@ def test_a_damaged_mask_costs_its_sample_and_not_the_inference(tmp_path):
     assert Path(loader.faults[0].path) == tmp_path / "masks" / "2.png"
 
 
+@pytest.mark.slow
 def test_the_wrong_mask_spec_stops_the_run_with_the_right_one(tmp_path):
     with pytest.raises(LabelError, match=r"(?s)Mask\(\[0, 255\]\)") as raised:
         list(DataLoader(masks(tmp_path, 16, labels=Mask(2)), 4, num_workers=1))
@@ -121,6 +123,7 @@ def test_box_repairs_and_bad_annotations_reach_the_loaders_count(tmp_path):
     assert ["txt, line 1" in fault.message for fault in loader.faults] == [True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "lines"),
     [

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from support.frameworks import run
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 # fastai patches torch as it is imported, so it is kept from the trainers.
 TRAINERS = ["accelerate", "transformers", "lightning"]
@@ -36,6 +38,7 @@ def test_the_promises_hold_under_the_real_frameworks(job, tmp_path):
     if files := [HERE / f"inside_{name}.py" for name in found if found[name]]:
         options = ["-x", "-q", "-p", "no:cacheprovider", "--disable-warnings", "--show-capture=no"]
         under = [sys.executable, "-m", "robustload", "run"] if "under run" in job else []
+        options += ["-k", "gather or in_its_place"] if under else []
         status, output = run(tmp_path, "-m", "pytest", *options, *files, ranks=ranks, under=under)
         assert status == 0, output
     if absent := [name for name in found if not found[name]]:

@@ -7,6 +7,8 @@ import pytest
 from support import frameworks as frameworks_support
 from support.cli import bad_checksum, clean_tree, cut, encoded, pixels, run, write
 
+pytestmark = pytest.mark.slow
+
 DRIVER = """
 import json, os, ray
 from support.cli import run

@@ -93,6 +93,7 @@ PIPELINES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", PIPELINES)
 def test_the_cache_keeps_the_result_of_fixed_steps_and_not_the_image(fused, paths, steps, tmp_path):
     dataset = Files(paths, *steps)
@@ -103,6 +104,7 @@ def test_the_cache_keeps_the_result_of_fixed_steps_and_not_the_image(fused, path
     assert not fused.is_off
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", READERS)
 @pytest.mark.parametrize(
     "other",
@@ -152,6 +154,7 @@ USES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("cached", [False, True])
 def test_an_image_and_its_conversion_do_not_affect_each_other(fused, paths, use, cached, tmp_path):
@@ -207,6 +210,7 @@ def test_damage_is_raised_by_convert_or_reported_in_every_epoch(fused, tmp_path,
         assert [fault.path for fault in loader.faults] == [str(path)]
 
 
+@pytest.mark.slow
 def test_a_changed_file_never_gives_the_old_or_another_files_pixels(fused, tmp_path):
     path, cache = tmp_path / "one.png", tmp_path / "cache"
     dataset = Files([path], pil_loader, VALIDATION)

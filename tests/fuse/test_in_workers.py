@@ -8,6 +8,8 @@ from torchvision import datasets, transforms
 import robustload
 from robustload import _fuse
 
+pytestmark = pytest.mark.slow
+
 FLOATS = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
 TRAINING = [transforms.RandomResizedCrop(40), transforms.RandomHorizontalFlip(), *FLOATS]
 VALIDATION = [transforms.Resize(44), transforms.CenterCrop(40), *FLOATS]

@@ -68,6 +68,7 @@ def test_threads_do_not_disturb_each_other():
         np.testing.assert_array_equal(image, expected)
 
 
+@pytest.mark.slow
 def test_missing_and_broken_decoders_only_shorten_the_chain_and_torch_is_not_needed(tmp_path):
     (tmp_path / "simplejpeg.py").write_text("raise RuntimeError('built for another numpy')")
     for name in ("JPEG-colour", "PNG-3x2-0", "AVIF-3x10"):

@@ -295,6 +295,7 @@ def test_a_tiny_file_under_the_limit_is_refused_without_the_allocation():
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_a_real_image_of_200_megapixels_decodes():
     side = 14200
     rows = (b"\0" + b"\x07" * side) * side
@@ -313,6 +314,7 @@ def test_pillows_switches_are_neither_obeyed_nor_changed(monkeypatch):
     assert (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES) == (10, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", sorted({name.split("-")[0] for name in specimens()}))
 @settings(max_examples=100)
 @given(st.data())

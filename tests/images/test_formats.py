@@ -22,6 +22,7 @@ def from_each_decoder(source):
     return results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", specimens())
 def test_every_decoder_that_is_asked_gives_the_stored_pixels_quietly(name, capfd, caplog):
     data, expected = specimens()[name]
@@ -44,6 +45,7 @@ def test_the_specimens_reach_every_decoder_of_every_format():
     assert listed - asked == {("HEIC", "pillow-heif"), ("BMP", "numpy")}
 
 
+@pytest.mark.slow
 def test_every_real_file_gives_its_reference_or_its_refusal(shared_data, capfd):
     lines = (shared_data / "images" / "manifest.jsonl").read_text().splitlines()
     assert lines

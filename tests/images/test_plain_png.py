@@ -51,6 +51,7 @@ def test_a_plain_file_takes_the_short_way(name):
     assert plain_png.read(PLAIN[name], None, 0, None, None, None) is not None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PLAIN | OTHERS)
 def test_every_request_gives_what_the_chain_gives(name):
     data = (PLAIN | OTHERS)[name]
@@ -64,6 +65,7 @@ def test_every_request_gives_what_the_chain_gives(name):
             assert outcome(read_image, data, **options) == by_the_chain(read_image, data, **options)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.sampled_from(list(PLAIN)), st.integers(-30, 90), st.integers(0, 255), st.integers(0, 20))
 def test_a_damaged_file_fares_as_it_does_in_the_chain(name, at, value, cut):

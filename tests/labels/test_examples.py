@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 OUTPUT = {
     "binary_masks": ["255 is out of bounds", "labels=Mask([0, 255])", ".png", "the ids [0, 1]"],

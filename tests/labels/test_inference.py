@@ -112,6 +112,7 @@ def test_where_no_spec_fits_the_error_says_why(fit, labels, words):
     assert words in str(refusal(fit, summary_of(labels)))
 
 
+@pytest.mark.slow
 def test_the_summary_of_a_photograph_stays_small():
     photo = np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8)
     assert len(pickle.dumps(Summary.of(photo))) < 100_000

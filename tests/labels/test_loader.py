@@ -61,6 +61,7 @@ def test_mapped_labels_arrive_as_int64(load):
     assert (labels.dtype, labels.tolist()) == (torch.int64, [1, 0, 1] * 3)
 
 
+@pytest.mark.slow
 @every_way
 def test_one_bad_label_is_one_bad_sample(load):
     raw = [0, 1, 2] * 8
@@ -72,6 +73,7 @@ def test_one_bad_label_is_one_bad_sample(load):
     assert "77" in faults[0].message
 
 
+@pytest.mark.slow
 @every_way
 def test_1_based_labels_stop_the_run_early_with_the_spec_that_loads_them(load):
     dataset = Listed([1, 2, 3] * 400)
@@ -80,6 +82,7 @@ def test_1_based_labels_stop_the_run_early_with_the_spec_that_loads_them(load):
     assert labels_of(load(dataset, labels=offered(error))).tolist() == [0, 1, 2] * 400
 
 
+@pytest.mark.slow
 @every_way
 def test_a_label_fault_names_its_file_and_never_keeps_it_out_of_a_later_run(load, tmp_path):
     dataset = MaskFiles(tmp_path, [blobs([0, 255], seed) for seed in range(12)])
@@ -148,6 +151,7 @@ def test_a_wrapper_and_its_loader_with_one_spec_map_once():
     assert labels_of(ours(dataset, labels=swap)).tolist() == [1, 1, 0]
 
 
+@pytest.mark.slow
 def test_specs_reach_spawned_workers():
     dataset = Listed([{"boxes": [[0, 0, 2, 2], [1, 1, 1, 1]], "labels": ["b", "a"]}])
     options = {"num_workers": 1, "multiprocessing_context": "spawn", "collate_fn": list}
@@ -176,6 +180,7 @@ class Slow(Listed):
         return super().__getitem__(index)
 
 
+@pytest.mark.slow
 def test_slow_inference_shows_its_progress_and_leaves_no_thread(capsys):
     threads = set(threading.enumerate())
     infer_labels(Slow([0, 1] * 16))
@@ -183,6 +188,7 @@ def test_slow_inference_shows_its_progress_and_leaves_no_thread(capsys):
     assert set(threading.enumerate()) <= threads
 
 
+@pytest.mark.slow
 def test_inference_reads_every_label():
     assert infer_labels(Listed([0, 1] * 500 + [2])) == Classes(3)
 

@@ -18,6 +18,8 @@ from torchvision.ops import generalized_box_iou_loss
 
 from robustload import Binary, Boxes, Classes, LabelError, Mask, Values
 
+pytestmark = pytest.mark.slow
+
 DTYPES = ["?", "u1", "i1", "<u2", ">u2", ">i4", "i8", "u8", "f2", "f4", ">f8"]
 RAWS = [0, 1, 2, 3, 38, 255, 5000, 70000]
 ODD = [-100, -1, 0.5, 256, 65536, math.nan, math.inf]

@@ -21,6 +21,8 @@ from robustload._faults.classify import users_line
 from robustload._faults.quarantine import Entry, Quarantine
 from robustload._scan.stored import user_line
 
+pytestmark = pytest.mark.slow
+
 
 class Shards:
     """Record 333 fails. `places` says which of 20 files holds each record."""

@@ -18,6 +18,8 @@ from support.loader import Clean, Faulty, ids
 from robustload import DataLoader, LoadError, RobustDataset
 from robustload._faults import classify, policy
 
+pytestmark = pytest.mark.slow
+
 
 def named(name, base=Exception):
     return type(name, (base,), {})("words")

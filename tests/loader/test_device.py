@@ -28,6 +28,7 @@ def collate_nested(samples):
     return Detection([image for image, _ in samples], targets, support.Pair(torch.ones(1), 2), "n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_device_cpu_gives_the_same_batches(workers):
     def batches(**arguments):

@@ -23,6 +23,7 @@ def without_none(samples):
     return data.default_collate([sample for sample in samples if sample is not None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Faulty, FaultyBatched, FaultyStream])
 @pytest.mark.parametrize("how", [{}, {"num_workers": 2}])
 def test_a_collate_fn_that_filters_none_gives_torchs_batches_and_spends_no_budget(kind, how):
@@ -37,6 +38,7 @@ def test_a_collate_fn_that_filters_none_gives_torchs_batches_and_spends_no_budge
     assert [len(info.indices) for info in loader.recent_batches] == [len(b[1]) for b in ours]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nones", [(0, 1, 2, 3), (4, 5, 6, 7)])
 def test_a_batch_of_nothing_but_none_is_skipped_or_is_what_the_filter_makes_of_it(nones):
     def guarded(samples):
@@ -82,6 +84,7 @@ def test_outputs_line_up_by_the_last_batchs_indices(how, on_error, tmp_path):
         info.indices = ()
 
 
+@pytest.mark.slow
 def test_a_streams_batches_know_their_positions_and_a_thousand_are_kept():
     loader = DataLoader(FaultyStream(2011, "none", (2008,)), 2)
     list(loader)
@@ -89,6 +92,7 @@ def test_a_streams_batches_know_their_positions_and_a_thousand_are_kept():
     assert (loader.last_batch.indices, loader.last_batch.paths) == ((2009, 2010), (None, None))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [4, 80])
 def test_an_array_view_stays_as_it_was_when_its_tensor_moves_to_shared_memory(side):
     dataset = [torch.full((side, side), float(index)) for index in range(60)]
@@ -163,6 +167,7 @@ def test_a_subclass_that_has_no_such_attributes_takes_the_options():
     assert next(iter(loader))[1].is_meta
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_stats_name_the_slowest_sample_and_say_who_waits(workers, tmp_path):
     class OneHuge(support.NamedFiles):
@@ -181,6 +186,7 @@ def test_stats_name_the_slowest_sample_and_say_who_waits(workers, tmp_path):
     assert "009.txt" in str(stats)
 
 
+@pytest.mark.slow
 def test_stats_clear_a_loader_that_keeps_up():
     loader = DataLoader(range(4))
     for _ in loader:
@@ -218,6 +224,7 @@ def test_under_isolate_a_loop_that_seeds_before_each_batch_gets_torchs_numbers()
     assert_same(steps(DataLoader(Clean(6), 2, isolate=True)), steps(data.DataLoader(Clean(6), 2)))
 
 
+@pytest.mark.slow
 def test_persistent_workers_end_with_an_owner_whose_method_is_the_collate_fn():
     class Module:
         def __init__(self):
@@ -235,6 +242,7 @@ def test_persistent_workers_end_with_an_owner_whose_method_is_the_collate_fn():
     assert support.workers_alive() == before
 
 
+@pytest.mark.slow
 def test_crops_of_decoded_images_give_torchs_batches():
     images = torch.randint(0, 256, (9, 300, 400, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
     crops = [image[:, n : n + 291, 2 * n : 2 * n + 333] for n, image in enumerate(images)]

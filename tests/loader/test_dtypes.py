@@ -4,6 +4,8 @@ import torch
 
 from robustload import DataLoader
 
+pytestmark = pytest.mark.slow
+
 FORMS = {
     "tensor": lambda value: torch.tensor(
         [value, value], dtype=None if value is True else torch.float64

@@ -122,6 +122,7 @@ def _a_process_that_has_not_trained(monkeypatch):
     session._has_shuffled.zero_()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", FIXED)
 @pytest.mark.parametrize("extra", PLAIN)
 def test_a_prediction_without_names_stops_and_shows_the_way(extra, order):
@@ -130,6 +131,7 @@ def test_a_prediction_without_names_stops_and_shows_the_way(extra, order):
         list(DataLoader(Numbers(extra), **FIXED[order](100)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", LABELLED)
 def test_a_final_score_stops_and_validation_goes_on_in_place(extra, caplog):
     loader = DataLoader(Numbers(extra), 8)
@@ -141,6 +143,7 @@ def test_a_final_score_stops_and_validation_goes_on_in_place(extra, caplog):
     assert "used 99 of 100 samples, without sample 4 ('4.jpg')" in caplog.messages[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("order", FIXED)
 def test_validation_keeps_its_length_in_any_fixed_order(order, workers):
@@ -186,6 +189,7 @@ def test_an_installed_loader_follows_the_table_and_gathers():
         assert loader.gather(list(loader)).ok.sum() == loader.stats.samples == 99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_robust_dataset_stops_a_prediction_and_goes_on_in_training(workers):
     def under_torch(extra, **options):
@@ -201,6 +205,7 @@ def test_a_robust_dataset_stops_a_prediction_and_goes_on_in_training(workers):
         assert_in_place(under_torch("a class"))
 
 
+@pytest.mark.slow
 def test_a_robust_dataset_takes_no_substitute_from_another_split():
     whole = RobustDataset(Numbers("a class", bad=(10, 20)))
     with pytest.raises(OSError, match="No good sample"):
@@ -274,6 +279,7 @@ class Rare(Numbers):
         super().__init__("a class", range(0, 250 * lost, 250), 2000)
 
 
+@pytest.mark.slow
 def test_losing_most_of_a_class_stops_the_run_and_names_it():
     assert len(inputs(DataLoader(Rare(4), 32, shuffle=True))) == 2000
     with pytest.raises(OSError, match="5 of the 8 samples of class 'rare'"):
@@ -311,6 +317,7 @@ class Made(Numbers):
         return self.make(super().__getitem__(index), index)
 
 
+@pytest.mark.slow
 def test_a_pass_that_has_all_that_training_had_is_its_validation():
     def pair(x, index):
         return {"noisy": x, "meta": x + 1, "clean": -x}
@@ -336,6 +343,7 @@ def test_what_only_describes_the_input_is_no_label(aid):
         list(DataLoader(Made(AIDS[aid]), 8, sampler=range(50)))
 
 
+@pytest.mark.slow
 def test_a_bad_first_key_is_not_taken_for_a_dataset_that_never_loads():
     table = {f"k{number}": (torch.zeros(1), number % 3) for number in range(1, 40)}
     loader = DataLoader(table, sampler=[f"k{number}" for number in range(40)])

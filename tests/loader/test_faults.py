@@ -18,6 +18,8 @@ from torchvision.io import decode_image
 from robustload import DataLoader, LoadError
 from robustload._faults import policy
 
+pytestmark = pytest.mark.slow
+
 IN_PROCESS = {
     "exception": "error",
     "unpicklable": "error",

@@ -121,6 +121,7 @@ def next_with_a_handler_at(moment, batches, handler):
         sys.settrace(None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", SETUPS)
 @pytest.mark.parametrize(("workers", "stride"), [(0, 1), (1, 5)])
 @pytest.mark.parametrize("how", ["state in the handler", "state after Ctrl-C", "going on"])

@@ -17,6 +17,8 @@ from torch.utils.data import Dataset, default_collate
 from robustload import DataLoader
 from robustload._platform.posix import memory
 
+pytestmark = pytest.mark.slow
+
 
 class Numbered(Dataset):
     def __init__(self, length, side=64):

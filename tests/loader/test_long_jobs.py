@@ -16,6 +16,8 @@ from robustload import DataLoader
 from robustload._epoch import ranks
 from robustload._faults.quarantine import Entry, Quarantine
 
+pytestmark = pytest.mark.slow
+
 
 class Share(data.IterableDataset):
     def __init__(self, length):
@@ -26,7 +28,6 @@ class Share(data.IterableDataset):
 
 
 @pytest.mark.needs("fork")
-@pytest.mark.slow
 def test_uneven_streams_take_equal_steps_in_every_epoch():
     def steps(rank):
         seen = {}
@@ -45,7 +46,6 @@ def test_uneven_streams_take_equal_steps_in_every_epoch():
 
 
 @pytest.mark.needs("fork")
-@pytest.mark.slow
 def test_the_ranks_wait_for_each_other_as_long_as_the_programs_collectives_do():
     def seconds(rank):
         return ranks.group()._get_backend(torch.device("cpu")).options._timeout.total_seconds()

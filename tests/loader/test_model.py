@@ -19,7 +19,7 @@ from torch.utils import data
 import robustload
 from robustload._loader import setting
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
 EPOCHS = 2
 PASSING = ["eio", "segv", "kill"]

@@ -96,6 +96,7 @@ def test_an_augmentation_with_a_generator_of_its_own_does_not_cost_a_retry(step)
     assert loader.fault_counts == {"retried": 1}
 
 
+@pytest.mark.slow
 def test_a_retry_that_no_probe_can_vouch_for_is_lost():
     boxes, process = [[10, 5] for _ in range(100)], os.getpid()
 
@@ -109,6 +110,7 @@ def test_a_retry_that_no_probe_can_vouch_for_is_lost():
     assert "may have edited its data" in loader.faults[0].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["pt", "npz"])
 def test_a_damaged_partner_that_the_draws_pick_is_no_bug(suffix, tmp_path):
     paths = [tmp_path / f"{number}.{suffix}" for number in range(10)]

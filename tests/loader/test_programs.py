@@ -87,6 +87,7 @@ def test_after_break_a_busy_worker_gets_torchs_time_to_finish(tmp_path):
     assert (tmp_path / "1 done").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.needs("fork")
 def test_a_used_persistent_loader_works_in_a_forked_child():
     loader = DataLoader(Clean(8), 4, num_workers=1, persistent_workers=True)
@@ -105,6 +106,7 @@ def test_joblibs_context_starts_workers():
     )
 
 
+@pytest.mark.slow
 def test_workers_that_are_threads_are_left_to_torch(caplog, monkeypatch):
     class Thread(threading.Thread):
         pid = 0

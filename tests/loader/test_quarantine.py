@@ -15,6 +15,8 @@ from torch.utils.data import ConcatDataset, Subset
 from robustload import DataLoader
 from robustload._faults import crash_report, quarantine, store
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 

@@ -14,6 +14,8 @@ from support.loader import Faulty, Trouble, ids, records
 
 from robustload import DataLoader, LoadError, RobustDataset
 
+pytestmark = pytest.mark.slow
+
 
 class Boxes:
     """Turns a box's size into its corner in place, which is right once. A clip hides a third go."""
@@ -170,7 +172,6 @@ def test_a_cursor_that_starts_to_move_late_is_rebuilt_too(tmp_path):
     assert torch.cat(list(loader))[70:].tolist() == list(range(1, 51))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("bad", [(40, 42, 44), tuple(range(41, 64))])
 def test_however_many_samples_hang_a_batch_is_late_by_two_timeouts(bad, tmp_path):
     paths = support.write_files(tmp_path / "data", 256, dict.fromkeys(bad, "hang"))
@@ -191,7 +192,6 @@ def test_however_many_samples_hang_a_batch_is_late_by_two_timeouts(bad, tmp_path
     assert set(bad[:3]) <= kept_out <= set(bad)
 
 
-@pytest.mark.slow
 def test_two_passing_hangs_in_one_batch_lose_nothing(tmp_path):
     dataset = Faulty(16, "hang", (2, 5), 1, tmp_path)
     loader = DataLoader(dataset, 8, num_workers=1, sample_timeout=2)

@@ -98,6 +98,7 @@ def through_a_file(state):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(
     setup=st.sampled_from(sorted(SETUPS)),
@@ -128,6 +129,7 @@ def test_a_resumed_run_gives_the_batches_of_an_unbroken_one(setup, how, stop):
     assert_same(list(itertools.islice(steps(resumed), len(expected))), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_resuming_loads_nothing_that_was_consumed(workers, tmp_path):
     loader = DataLoader(Clean(40), 4, shuffle=True, num_workers=workers)
@@ -140,6 +142,7 @@ def test_resuming_loads_nothing_that_was_consumed(workers, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_out_of_order_delivery_resumes_with_each_sample_once():
     def make():
         return DataLoader(Clean(60), 4, shuffle=True, num_workers=2, in_order=False)
@@ -150,6 +153,7 @@ def test_out_of_order_delivery_resumes_with_each_sample_once():
     assert sorted(consumed + ids(resumed)) == list(range(60))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_rank_zeros_state_resumes_another_rank_on_its_own_shard(workers):
     def make(rank, epoch):
@@ -210,6 +214,7 @@ def test_a_state_of_format_1_still_resumes():
     assert_same(list(loader), saved["remaining batches"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", released.SETUPS)
 @pytest.mark.parametrize("format", [1, 2])
 def test_states_that_a_release_saved_mid_epoch_give_its_batches(setup, format):
@@ -247,6 +252,7 @@ def test_a_sampler_that_draws_between_the_loops_draws_is_exact_or_refused(sample
         assert_same(list(released.steps(resumed)), rest)
 
 
+@pytest.mark.slow
 def test_out_of_order_delivery_resumes_though_one_batch_is_far_behind(tmp_path):
     def make():
         dataset = Faulty(120, "hang", (4,), times=1, folder=tmp_path)
@@ -327,6 +333,7 @@ def places(node):
             yield from places(node[key])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["lost", "changed"])
 def test_a_state_with_any_value_lost_or_changed_is_refused(damage):
     loader = DataLoader(Clean(40), 4, shuffle=True, num_workers=2)
@@ -348,6 +355,7 @@ def test_a_state_with_any_value_lost_or_changed_is_refused(damage):
     assert tried > 80
 
 
+@pytest.mark.slow
 def test_a_replacement_worker_gets_the_dataset_that_the_dead_one_had(tmp_path):
     class Transformed(Faulty):
         def __getitem__(self, index):
@@ -386,6 +394,7 @@ def test_a_sampler_whose_state_holds_only_its_epoch_resumes_at_its_place(counts_
     assert sorted(consumed + ids(third)) == list(range(40))
 
 
+@pytest.mark.slow
 def test_arrays_of_indices_are_still_arrays_after_a_resume():
     class Buckets:
         batch_size = np.int64(2)
@@ -403,6 +412,7 @@ def test_arrays_of_indices_are_still_arrays_after_a_resume():
     assert list(resumed) == [["int64"] * 2] * 5
 
 
+@pytest.mark.slow
 def test_generators_of_a_class_and_of_a_hundred_joined_datasets_come_back():
     class Part(Clean):
         shared = random.Random(0)

@@ -9,6 +9,8 @@ from torch.utils import data
 
 from robustload import RobustDataset
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("isolate", [False, True])
 @pytest.mark.parametrize("workers", [0, 2])

@@ -55,6 +55,7 @@ def run(kind, dataset, arguments, *, own_generator=False, abandon=False, epochs=
     return seen, support.noise()
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     length=st.integers(2, 21),
@@ -97,6 +98,7 @@ def test_clean_data_gives_torchs_batches_and_leaves_its_random_state(
     assert_same(ours, run(data.DataLoader, dataset, arguments, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_other_start_methods_give_torchs_batches_through_a_crash(method, tmp_path):
     arguments = {"batch_size": 4, "shuffle": True, "num_workers": 2, "persistent_workers": True}
@@ -106,6 +108,7 @@ def test_other_start_methods_give_torchs_batches_through_a_crash(method, tmp_pat
     assert_same(ours, run(data.DataLoader, Clean(20), arguments))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 3])
 def test_out_of_order_delivery_gives_torchs_set_of_batches(workers):
     def batches(kind):
@@ -116,6 +119,7 @@ def test_out_of_order_delivery_gives_torchs_set_of_batches(workers):
     assert batches(DataLoader) == batches(data.DataLoader)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Faulty, FaultyBatched, support.FaultyStream])
 @pytest.mark.parametrize(("fault", "times"), [("segv", 1), ("kill", 1), ("eio", 2), ("enoent", 1)])
 @pytest.mark.parametrize("how", [{"num_workers": 2}, {"isolate": True}])
@@ -145,6 +149,7 @@ def tag_dataset(worker):
     data.get_worker_info().dataset.tag = f"{worker} {random.random()}"
 
 
+@pytest.mark.slow
 def test_worker_info_and_worker_init_fn_are_torchs():
     arguments = {"num_workers": 2, "worker_init_fn": tag_dataset}
     assert_same(run(DataLoader, Identity(), arguments), run(data.DataLoader, Identity(), arguments))
@@ -160,6 +165,7 @@ def test_every_argument_of_torchs_is_taken_in_order_and_stored():
     assert [name for name in list(ours)[1:] if not hasattr(loader, name)] == ["shuffle"]
 
 
+@pytest.mark.slow
 def test_a_loader_that_has_run_can_be_pickled():
     loader = DataLoader(Faulty(9, "exception", (2,)), 3, num_workers=1, persistent_workers=True)
     assert support.ids(loader) == support.ids(pickle.loads(pickle.dumps(loader)))
@@ -289,6 +295,7 @@ def test_the_quick_watch_sees_every_draw_that_a_snapshot_sees(draw):
     assert states.snapshot() == {name: state_of(one) for name, one in rng.GLOBALS.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_shuffled_datapipe_gives_torchs_batches(persistent):
     def pipe():
@@ -307,6 +314,7 @@ class OwnGenerator(Faulty):
         return self.rng.random(), super().__getitem__(index)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{"isolate": True}, {"num_workers": 1}])
 def test_a_datasets_own_generator_goes_on_through_a_crash_and_across_epochs(how, tmp_path):
     ours = run(

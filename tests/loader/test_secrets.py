@@ -11,6 +11,8 @@ from support import loader as support
 from robustload import DataLoader
 from robustload._faults.text import masked
 
+pytestmark = pytest.mark.slow
+
 SECRETS = [
     "https://me:HIDDEN@example.com/a.jpg",
     "https://example.com/a.jpg?id=3&X-Amz-Signature=HIDDEN&Expires=9",

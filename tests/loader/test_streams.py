@@ -44,6 +44,7 @@ def test_a_generator_that_keeps_failing_raises_and_never_ends_quietly(workers):
         list(batches)
 
 
+@pytest.mark.slow
 @WORKERS
 @pytest.mark.parametrize(
     ("kind", "fault"),
@@ -74,6 +75,7 @@ def test_an_exception_that_passes_costs_nothing(workers, tmp_path):
     assert loader.fault_counts == {"retried": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["segv", "eio"])
 def test_a_stream_with_its_own_state_is_not_read_again_from_the_start(fault, tmp_path):
     dataset = Checkpointed(100, fault, (90,), times=1, folder=tmp_path)
@@ -97,6 +99,7 @@ def test_a_crash_that_recurs_in_a_stream_stops_the_run():
         list(DataLoader(FaultyStream(40, "segv", (21,)), 4, num_workers=1))
 
 
+@pytest.mark.slow
 def test_a_timeout_applies_to_a_stream_only_when_it_is_given(tmp_path):
     dataset = FaultyStream(12, "hang", (5,), times=1, folder=tmp_path)
     assert options_of(DataLoader(dataset)).rules(stream=True).timeout is None
@@ -112,6 +115,7 @@ def test_a_stream_may_always_lose_ten_samples_and_then_its_share():
         list(DataLoader(FaultyStream(60, "none", tuple(range(0, 22, 2))), 4))
 
 
+@pytest.mark.slow
 def test_an_endless_stream_of_bad_samples_stops():
     class Endless(IterableDataset):
         def __iter__(self):
@@ -191,6 +195,7 @@ def test_a_rank_whose_stream_begins_with_a_bad_batch_takes_every_step(size, drop
     assert loader.fault_counts == {"replaced": size}
 
 
+@pytest.mark.slow
 def test_a_passing_error_in_a_replay_is_retried(tmp_path):
     loader = DataLoader(FaultyStream(20, "eio"), 4, num_workers=1)
     list(itertools.islice(loader, 2))
@@ -200,6 +205,7 @@ def test_a_passing_error_in_a_replay_is_retried(tmp_path):
     assert [(fault.index, fault.action) for fault in resumed.faults] == [(3, "retried")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("times", [1, None])
 def test_crashes_in_a_replay_stop_the_run_only_at_the_same_place(times, tmp_path):
     loader = DataLoader(FaultyStream(20, "segv"), 4, num_workers=1)
@@ -252,6 +258,7 @@ def test_a_dead_generator_is_noticed_though_the_stream_got_over_an_earlier_fault
         list(DataLoader(Layered(40, "exception", (3,)), 4))
 
 
+@pytest.mark.slow
 def test_many_missing_files_do_not_have_a_stream_read_over_and_over():
     class Counted(Mapped):
         loads = 0

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from support.system import start_python
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

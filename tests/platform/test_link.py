@@ -68,6 +68,7 @@ def test_an_exception_that_a_library_handled_is_not_taken_for_the_crash(worker):
     assert "survive" not in worker.link.stack()
 
 
+@pytest.mark.slow
 def test_a_hang_that_holds_the_gil_gives_up_its_stack(worker):
     worker.call(linked.hang_with_the_gil)
     time.sleep(0.5)
@@ -76,6 +77,7 @@ def test_a_hang_that_holds_the_gil_gives_up_its_stack(worker):
     assert innermost_frames(worker.link.stack()).split("\n")[0].endswith("in hang_with_the_gil")
 
 
+@pytest.mark.slow
 def test_a_worker_shows_its_stack_and_goes_on(worker):
     worker.call(linked.sleep)
     time.sleep(0.2)
@@ -95,6 +97,7 @@ def test_what_a_worker_sent_before_it_died_still_arrives(worker):
     assert [set(attach(worker)) for _ in range(5)] == [{number} for number in range(5)]
 
 
+@pytest.mark.slow
 def test_buffers_and_messages_keep_their_order_through_a_full_socket(worker):
     worker.call(linked.share, 100, 100_000)
     time.sleep(0.5)
@@ -131,6 +134,7 @@ def test_a_buffer_that_was_never_attached_is_freed_with_its_link(worker):
     assert list(map(is_open, handles)) == [False] * 3
 
 
+@pytest.mark.slow
 def test_a_link_leaves_nothing_behind(tmp_path, monkeypatch):
     def use():
         worker = Linked()
@@ -154,6 +158,7 @@ def test_a_running_worker_can_be_handed_a_lock_and_a_shared_value(worker):
     assert value.value == 42
 
 
+@pytest.mark.slow
 def test_a_program_that_a_worker_started_outlives_it_as_under_torch(worker):
     worker.call(linked.start_a_program)
     program = psutil.Process(worker.receive())
@@ -182,6 +187,7 @@ def in_a_venv(folder):
     return str(folder / ("Scripts/python.exe" if system.WINDOWS else "bin/python"))
 
 
+@pytest.mark.slow
 def test_in_a_venv_a_worker_that_holds_the_gil_dies_with_its_killed_parent(tmp_path):
     script = """
         import os, sys, time
@@ -204,6 +210,7 @@ def test_in_a_venv_a_worker_that_holds_the_gil_dies_with_its_killed_parent(tmp_p
         assert has_ended(worker)
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_main_process_alone(tmp_path):
     script = """
         import time

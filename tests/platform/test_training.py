@@ -14,6 +14,8 @@ from support.system import OWN_CONSOLE, start_script
 
 from robustload import DataLoader, LoadError, RobustDataset
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_batches_are_torchs_come_in_recycled_buffers_and_resume():
     def loader(kind):  # persistent, so that no process is started ahead

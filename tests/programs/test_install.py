@@ -37,6 +37,7 @@ def corrupt(faulty):
     return Pictures(faulty.paths, segfault=None)
 
 
+@pytest.mark.slow
 def test_a_loader_made_earlier_is_protected_with_the_options(faulty, tmp_path):
     loader, heard = DataLoader(faulty, 4), []
     options = {"isolate": True, "quarantine_dir": tmp_path / "q", "on_fault": heard.append}
@@ -49,6 +50,7 @@ def test_a_loader_made_earlier_is_protected_with_the_options(faulty, tmp_path):
     assert [len(records(tmp_path / "q", kind)) for kind in ("entries", "samples")] == [1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", WORKERS)
 def test_clean_data_gives_torchs_batches(tmp_path, workers):
     data = Pictures(write_pictures(tmp_path / "clean", corrupt=()), segfault=None)
@@ -63,6 +65,7 @@ def test_clean_data_gives_torchs_batches(tmp_path, workers):
     assert ours == two_epochs()
 
 
+@pytest.mark.slow
 def test_persistent_workers_follow_install_and_uninstall():
     data = [1.0, float("nan"), 2.0, 3.0]
     loader = DataLoader(data, num_workers=1, persistent_workers=True)
@@ -81,6 +84,7 @@ def test_uninstall_leaves_torchs_classes_as_they_were():
     assert [dict(vars(kind)) for kind in classes] == before
 
 
+@pytest.mark.slow
 def test_a_later_install_adds_to_an_earlier_one(faulty):
     with robustload.install(isolate=True, on_error="raise") as outer:
         with robustload.install(on_error="replace") as inner:
@@ -90,6 +94,7 @@ def test_a_later_install_adds_to_an_earlier_one(faulty):
     assert outer.faults[: len(inner.faults)] == inner.faults != outer.faults
 
 
+@pytest.mark.slow
 def test_our_own_loader_keeps_its_options_and_takes_the_others(faulty, tmp_path):
     loader = robustload.DataLoader(faulty, 4, on_error="replace")
     with robustload.install(on_error="raise", isolate=True, quarantine_dir=tmp_path / "q") as one:
@@ -119,6 +124,7 @@ def test_a_subclass_keeps_its_own_attributes(corrupt):
     assert list(lost(installed.faults)) == [CORRUPT]
 
 
+@pytest.mark.slow
 def test_a_subclass_that_keeps_one_iterator_for_ever_is_protected(faulty, caplog):
     class Repeating:
         def __init__(self, sampler):
@@ -169,6 +175,7 @@ def test_a_protected_loader_is_pickled_and_copied_as_torchs_is():
             assert (clone.last_batch, len(list(clone))) == (None, 2)
 
 
+@pytest.mark.slow
 def test_a_loader_whose_collate_fn_is_its_own_method_can_be_freed():
     class Collating(DataLoader):
         def __init__(self):

@@ -18,6 +18,7 @@ class Stream(IterableDataset):
         return iter(self.samples(get_worker_info().id))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("length", "batch_size"), [(100, 8), (100, None), (3, 8), (2, 1)])
 def test_a_stream_that_every_worker_repeats_gets_one_warning(length, batch_size, caplog):
     loader = DataLoader(Stream(lambda _: torch.arange(length)), batch_size, num_workers=2)

@@ -20,6 +20,8 @@ from robustload._faults import advice
 from robustload._loader.options import NAMES
 from robustload._run import label_spec
 
+pytestmark = pytest.mark.slow
+
 RUN = [sys.executable, "-m", "robustload", "run"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 
@@ -63,7 +65,6 @@ def test_the_users_own_sitecustomize_still_runs(script, tmp_path, monkeypatch):
     assert run("train.py").stdout == "ran\n"
 
 
-@pytest.mark.slow
 def test_spawned_workers_and_child_processes_are_protected_and_summed_up(script, tmp_path):
     write_pictures(tmp_path / "pictures")
     script("""
@@ -96,7 +97,6 @@ def test_spawned_workers_and_child_processes_are_protected_and_summed_up(script,
     assert records(tmp_path / "q", "entries")
 
 
-@pytest.mark.slow
 def test_the_summary_has_the_faults_that_a_robust_dataset_meets_in_a_worker(script):
     script("""
         import robustload, torch
@@ -113,7 +113,6 @@ def test_the_summary_has_the_faults_that_a_robust_dataset_meets_in_a_worker(scri
     assert "robustload run: 1 replaced.\n  sample 0 replaced: ZeroDivisionError" in ours.stderr
 
 
-@pytest.mark.slow
 def test_advice_names_the_flag(script):
     script("""
         import torch
@@ -244,7 +243,6 @@ def test_a_spec_that_a_message_advises_can_be_pasted_as_a_flag(spec):
     assert label_spec.parse(f"{{'mask': robustload.{spec!r}}}") == {"mask": spec}
 
 
-@pytest.mark.slow
 def test_a_compose_is_fused_under_run_and_install_unless_that_is_turned_off(script):
     script("""
         import robustload, torch, torchvision.transforms as T

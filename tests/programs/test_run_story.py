@@ -54,6 +54,7 @@ def program(tmp_path):
 
 @pytest.mark.slow
 class TestDeath:
+    @pytest.mark.slow
     def test_a_grey_image_that_kills_the_model_is_pointed_at(self, program, tmp_path):
         cli.write(tmp_path / "data", {"20.png": cli.pixels(0, (24, 32))})
         status, said = program("""
@@ -63,6 +64,7 @@ class TestDeath:
         assert status == 1
         assert re.search(r"Unlike the rest: 'data.*20.png': sample\[0\] has shape \(1, 24", said)
 
+    @pytest.mark.slow
     def test_a_label_is_pointed_at_where_a_child_catches_its_error_and_exits(self, program):
         status, said = program("""
             def train(rank):
@@ -79,6 +81,7 @@ class TestDeath:
             r"17.png': sample\[1\] is 3, where \d+ other samples range from 0 to 2", odd
         )
 
+    @pytest.mark.slow
     def test_a_read_before_any_loader_is_named_though_it_failed_in_a_pool(self, program, tmp_path):
         cli.write(tmp_path / "data", {"05.png": cli.cut(cli.encoded(cli.pixels(5)))})
         status, said = program("""
@@ -93,6 +96,7 @@ class TestDeath:
         assert re.search(r"died reading 'data.*05.png'.*truncated", said), said
         assert said.endswith("robustload scan data\n")
 
+    @pytest.mark.slow
     def test_one_that_has_nothing_to_do_with_the_data_blames_none(self, program, tmp_path):
         (tmp_path / "logo.png").write_text("no image")
         status, said = program(
@@ -165,6 +169,7 @@ class Validation(list):
         return torch.zeros(3), index % 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_fault_is_logged_once_though_each_round_makes_its_loader_anew(shuffle, caplog):
     with robustload.install(), caplog.at_level(logging.WARNING):

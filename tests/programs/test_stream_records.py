@@ -1,9 +1,12 @@
 """A stream's lost samples that have no file are recorded in the quarantine directory."""
 
+import pytest
 from support.loader import records
 from torch.utils.data import IterableDataset, get_worker_info
 
 from robustload import DataLoader
+
+pytestmark = pytest.mark.slow
 
 
 class Numbers(IterableDataset):

@@ -220,12 +220,14 @@ def _compare(path, lossy):
     return compared
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_the_answer_is_the_readers_own(name, tmp_path):
     FILES[name](tmp_path / name)
     assert _compare(tmp_path / name, lossy=name.endswith((".jpg", ".avif"))) >= 6
 
 
+@pytest.mark.slow
 def test_the_answer_is_the_readers_own_on_real_files(shared_data):
     folder = shared_data / "images"
     entries = map(json.loads, (folder / "manifest.jsonl").read_text().splitlines())

@@ -184,6 +184,7 @@ def test_files_that_state_their_depth_are_scaled_by_it(encode, read, tmp_path):
     assert np.array_equal(load(Files([path], read))[0][0], scaled(ramp(3000), 4095))
 
 
+@pytest.mark.slow
 def test_floats_from_0_to_1_are_scaled_and_signed_values_stop(tmp_path):
     floats = write(tmp_path / "f", [(ramp(1000) / 1000).astype(np.float32)], ".tif")
     assert np.abs(load(Files(floats, in_colour))[0][0] - scaled(ramp(1000), 1000)).max() <= 1
@@ -194,6 +195,7 @@ def test_floats_from_0_to_1_are_scaled_and_signed_values_stop(tmp_path):
     assert np.abs(found[0] - scaled(ramp(2000), 2000)).max() <= 1
 
 
+@pytest.mark.slow
 def test_deep_colour_is_pillows_own_on_the_full_range_and_never_dark(tmp_path):
     def colour(top):
         path = tmp_path / f"{top}.png"
@@ -227,6 +229,7 @@ def test_one_deep_file_among_8_bit_ones_is_scaled_and_named(others, tmp_path):
     assert [(fault.action, fault.path) for fault in faults] == [("repaired", str(paths[1]))]
 
 
+@pytest.mark.slow
 def test_a_rescued_deep_image_is_scaled_too(tmp_path):
     (path := tmp_path / "a.png").write_bytes(with_bad_checksum(png_bytes(ramp(65535)), b"IHDR"))
     found, faults = load(Files([path], in_colour))

@@ -50,6 +50,7 @@ def test_litter_is_neither_a_sample_nor_a_class(is_valid_file, tmp_path):
     assert (folder.classes, folder.samples) == (["cat"], [(str(tmp_path / "cat/1.jpg"), 0)])
 
 
+@pytest.mark.slow
 def test_more_formats_are_read_in_any_letter_case_and_16_bits_are_scaled(tmp_path):
     _tree(tmp_path, ["a/1.GIF", "a/2.Jp2", "a/3.avif", "a/4.JFIF"])
     Image.fromarray(deep := noise(12, 16, dtype=np.uint16)).save(tmp_path / "a/5.png")
@@ -115,6 +116,7 @@ def test_samples_can_be_edited_like_a_list(change, tmp_path):
     assert [(im.tobytes(), y) for im, y in ours] == [(im.tobytes(), y) for im, y in theirs]
 
 
+@pytest.mark.slow
 def test_no_python_object_is_kept_for_each_file(tmp_path):
     (tmp_path / "a").mkdir()
     for number in range(3000):

@@ -14,6 +14,8 @@ from torchvision import io
 import robustload
 from robustload._faults.quarantine import Entry, Quarantine
 
+pytestmark = pytest.mark.slow
+
 READS = {
     "Pillow": lambda path: Image.open(path).load(),
     "Pillow, by keyword": lambda path: Image.open(fp=path).load(),

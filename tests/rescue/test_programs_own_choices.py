@@ -147,6 +147,7 @@ def _with_metadata(format):
     return encoded(format, exif=exif, dpi=(300, 150), pnginfo=text)
 
 
+@pytest.mark.slow
 def test_text_exif_and_dpi_survive_the_rescue_of_a_png(tmp_path):
     png = _with_metadata("PNG")
     (path := tmp_path / "a.png").write_bytes(with_bad_checksum(png, b"IHDR"))

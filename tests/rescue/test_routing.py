@@ -71,6 +71,7 @@ def test_without_rescue_the_reader_fails_as_it_always_did(read, odd):
         read(odd)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", [*READS, *ALIASED])
 @pytest.mark.parametrize(
     "data", [b"", b"<html>Not found</html>", png_bytes(noise(64, 64, 3))[:-2000]]

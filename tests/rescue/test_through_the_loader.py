@@ -22,7 +22,7 @@ from support.rescue import (
 import robustload
 from robustload._cli import demo
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
 
 def _write(folder, images, damage=None):

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from support import loader as support
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(3600)
 def test_every_good_sample_arrives_once_through_random_faults(tmp_path, request):

@@ -11,6 +11,8 @@ from torch.utils import data
 
 from robustload import DataLoader, RobustDataset, _platform
 
+pytestmark = pytest.mark.slow
+
 MB = 2**20
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs fork and Linux's figures")
 

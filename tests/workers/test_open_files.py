@@ -123,6 +123,7 @@ def assert_all_right(dataset, **arguments):
     assert dataset[2]
 
 
+@pytest.mark.slow
 @needs_fork
 @pytest.mark.parametrize("kind", [*ANYWHERE, *ONLY_FORKED])
 def test_each_forked_worker_has_its_own_position(kind, tmp_path, caplog):
@@ -131,6 +132,7 @@ def test_each_forked_worker_has_its_own_position(kind, tmp_path, caplog):
     assert caplog.messages == []
 
 
+@pytest.mark.slow
 def test_a_new_process_opens_the_files_again(tmp_path):
     parts = [Records(*make(tmp_path / name)) for name, make in ANYWHERE.items()]
     dataset = Records(parts, lambda parts, i: all(part[i] for part in parts) and record(i))

@@ -8,6 +8,8 @@ from support.workers import NEW_PROCESS
 
 from robustload import DataLoader
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("size", [24_000, 300_000])
 @pytest.mark.parametrize("kind", ["tensors", "bytes"])

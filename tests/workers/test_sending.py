@@ -19,6 +19,8 @@ from torch.utils import data
 
 from robustload import DataLoader, LoadError, _readers
 
+pytestmark = pytest.mark.slow
+
 
 def loader_of(dataset, **arguments):
     arguments = {"num_workers": 1, "persistent_workers": True, **arguments}

@@ -11,6 +11,8 @@ from support.workers import NEW_PROCESS
 
 from robustload import DataLoader, _platform
 
+pytestmark = pytest.mark.slow
+
 served = []
 
 
