@@ -113,6 +113,36 @@ def test_a_worker_is_replaced_after_cuda_has_started():
     assert support.ids(loader) == [index for index in range(40) if index != 21]
 
 
+class Failing(list):
+    """Sample 21 always fails, and sample 9 once."""
+
+    failed = False
+
+    def __getitem__(self, index):
+        if index == 21 or (index == 9 and not self.failed):
+            self.failed |= index == 9
+            raise ValueError("a damaged record")
+        return torch.full((3, 64, 64), float(index)), index % 2
+
+
+@needs_cuda
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_fault_is_judged_in_a_fork_after_cuda_has_started_and_spoils_no_row(workers):
+    loader = DataLoader(Failing(range(40)), 4, num_workers=workers, device="cuda")
+    rows = loader.gather([images.mean((1, 2, 3)) for images, _ in loader])
+    assert rows.values[rows.ok].tolist() == [index for index in range(40) if index != 21]
+    assert loader.fault_counts == {"retried": 1, "replaced": 1}
+
+
+@needs_cuda
+def test_a_bad_label_never_becomes_a_device_side_assert():
+    dataset = [(torch.zeros(3), 7 if index == 5 else index % 3) for index in range(40)]
+    loader = DataLoader(dataset, 4, shuffle=True, labels=Classes(3), device="cuda")
+    losses = [torch.nn.functional.cross_entropy(*batch) for batch in loader]
+    assert torch.stack(losses).isfinite().sum() == 10
+    assert [(fault.index, fault.kind) for fault in loader.faults] == [(5, "label")]
+
+
 @pytest.mark.parametrize("size", [0, 3, 50_000])
 def test_a_storage_crosses_from_a_worker(size):
     """MONAI's tensors are pickled as one."""
