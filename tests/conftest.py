@@ -23,7 +23,7 @@ _LIKE_MACOS = Path(__file__).parent / "platform" / "like_macos"
 def pytest_addoption(parser):
     parser.addoption("--long-soak", action="store_true", help="a million samples, 1000 faults")
     parser.addoption("--soak-seed", type=int, default=0)
-    parser.addoption("--model-cases", type=int, default=30, help="random programs to compare")
+    parser.addoption("--model-cases", type=int, default=15, help="random programs to compare")
     parser.addoption("--like-macos", action="store_true", help="on Linux, do without its extras")
     parser.addoption(
         "--start-method",

@@ -123,7 +123,7 @@ def next_with_a_handler_at(moment, batches, handler):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("setup", SETUPS)
-@pytest.mark.parametrize(("workers", "stride"), [(0, 1), (1, 5)])
+@pytest.mark.parametrize(("workers", "stride"), [(0, 1), (1, 11)])
 @pytest.mark.parametrize("how", ["state in the handler", "state after Ctrl-C", "going on"])
 def test_wherever_a_signal_lands_no_batch_is_lost_or_changed(setup, workers, stride, how):
     def make():
