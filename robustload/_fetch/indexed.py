@@ -81,7 +81,7 @@ class IndexedSource:
         self._special: dict[int, Incident | Loaded] = {}
         """By row: the samples that are not to be loaded."""
         if known.lost or known.check_files or orders is not None:
-            self.probes.deadly = orders.lost if orders else ()
+            self.probes.barred = set(orders.lost if orders else ())
             self._screen(indices)
         self._singly = self._in_one_call and bool(self._special or (orders and orders.singly))
         self._failed_call: Attempt | None = None
@@ -251,6 +251,7 @@ class IndexedSource:
                 for path in dataset_info.paths_of(self._dataset, index):
                     if (entry := known.file(path)) is not None and keeps_out(entry, rules):
                         self._special[row] = kept_out(index, path, entry)
+                        self.probes.barred.add(key)
 
     def _still_lost(self, index: Any, loss: Incident) -> bool:
         hung_for, path = loss.exits[-1].hung_for if loss.exits else None, loss.blame.path

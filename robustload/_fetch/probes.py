@@ -11,7 +11,7 @@ import os
 import random
 import sys
 import time
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -45,8 +45,8 @@ class Probes:
         self._space, self._get, self._dataset = space, get, space.config.dataset
         self.good: list[Any] = []
         """The index of a sample that has loaded, once there is one."""
-        self.deadly: Container[Any] = ()
-        """The keys of samples that have ended a process during the batch in hand."""
+        self.barred: set[Any] = set()
+        """The keys of samples that the batch in hand has found to be deadly, or kept out."""
         self._waiting = False
         self.waited_in_vain = False
         """For one part of the dataset to come back. That is not done twice in an epoch."""
@@ -75,10 +75,11 @@ class Probes:
     def _is_known_bad(self, index: Any) -> bool:
         """Without a fork, such a sample would end the process again."""
         known, key = self._space.known, key_of(index)
+        if key in known.lost or key in self.barred:
+            return True
         paths = dataset_info.paths_of(self._dataset, index) if known.check_files else ()
         entries = filter(None, map(known.file, paths))
-        kept_out = any(keeps_out(entry, self._space.rules) for entry in entries)
-        return kept_out or key in known.lost or key in self.deadly
+        return any(keeps_out(entry, self._space.rules) for entry in entries)
 
     @property
     def _time_for_hangs(self) -> float:

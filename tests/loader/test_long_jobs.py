@@ -179,4 +179,4 @@ def test_of_many_entries_only_those_of_the_loaders_files_are_read(tmp_path, monk
     read, real = [], support.json.loads
     monkeypatch.setattr(support.json, "loads", lambda text: read.append(text) or real(text))
     assert 5 not in ids(DataLoader(support.NamedFiles(paths), 4, quarantine_dir=tmp_path / "q"))
-    assert len(set(read)) == 1
+    assert len(read) == 1
