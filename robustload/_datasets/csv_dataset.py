@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from robustload._datasets import csv_labels, namesakes, pictures
-from robustload._datasets.csv_columns import split_cells
-from robustload._datasets.csv_layout import Column, Layout, home_of, word
-from robustload._datasets.csv_reading import TableReader
+from robustload._datasets.csv import labels as csv_labels
+from robustload._datasets.csv.columns import split_cells
+from robustload._datasets.csv.layout import Column, Layout, home_of, word
+from robustload._datasets.csv.reading import TableReader
 from robustload._datasets.files import PathArray, absolute
+from robustload._datasets.matching import namesakes
 from robustload._datasets.notices import MAX_BAD, Casualties, charge, notice, some
+from robustload._datasets.pixels import readers as pictures
 from robustload._images import options
 from robustload._labels.table import ClassesArgument
 from robustload._tables import label_error

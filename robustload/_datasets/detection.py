@@ -11,14 +11,14 @@ from torch.nn.functional import pad
 from torch.utils.data import Dataset
 from torchvision import tv_tensors
 
-from robustload._datasets import orientation
+from robustload._datasets.annotations.classes import LEFT_OUT, agreed_numbering, number_classes
 from robustload._datasets.annotations.fitting import fit, misplaced
 from robustload._datasets.annotations.read import read_annotations
-from robustload._datasets.box_classes import LEFT_OUT, agreed_numbering, number_classes
 from robustload._datasets.files import absolute
 from robustload._datasets.notices import MAX_BAD, charge
-from robustload._datasets.pictures import Pictures
-from robustload._datasets.shapes import Shape, is_scaled, is_turned, mismatch
+from robustload._datasets.pixels import orientation
+from robustload._datasets.pixels.readers import Pictures
+from robustload._datasets.pixels.shapes import Shape, is_scaled, is_turned, mismatch
 from robustload._faults import trace
 from robustload._images import options
 from robustload._labels.boxes import Boxes

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torchvision
 
-from robustload._datasets import pictures, splits
+from robustload._datasets import splits
 from robustload._datasets.files import PathArray, subfolders, walk_entries
+from robustload._datasets.pixels import readers as pictures
 from robustload._images import options
 from robustload._images.read import open_image
 from robustload._images.sniff import EXTENSIONS

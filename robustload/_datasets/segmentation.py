@@ -10,12 +10,12 @@ import torch
 from torch.utils.data import Dataset
 from torchvision import tv_tensors
 
-from robustload._datasets import orientation
 from robustload._datasets.files import PathArray, absolute, is_image
+from robustload._datasets.matching.pairing import pair_masks
 from robustload._datasets.notices import MAX_BAD, charge
-from robustload._datasets.pairing import pair_masks
-from robustload._datasets.pictures import Pictures
-from robustload._datasets.shapes import Shape, is_scaled, is_turned, mismatch
+from robustload._datasets.pixels import orientation
+from robustload._datasets.pixels.readers import Pictures
+from robustload._datasets.pixels.shapes import Shape, is_scaled, is_turned, mismatch
 from robustload._datasets.stored_masks import agreed_spec, read_values, summary_of_all
 from robustload._faults import trace
 from robustload._faults.types import LabelError

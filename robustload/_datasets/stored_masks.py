@@ -9,8 +9,8 @@ from torch.utils.data import Dataset
 
 from robustload._datasets import splits
 from robustload._datasets.files import is_image
+from robustload._datasets.matching.pairing import pair_masks
 from robustload._datasets.notices import muted
-from robustload._datasets.pairing import pair_masks
 from robustload._images.masks import read_mask
 from robustload._images.sniff import read_header
 from robustload._images.types import Header

@@ -12,7 +12,7 @@ import torch
 from support.datasets import flat_image, save, write
 
 from robustload import Binary, Classes, CsvDataset, LabelError, Values, open_image, read_image
-from robustload._datasets import finder
+from robustload._datasets.matching import finder
 
 FILES = ("001.png", "002.png", "b c.png", "é.jpg")
 CLEAN = "img_name,class\n001.png,dog\n002.png,café\nb c.png,dog\né.jpg,ant\n"

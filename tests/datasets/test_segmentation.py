@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from robustload import LabelError, Mask, SegmentationFolder, read_image
-from robustload._datasets.pairing import pair, pair_masks
+from robustload._datasets.matching.pairing import pair, pair_masks
 
 SHAPE = np.zeros((24, 40), np.uint8)
 SHAPE[4:12, 8:24] = 1

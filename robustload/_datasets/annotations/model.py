@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robustload._datasets import namesakes
 from robustload._datasets.files import PathArray
-from robustload._datasets.finder import Finder, locate
+from robustload._datasets.matching import namesakes
+from robustload._datasets.matching.finder import Finder, locate
 from robustload._datasets.notices import Casualties, notice, some
 from robustload._tables import label_error, number
 

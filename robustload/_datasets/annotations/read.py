@@ -11,9 +11,9 @@ from robustload._datasets.annotations import coco, cvat, kitti, labelme, other_f
 from robustload._datasets.annotations.model import Annotations, Parsed, collect, rows
 from robustload._datasets.annotations.yolo_settings import ANY_KEYPOINTS, NAME_LISTS, find_settings
 from robustload._datasets.files import PathArray, is_image, walk
-from robustload._datasets.finder import Finder
+from robustload._datasets.matching.finder import Finder
+from robustload._datasets.matching.pairing import Pairing, extension, pair
 from robustload._datasets.notices import Casualties, notice, some
-from robustload._datasets.pairing import Pairing, extension, pair
 from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, label_error, number
 

@@ -5,7 +5,7 @@ import numpy as np
 from robustload._datasets.annotations.fitting import fit
 from robustload._datasets.annotations.model import Parsed
 from robustload._datasets.detection import DetectionDataset
-from robustload._datasets.shapes import is_scaled
+from robustload._datasets.pixels.shapes import is_scaled
 from robustload._scan.findings import DrawnBox
 
 _LONGEST_QUOTE, _MOST_QUOTES = 300, 5

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable
 from functools import cache, partial
 
+from robustload._datasets.matching.pairing import Pairing, pair_masks
 from robustload._datasets.notices import muted
-from robustload._datasets.orientation import Witnesses
-from robustload._datasets.pairing import Pairing, pair_masks
+from robustload._datasets.pixels.orientation import Witnesses
+from robustload._datasets.pixels.shapes import is_scaled, is_turned, mismatch
 from robustload._datasets.segmentation import witnesses_among
-from robustload._datasets.shapes import is_scaled, is_turned, mismatch
 from robustload._datasets.stored_masks import agreed_spec
 from robustload._faults.types import LabelError
 from robustload._labels.inference import Summary, fitting_mask

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from robustload._datasets import orientation
+from robustload._datasets.pixels import orientation
 from robustload._images.sniff import read_geometry
 from robustload._scan.catalog import Samples
 from robustload._scan.engine import Scanner

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from robustload._datasets.shapes import is_turned
+from robustload._datasets.pixels.shapes import is_turned
 from robustload._faults import trace
 from robustload._faults.types import LabelError
 from robustload._images.dataset_depth import spread

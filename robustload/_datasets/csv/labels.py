@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustload._datasets import class_names
-from robustload._datasets.csv_columns import BLANK, NA, flag, is_missing
+from robustload._datasets.csv.columns import BLANK, NA, flag, is_missing
 from robustload._datasets.notices import some
 from robustload._labels.binary import Binary
 from robustload._labels.classes import Classes

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from robustload._datasets.csv_layout import LABEL_WORDS, Column, Layout, column_index, word
+from robustload._datasets.csv.layout import LABEL_WORDS, Column, Layout, column_index, word
 from robustload._datasets.files import is_image
 from robustload._datasets.notices import some
 from robustload._tables import label_error, number

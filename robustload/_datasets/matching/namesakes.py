@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from robustload._datasets.files import subfolders
-from robustload._datasets.finder import Finder, parts_of
+from robustload._datasets.matching.finder import Finder, parts_of
 from robustload._datasets.splits import role_of, words
 from robustload._tables import fold, label_error
 

@@ -8,9 +8,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from robustload._datasets import class_names, csv_label_lists, csv_labels, splits
-from robustload._datasets.csv_columns import label_columns
-from robustload._datasets.csv_layout import Column, Layout, find_layout
+from robustload._datasets import class_names, splits
+from robustload._datasets.csv import label_lists as csv_label_lists
+from robustload._datasets.csv import labels as csv_labels
+from robustload._datasets.csv.columns import label_columns
+from robustload._datasets.csv.layout import Column, Layout, find_layout
 from robustload._datasets.files import absolute
 from robustload._datasets.notices import muted, some
 from robustload._labels.table import ClassesArgument

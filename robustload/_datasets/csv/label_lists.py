@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from robustload._datasets import csv_labels
-from robustload._datasets.csv_columns import BLANK
+from robustload._datasets.csv import labels as csv_labels
+from robustload._datasets.csv.columns import BLANK
 from robustload._datasets.notices import notice
 from robustload._labels.binary import Binary
 from robustload._labels.table import ClassesArgument

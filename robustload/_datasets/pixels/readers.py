@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from robustload._datasets import orientation
-from robustload._datasets.pixel_choices import reader_options
-from robustload._datasets.shapes import Shape
+from robustload._datasets.pixels import orientation
+from robustload._datasets.pixels.choices import reader_options
+from robustload._datasets.pixels.shapes import Shape
 from robustload._images import options
 from robustload._images.read import open_image, read_image
 from robustload._images.sniff import read_geometry

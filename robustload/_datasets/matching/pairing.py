@@ -10,8 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from robustload._datasets import affixes
 from robustload._datasets.files import is_image, walk
+from robustload._datasets.matching import affixes
 from robustload._datasets.notices import Casualties, notice, some
 from robustload._tables import fold, label_error
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustload._datasets.files import is_image, subfolders
-from robustload._datasets.finder import Finder, locate
+from robustload._datasets.matching.finder import Finder, locate
 from robustload._datasets.notices import notice, some
 from robustload._tables import Table, fold, label_error, number
 from robustload._tables.table import HEAD
