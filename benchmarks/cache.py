@@ -3,6 +3,11 @@
 Each loader lives in a process of its own, and they take turns, an epoch at a time. Takes the data
 folder that has `photos`, and some six minutes on two cores. The row `mount` needs cc, pkg-config,
 fuse3 and libfuse3-dev.
+
+An epoch has 640 to 5,120 files and two workers; a peer runs without workers where that is faster.
+`jpeg` and `png` are the user's Pillow dataset with `RandomResizedCrop`. `sized` is our
+`ImageFolder` with `size=256` and uint8 crops, where copying strided bytes with numpy gains 1.1×.
+`small` has 16-bit files through `torchvision.io.read_image`. `mount` reads 768 JPEGs.
 """
 
 import argparse

@@ -1,6 +1,31 @@
 """Run robustload beside every peer that is installed: whole epochs in turns, and faults.
 
-With --write, the tables in docs/benchmarks.md and the chart beside it are replaced.
+With --write, the tables in docs/benchmarks.md and the chart beside it are replaced. The page gets
+the medians; the ranges and each peer's settings are only printed. Takes a quarter of an hour.
+
+The work is 1,280 JPEG photos, resized and cropped; 800 photos with masks; 12,800 small 16-bit PNGs;
+3,200 computed 3×224×224 floats ("large"); 60,000 tensors of 1×28×28 ("tiny"); and 25,000 records of
+nine fields. Each loader runs its first epoch, start included, in a new process and in turns of 50
+ms. The loop reads every page of each batch. "Its datasets" give the same samples with `size=`, so
+the cache keeps them resized. Memory includes the benchmark's own process.
+
+Each peer has the fastest of its ordinary settings. The page has torchdata 0.11, SPDL 0.8 and Grain
+0.2.19. "The floor" is the dataset's own `__getitem__` on one core, times two. Only fusing, the
+cache and `size=` can pass it, since they do less work.
+
+With 1% of bad samples, each hundredth file is cut in half, or its sample raises. The first run
+records the files, and the next starts with their entries. A fault costs about a millisecond, which
+halves the rate of samples that take microseconds.
+
+In the table of faults, each loader has two worker processes and the dataset as it is, and
+robustload has `sample_timeout=2`. "Hung" means no end within 20 s.
+
+These short cuts stay because a row is slower without them, in paired runs past an epoch's start:
+
+- comparing the memory of random generators: 1.4× on tiny samples and records;
+- polling before a wait, and packing a flat batch: 1.2× and 1.1× on the same;
+- keeping formatted stacks: 1.15× on tiny samples with 1% bad;
+- the fast path for plain PNGs: 1.15× on small PNGs.
 """
 
 import argparse
@@ -113,20 +138,21 @@ def measure(clean: Workload, bad: Workload, scratch: Path, rounds: int) -> Resul
     return Result(clean.title, rates, settings, memory)
 
 
-def tables(results: dict[str, Result]) -> dict[str, str]:
-    def times(result: Result, name: str) -> str:
-        return f"{result.ratio(name):.1f}×" if name in result.rates else ""
+def summary(results: dict[str, Result]) -> str:
+    """The page's table, which has only the medians."""
 
-    glance = [
-        [
-            one.title,
-            *(times(one, name) for name in (OURS, CACHED, DATASETS_CACHED)),
-            f"{times(one, one.best_peer())} {one.best_peer()}",
-        ]
-        for one in results.values()
-    ]
-    ways = ["import swapped", "with `cache=True`", "and our dataset", "best other loader"]
+    def times(one: Result, name: str, other: str = "torch") -> str:
+        return f"{one.ratio(name, other):.2f}×" if one.spread(name, other) else ""
 
+    names = [OURS, CACHED, DATASETS, DATASETS_CACHED, *_peers.installed()]
+    rows = [[name, *(times(one, name) for one in results.values())] for name in names]
+    for name in ("torch", OURS):
+        rows.append([f"{name}, MB", *(f"{one.memory[name] >> 20:,}" for one in results.values())])
+    rows.append(["with 1% bad", *(times(one, BAD, OURS) for one in results.values())])
+    return table(["", *results], rows)
+
+
+def details(results: dict[str, Result]) -> dict[str, str]:
     def cell(one: Result, name: str) -> str:
         return ", ".join(filter(None, [one.spread(name), one.settings.get(name)]))
 
@@ -134,14 +160,11 @@ def tables(results: dict[str, Result]) -> dict[str, str]:
     rows = [[name, *(cell(one, name) for one in results.values())] for name in names]
     rates = (statistics.median(one.rates["torch"]) for one in results.values())
     rows.append(["torch, samples/s", *(f"{rate:,.0f}" for rate in rates)])
-    for name in ("torch", OURS):
-        rows.append([f"{name}, MB", *(f"{one.memory[name] >> 20:,}" for one in results.values())])
     bad = [
         [key, one.spread(BAD, OURS), one.spread(BAD_AGAIN, OURS)] for key, one in results.items()
     ]
     return {
-        "glance": table(["one epoch of", *ways], glance),
-        "loaders": table(["", *results], rows),
+        "ranges": table(["", *results], rows),
         "bad samples": table(["work", BAD, BAD_AGAIN], bad),
     }
 
@@ -199,8 +222,10 @@ def main() -> None:
             results[name] = one = measure(clean, bad, Path(scratch), arguments.rounds)
         print(f"{name}: {one.spread(OURS)}", flush=True)
     complete = results.keys() == WORKLOADS.keys()
-    for name, text in tables(results).items() if results else ():
-        publish(name, text, complete)
+    if results:
+        for name, text in details(results).items():
+            publish(name, text, complete=False)
+        publish("loaders", summary(results), complete)
     if arguments.write and complete:
         chart(results)
     if "faults" in arguments.only:

@@ -3,6 +3,8 @@
 Each library is called as its manual suggests for getting the stored pixels, upright. Every file is
 read in a child process, because some decoders crash.
 
+The result is compared with reference pixels. The libvips row needs `pyvips`.
+
 Usage: python benchmarks/corpus.py [DATA] [--list]
 """
 

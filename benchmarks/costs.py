@@ -1,4 +1,15 @@
-"""The loader without workers, huge pages, slow samples, a large quarantine, crashes and memory."""
+"""The loader without workers, huge pages, slow samples, a large quarantine, crashes and memory.
+
+Without workers the ratios leave out the start. Tiny samples there pay about 40 µs a batch for the
+snapshot of the random state, the watch on the readers, `stats` and `last_batch`.
+
+Huge pages save most of the time of making and freeing shared buffers. That does not show in a first
+epoch on a virtual machine whose host must first back each page that has lain idle.
+
+Slow samples are one in a hundred that waits 50 times the usual 2 ms, under four or eight workers.
+Idle workers then go further ahead, but each batch still goes to the worker that torch gives it to.
+A large batch evens out the slow samples by itself.
+"""
 
 import ctypes
 import logging

@@ -2,6 +2,20 @@
 
 Every loader gets the user's own Pillow dataset and two cores, and all give the same samples. Takes
 the data folder that has `photos`, and some five minutes on two cores.
+
+Training is `RandomResizedCrop`, a flip, `ToTensor` and `Normalize` on 1,280 photos. Validation
+begins with `Resize` and `CenterCrop`. The 12,800 arrays of 32×32 get a padded crop.
+
+Where the goals are missed, `cProfile` in a worker shows this:
+
+- Without the cache, opening and decoding take most of a photo's 4 ms. The kernel takes 0.5 ms.
+- Warm training takes 2 ms: the kernel, torchvision's own random draws, Pillow's reading of the
+  header, and one copy each out of the cache and into the batch.
+- Warm validation takes 1.1 ms, of which the table takes 0.14 and stacking 0.1. The rest is spread
+  over the header, the cache's look-ups and new shared buffers. Starting the workers is a seventh of
+  the epoch. MONAI's `CacheDataset` is ahead because it keeps the finished floats in the main
+  process, and runs none of the user's code.
+- The arrays spend their time in Python: `Image.fromarray`, the draws, and each step's route.
 """
 
 import argparse

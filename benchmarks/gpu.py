@@ -1,7 +1,8 @@
 """Batches to the GPU: `device=` against torch with `pin_memory=True` and `non_blocking`.
 
-`rate` times whole epochs. `wait` times what a step that accumulates gradients spends in fetching
-its batches, where the workers keep up. It runs no kernel, so it also works on the CUDA stand-in.
+`rate` times whole epochs on persistent workers. `wait` times what a step that accumulates gradients
+spends in fetching its batches, where the workers keep up. It runs no kernel, so it also works on
+the CUDA stand-in.
 """
 
 import argparse

@@ -1,5 +1,8 @@
 """How fast `read_image` is against each library, on one core, from the file to the pixels.
 
+JPEG and TIFF are slower than the bare codec, by the cost of sniffing, checking and making a tensor.
+With `size=`, the rival is Pillow with `Resize`, and the difference is from a full decode.
+
 Usage: python benchmarks/images.py [DATA] [--rounds N] [--photos N] [--only TEXT]
 """
 

@@ -4,6 +4,8 @@ Each run is a program of its own in a new cgroup, which takes Linux and the righ
 price of staying within the limit is the speed against a run with no limit and no replacement.
 Both datasets grow fast enough to reach the limit in seconds. The price falls with that rate: each
 new worker copies the list's pages again. The case "neither" gives the price of watching alone.
+
+The page's figures are for 3,200 photos under a limit of 1,350 MB.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""What the patched readers add to a read that succeeds. Takes a folder of JPEGs."""
+"""What the patched readers add to a read that succeeds. Takes a folder of JPEGs.
+
+OpenCV pays the most on small images, since its JPEGs are checked for made-up pixels.
+"""
 
 import argparse
 import statistics

@@ -1,5 +1,8 @@
 """How fast `robustload scan` is, what its leak check costs, what a rescan saves, and its memory.
 
+The times leave out imports, which add about 4 s to a first scan. The check for leaks is timed
+inside scans of two splits.
+
 Usage: python benchmarks/scan.py [DATA] [--rounds N] [--files N]
 """
 

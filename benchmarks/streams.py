@@ -4,6 +4,10 @@ The resume is from 90% of an epoch of 100 shards of JPEG files, beside torchdata
 StatefulDataLoader. Its figure is the CPU time from `load_state_dict` to the first batch. "Exact"
 says whether the rest of the epoch is that of the unbroken run. There are no workers, so all the
 work is in this process, and the rivals take turns.
+
+A shard has 500 files, and a shuffle's buffer holds 1,000. torchdata is quicker on Hugging Face's
+shuffle because it drops that buffer. A clean epoch, of 400×400 JPEGs or of bare numbers, pays for
+running each stage on one sample at a time, with a copy of its input.
 """
 
 import argparse

@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from support.manual import write_example_files
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,6 +18,7 @@ def snippets(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda p: p.name)
 def test_the_snippets_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    write_example_files()
     script = tmp_path / "page.py"
     script.write_text("\n".join(snippets(page)))
     runpy.run_path(str(script), run_name="__main__")

@@ -1,4 +1,7 @@
-"""Build `stand_in.cpp`, and run Python on it: python tests/cuda/stand_in.py ARGUMENTS..."""
+"""Build `stand_in.cpp`, and run Python on it: python tests/cuda/stand_in.py ARGUMENTS...
+
+It needs Linux, `g++` and torch's CUDA 13 build. With a real GPU, run tests/loader/test_device.py.
+"""
 
 import os
 import shutil

@@ -215,7 +215,7 @@ def test_every_patch_finds_its_function_and_the_manual_names_it():
 
     Image.init()
     list(robustload.DataLoader([0], cache=True))
-    manual = (Path(__file__).parents[2] / "docs" / "rescue.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "differences.md").read_text(encoding="utf-8")
     for adapter, _ in _readers._ADAPTERS.values():
         for patch in getattr(_readers.adapters, adapter).PATCHES:
             assert hasattr(pkgutil.resolve_name(patch.target), "_robustload_target"), patch.target
