@@ -66,6 +66,19 @@ def read_image(
 ) -> torch.Tensor:
     """Read an image as a C×H×W tensor, or raise `DecodeError`.
 
+    Gamma, colour profiles and XMP are ignored. Dropping alpha shows what lies under it, but a
+    drawing that would vanish is blended on white or black, as a repair. Bands that are not colours,
+    and TIFF pages that ImageJ, OME or tifffile declares to be channels, need `"UNCHANGED"`. Extra
+    bands beside a TIFF's palette or a JPEG XL's colours are not delivered. Leaving pages out gives
+    a warning, unless `page` is chosen. Frames come as a viewer shows them; except in JPEG XL, later
+    ones need 8 bits and follow Pillow's setting for truncation. HEIC gives its primary image,
+    always upright. `allow_truncated` fills a JPEG with grey, and a PNG, TIFF, GIF, BMP or PNM with
+    zeros.
+
+    Damage goes unseen inside a strip of a fax, JPEG or YCbCr TIFF, and in one 8×8 block of a JPEG.
+    So does a cut in an arithmetic-coded JPEG that keeps its end marker, while a whole one without
+    that marker may be refused.
+
     Args:
         path: A path, bytes, a binary file or a uint8 tensor of a file's bytes.
         mode: `"UNCHANGED"`, `"GRAY"`, `"GRAY_ALPHA"`, `"RGB"`, `"RGBA"`, `"L"`, `"LA"` or an
