@@ -1,9 +1,14 @@
-"""Pickled messages over a connected socket. No method blocks, even on half a message."""
+"""Pickled messages over a connected socket. Only `wait` blocks, even on half a message."""
 
+import os
 import pickle
+import select
 import socket
 import struct
+import sys
+import time
 from collections import deque
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +30,9 @@ class Channel:
         self.unsent = bytearray()
         self.closed = False
         """The other end has gone."""
+        self.outgoing: deque[int] = deque()
+        self.incoming: deque[int] = deque()
+        """Descriptors on their way, which only a `UnixChannel` carries. The channel closes them."""
         self._chunk = memoryview(bytearray(_CHUNK))
         self._partial = bytearray()
 
@@ -68,6 +76,9 @@ class Channel:
 
     def close(self) -> None:
         self.socket.close()
+        for descriptors in (self.outgoing, self.incoming):
+            while descriptors:
+                os.close(descriptors.pop())
 
     def _try_write(self, data: bytes | bytearray) -> int:
         try:
@@ -94,3 +105,25 @@ class Channel:
             self.messages.append(pickle.loads(data[body:end]))
             start = end
         return start
+
+
+def wait(
+    readers: Collection[Channel], writers: Sequence[Channel], seconds: float | None
+) -> list[Channel]:
+    """Block until some channel is ready. Returns the readers that have data, or have closed."""
+    if sys.platform == "win32":  # where `select` takes 1 to 512 sockets, and ignores Ctrl-C
+        if not (readers or writers):
+            time.sleep(seconds or 0)
+            return []
+        by_socket = {channel.socket: channel for channel in readers}
+        ready = select.select(by_socket, [channel.socket for channel in writers], (), seconds)[0]
+        return [by_socket[end] for end in ready]
+    poller, by_number = select.poll(), {}
+    for channel in readers:
+        by_number[number := channel.socket.fileno()] = channel
+        poller.register(number, select.POLLIN)
+    for channel in writers:
+        number = channel.socket.fileno()
+        poller.register(number, select.POLLOUT | (select.POLLIN if number in by_number else 0))
+    events = poller.poll(None if seconds is None else 1000 * seconds)
+    return [by_number[n] for n, event in events if event != select.POLLOUT and n in by_number]

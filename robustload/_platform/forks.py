@@ -6,10 +6,14 @@ without a lock, which Ctrl-C could leave held.
 """
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from threading import get_ident
 from typing import TypeVar
+
+CAN_FORK = sys.platform == "linux"
+"""macOS has `fork` too, but its system libraries do not survive one."""
 
 _T = TypeVar("_T")
 _PAUSE = 0.001
@@ -17,6 +21,12 @@ _PATIENCE = 5.0
 """Seconds that a fork waits. A step runs the user's code, which may hang, or wait for the fork."""
 _stepping: set[int] = set()
 _forking: set[int] = set()
+_forks = 0
+
+
+def fork_count() -> int:
+    """Rises whenever this process forks, and so gives a child views of its shared memory."""
+    return _forks
 
 
 def between_forks(step: Callable[[], _T]) -> _T:
@@ -60,10 +70,16 @@ def _after_fork() -> None:
     _forking.discard(get_ident())
 
 
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
 def _in_child() -> None:
     _stepping.clear()
     _forking.clear()
 
 
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork)
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

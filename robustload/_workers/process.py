@@ -153,7 +153,7 @@ class WorkerProcess:
         return index_at(slots[progress.POSITION]) if in_loop else None
 
     def live_stack(self) -> str:
-        return self._link.live_stack(self.pid)
+        return self._link.live_stack()
 
     def examine(
         self, worker: int, hung_for: float | None, index_at: Callable[[int], Any]
@@ -161,7 +161,7 @@ class WorkerProcess:
         """End the process if it still runs, and say what it was doing."""
         suspended = hung_for is not None and self.is_suspended()
         if hung_for is not None and not self.has_exited():
-            _platform.stop(self.pid, dump_stack=True)
+            self._link.abort()
         self._end(_STACK_WAIT)
         steps, slots = self._progress, self._progress.slots
         phase, index = slots[progress.PHASE], self.sample_in_hand(index_at)
@@ -212,7 +212,7 @@ class WorkerProcess:
 
     def _end(self, patience: float) -> None:
         if not self._wait(patience):
-            _platform.stop(self.pid, dump_stack=False)
+            self._link.kill()
             self._wait(_KILL_WAIT)  # it may be stuck in the kernel, on a dead mount
 
     def _wait(self, seconds: float) -> bool:

@@ -72,7 +72,7 @@ def test_an_exception_that_a_library_handled_is_not_taken_for_the_crash(worker):
 def test_a_hang_that_holds_the_gil_gives_up_its_stack(worker):
     worker.call(linked.hang_with_the_gil)
     time.sleep(0.5)
-    _platform.stop(worker.pid, dump_stack=True)
+    worker.link.abort()
     worker.exit()
     assert innermost_frames(worker.link.stack()).split("\n")[0].endswith("in hang_with_the_gil")
 
@@ -82,9 +82,9 @@ def test_a_worker_shows_its_stack_and_goes_on(worker):
     worker.call(linked.sleep)
     time.sleep(0.2)
     for _ in range(2):
-        assert innermost_frames(worker.link.live_stack(worker.pid)).count("in sleep") == 1
+        assert innermost_frames(worker.link.live_stack()).count("in sleep") == 1
     assert worker.process.is_alive()
-    _platform.stop(worker.pid, dump_stack=False)
+    worker.link.kill()
     worker.exit()
     assert worker.link.stack() == ""
 

@@ -37,7 +37,7 @@ def memory_limit(size):
     folder = None
     try:
         with suppress(ImportError, OSError, IndexError):
-            from robustload._platform.posix.limits import _memory_cgroups
+            from robustload._platform.cgroups import _memory_cgroups
 
             wanted = _memory_cgroups()[0] / f"robustload-test-{os.getpid()}"
             wanted.mkdir()

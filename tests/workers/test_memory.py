@@ -224,7 +224,5 @@ def test_the_limit_is_that_of_the_own_cgroup_or_one_above(version, limited, tmp_
         for file, text in zip(version["names"], (*texts, "oom_kill 3\n"), strict=True):
             (folder / file).write_text(text)
         (folder / "memory.stat").write_text(version["stat"])
-    monkeypatch.setattr(
-        sys.modules["robustload._platform.posix.limits"], "_PROC", tmp_path / "proc"
-    )
+    monkeypatch.setattr(sys.modules["robustload._platform.cgroups"], "_PROC", tmp_path / "proc")
     assert (_platform.limits(), _platform.memory_room()) == ((1000, 700, 3), (1000, 450))

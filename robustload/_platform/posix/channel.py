@@ -4,7 +4,6 @@ import array
 import errno
 import os
 import socket
-from collections import deque
 
 from robustload._platform.channel import Channel
 
@@ -17,18 +16,6 @@ _TOO_MANY_FILES = "too many open files to receive a batch; raise `ulimit -n`"
 
 class UnixChannel(Channel):
     """Descriptors arrive in order, and no later than the next message that is sent after them."""
-
-    def __init__(self, end: socket.socket) -> None:
-        super().__init__(end)
-        self.outgoing: deque[int] = deque()
-        """Descriptors to send. The channel closes them."""
-        self.incoming: deque[int] = deque()
-
-    def close(self) -> None:
-        super().close()
-        for descriptors in (self.outgoing, self.incoming):
-            while descriptors:
-                os.close(descriptors.pop())
 
     def _write(self, data: bytes | bytearray) -> int:
         try:

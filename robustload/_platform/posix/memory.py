@@ -15,7 +15,6 @@ from typing import Self
 
 from robustload._platform.channel import Channel
 from robustload._platform.mapping import Mapping
-from robustload._platform.posix.channel import UnixChannel
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
@@ -157,7 +156,6 @@ class SharedBuffer(Mapping):
 
         The token must go in the channel's next message.
         """
-        assert isinstance(channel, UnixChannel)
         descriptor = unnamed_memory(size)
         try:
             buffer = cls(descriptor, size)
@@ -169,7 +167,7 @@ class SharedBuffer(Mapping):
 
     @classmethod
     def attach(cls, token: object, channel: Channel) -> Self:
-        assert isinstance(channel, UnixChannel) and isinstance(token, int)
+        assert isinstance(token, int)
         descriptor = channel.incoming.popleft()
         try:
             return cls(descriptor, token)

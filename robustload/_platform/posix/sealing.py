@@ -6,7 +6,6 @@ cannot be diverted fails.
 
 import builtins
 import ctypes
-import fcntl
 import io
 import mmap
 import os
@@ -16,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from robustload._platform.posix.files import FilePositions, open_descriptors
+from robustload._platform.posix.positions import FilePositions, open_again, open_descriptors
 
 _libc = ctypes.CDLL(None)
 _size = ctypes.c_size_t
@@ -41,11 +40,10 @@ def seal(kept: int, positions: FilePositions, makes_files: bool) -> None:
 
 def _unshare_memory() -> None:
     """Shared tensors, counters and mapped files become private copies, or else read-only."""
-    by_inode = {}
-    for descriptor in open_descriptors():
-        with suppress(OSError):
-            status = os.fstat(descriptor)
-            by_inode[os.major(status.st_dev), os.minor(status.st_dev), status.st_ino] = descriptor
+    files = {
+        (status.st_dev, status.st_ino): (descriptor, stat.S_ISREG(status.st_mode))
+        for descriptor, (status, _) in open_descriptors().items()
+    }
     access, private = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
     for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
         span, rights, offset, device, inode = line.split()[:5]
@@ -54,8 +52,8 @@ def _unshare_memory() -> None:
         first, end = (int(part, 16) for part in span.split("-"))
         start, size = _size(first), _size(end - first)
         major, minor = (int(part, 16) for part in device.split(":"))
-        file = by_inode.get((major, minor, int(inode)))
-        if file is not None and not stat.S_ISREG(os.fstat(file).st_mode):
+        file, is_regular = files.get((os.makedev(major, minor), int(inode)), (None, True))
+        if not is_regular:
             continue
         if file is not None:
             # Until a page is copied, it still shows what the parent writes.
@@ -73,25 +71,20 @@ def _disconnect(kept: int, nowhere: int) -> None:
     """A client then connects anew, where its use of the parent's connection would break that."""
     closed, other_end = socket.socketpair()
     other_end.close()
-    for descriptor in {0, 1, 2, *open_descriptors()} - {kept, nowhere, closed.fileno()}:
+    for descriptor, (status, flags) in open_descriptors().items():
+        if descriptor in (kept, nowhere, closed.fileno()):
+            continue
+        mode, access = status.st_mode, flags & os.O_ACCMODE
         with suppress(OSError):
-            mode = os.fstat(descriptor).st_mode
-            access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
             if descriptor <= 2 or stat.S_ISFIFO(mode) or access == os.O_WRONLY:
                 os.dup2(nowhere, descriptor)
             elif stat.S_ISSOCK(mode):
                 os.dup2(closed.fileno(), descriptor)
             elif stat.S_ISREG(mode) and access == os.O_RDWR:
-                _for_reading_only(descriptor, nowhere)
-
-
-def _for_reading_only(descriptor: int, nowhere: int) -> None:
-    fresh = os.dup(nowhere)
-    with suppress(OSError), open(f"/proc/self/fd/{descriptor}", "rb", buffering=0) as file:
-        file.seek(os.lseek(descriptor, 0, os.SEEK_CUR))
-        os.dup2(file.fileno(), fresh)
-    os.dup2(fresh, descriptor)
-    os.close(fresh)
+                try:
+                    open_again(descriptor, os.O_RDONLY, os.lseek(descriptor, 0, os.SEEK_CUR))
+                except OSError:
+                    os.dup2(nowhere, descriptor)
 
 
 def _divert_writes(nowhere: int) -> None:

@@ -2,21 +2,10 @@
 
 import fcntl
 import os
-import resource
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
 from robustload._platform.posix.memory import unnamed_file
-
-STATS_SHOW_EDITS = True
-"""Any change to a file moves its `st_ctime`, which no program can set back."""
-
-_OWN_USAGE = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
-
-
-def times_asleep() -> int | None:
-    """How often this thread has had to wait. To be put off the core for another does not count."""
-    return resource.getrusage(_OWN_USAGE).ru_nvcsw
 
 
 class SharedFile:

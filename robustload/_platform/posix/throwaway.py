@@ -6,20 +6,15 @@ import os
 import pickle
 import signal
 import socket
-import sys
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from robustload._platform.channel import Channel
+from robustload._platform.channel import Channel, wait
+from robustload._platform.exits import crash_quietly
 from robustload._platform.posix import sealing
-from robustload._platform.posix.files import FilePositions
-from robustload._platform.posix.link import wait
-from robustload._platform.posix.process import crash_quietly
-
-CAN_FORK = sys.platform == "linux"
-"""macOS has `fork` too, but its system libraries do not survive one."""
+from robustload._platform.posix.positions import FilePositions
 
 
 def in_fork(
@@ -34,10 +29,29 @@ def in_fork(
     A child that starts workers needs `makes_files`, and must itself keep from the user's."""
     ours, theirs = socket.socketpair()
     channel, positions, child = Channel(ours), FilePositions(), None
+
+    def serve() -> NoReturn:
+        try:
+            gc.disable()  # inherited garbage may hold CUDA tensors, or own temporary files
+            faulthandler.disable()
+            crash_quietly()
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            sealing.seal(theirs.fileno(), positions, makes_files)
+            theirs.setblocking(True)
+            for item in items:
+                if not theirs.recv(1):
+                    break
+                signal.setitimer(signal.ITIMER_REAL, patience)
+                body = pickle.dumps(visit(item), 5)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                theirs.sendall(len(body).to_bytes(8, "little") + body)
+        finally:
+            os._exit(0)
+
     try:
         with theirs, suppress(OSError), warnings.catch_warnings(action="ignore"):  # about threads
             if not (child := os.fork()):
-                _serve(visit, items, patience, theirs, positions, makes_files)
+                serve()
         for _ in items if child else ():
             with suppress(OSError):
                 ours.send(b".")
@@ -54,29 +68,3 @@ def in_fork(
             with suppress(OSError):
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
-
-
-def _serve(
-    visit: Callable[[Any], Any],
-    items: Sequence[Any],
-    patience: float,
-    end: socket.socket,
-    positions: FilePositions,
-    makes_files: bool,
-) -> NoReturn:
-    try:
-        gc.disable()  # inherited garbage may hold CUDA tensors, or own temporary files
-        faulthandler.disable()
-        crash_quietly()
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        sealing.seal(end.fileno(), positions, makes_files)
-        end.setblocking(True)
-        for item in items:
-            if not end.recv(1):
-                break
-            signal.setitimer(signal.ITIMER_REAL, patience)
-            body = pickle.dumps(visit(item), 5)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            end.sendall(len(body).to_bytes(8, "little") + body)
-    finally:
-        os._exit(0)

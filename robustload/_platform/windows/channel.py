@@ -2,10 +2,7 @@
 
 import ctypes
 import errno
-import select
 import socket
-import time
-from collections.abc import Collection, Sequence
 
 from robustload._platform.channel import Channel
 from robustload._platform.mapping import Mapping
@@ -28,9 +25,12 @@ class HandleChannel(Channel):
         end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._next = 0
 
-    def use_table(self, table: Mapping, parent: int | None = None) -> None:
-        """`parent` is the worker's handle on its parent process."""
-        self._table, self._slots, self._parent = table, table.view().cast("Q"), parent
+    def use_table(self, shared: Mapping, parent: int | None = None) -> memoryview:
+        """Keep the table at the start of this memory, and return the rest. `parent` is the
+        worker's handle on its parent process."""
+        view = shared.view()
+        self._table, self._slots, self._parent = shared, view[:TABLE_SIZE].cast("Q"), parent
+        return view[TABLE_SIZE:]
 
     def give(self, handle: int) -> int:
         """In the worker. Returns the slot in which the parent finds its copy."""
@@ -55,18 +55,3 @@ class HandleChannel(Channel):
 
     def _write(self, data: bytes | bytearray) -> int:
         return self.socket.send(data[:_LARGEST_WRITE])
-
-
-def wait(
-    readers: Collection[Channel], writers: Sequence[Channel], seconds: float | None
-) -> list[Channel]:
-    """Block until some channel is ready. Returns the readers that have data, or have closed.
-
-    Ctrl-C does not cut the wait short. Python's `select` takes up to 512 sockets.
-    """
-    if not (readers or writers):  # which `select` refuses on Windows
-        time.sleep(seconds or 0)
-        return []
-    by_socket = {channel.socket: channel for channel in readers}
-    ready = select.select(by_socket, [channel.socket for channel in writers], (), seconds)[0]
-    return [by_socket[end] for end in ready]

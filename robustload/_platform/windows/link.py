@@ -1,32 +1,31 @@
-"""What ties a worker process to its parent.
+"""A worker's link on Windows. The parent keeps a job object whose closing kills the worker, two
+events that ask for its stack, shared memory, and the files that take its stderr and its stacks."""
 
-The parent keeps a job object whose closing kills the worker, two events that ask the worker for
-its stack, shared memory for its progress, and the files that take its stack and its stderr.
-"""
-
+import codecs
 import ctypes
 import faulthandler
+import io
 import os
 import re
 import signal
 import socket
-import weakref
+import sys
+import tempfile
 from contextlib import ExitStack, suppress
 from multiprocessing.context import get_spawning_popen
 from typing import Any, NamedTuple
 
-from robustload._platform import stacks
+from robustload._platform import link
 from robustload._platform.channel import Channel
-from robustload._platform.windows import api, output, process
-from robustload._platform.windows.channel import TABLE_SIZE, HandleChannel, wait
+from robustload._platform.exits import TERMINATED, crash_quietly
+from robustload._platform.windows import api
+from robustload._platform.windows.channel import TABLE_SIZE, HandleChannel
 from robustload._platform.windows.memory import SharedBuffer, new_section
 
 _FOR_EVER = 0xFFFFFFFF
-_HEADING = re.compile(
-    f"^(?=Windows .*exception: |Fatal Python error: |{stacks.EXIT_HEADING})", re.M
-)
-_links: "weakref.WeakValueDictionary[int, WorkerLink]" = weakref.WeakValueDictionary()
-"""By the worker's process id."""
+_HEADING = re.compile(f"^(?=Windows .*exception: |Fatal Python error: |{link.EXIT_HEADING})", re.M)
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_BINARY | os.O_TEMPORARY
+"""Only with `O_TEMPORARY` can a temporary file be opened again."""
 _callbacks: list[object] = []
 """Those that Windows may yet call, and that must therefore stay alive."""
 
@@ -35,13 +34,11 @@ class _Invitation(NamedTuple):
     """The first message. Its handles are the parent's, and the worker takes copies."""
 
     parent: int
-    progress: int
-    progress_size: int
-    table: int
-    abort: int
-    show_stack: int
-    stack_file: str
-    output_file: str
+    section: int
+    """The channel's table of handles, and then the worker's progress."""
+    size: int
+    events: tuple[int, int]
+    files: tuple[str, str]
 
 
 class _ChildEnd:
@@ -57,16 +54,14 @@ class _ChildEnd:
         return socket.fromshare, (self._end.share(starting.pid),)
 
 
-class WorkerLink:
-    """The parent's end. Start the worker with `child_end`, and then call `started`.
-
-    The parent keeps the worker's end of the socket open too. Windows would otherwise reset the
+class WorkerLink(link.BaseLink):
+    """The parent keeps the worker's end of the socket open too. Windows would otherwise reset the
     connection when the worker dies, and throw away the batches that have been sent and not read.
-    So a death shows in the process alone, never in the channel.
-    """
+    So a death shows in the process alone, never in the channel."""
 
     def __init__(self, progress_size: int) -> None:
-        self._stack_start, self._aborted = 0, False
+        self._aborted, size = False, TABLE_SIZE + progress_size
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         with ExitStack() as resources:
 
             def handle(value: int) -> int:
@@ -74,71 +69,58 @@ class WorkerLink:
                 return value
 
             ours, theirs = map(resources.enter_context, socket.socketpair())
-            self.child_end = _ChildEnd(theirs)
-            self.channel = channel = HandleChannel(ours)
-            progress, table = (handle(new_section(size)) for size in (progress_size, TABLE_SIZE))
-            self.progress = SharedBuffer(progress, progress_size).view()
-            channel.use_table(SharedBuffer(table, TABLE_SIZE))
-            resources.callback(channel.close_unclaimed)
-            self._stacks = output.WorkerFile()
-            resources.callback(self._stacks.close)
-            self._output = output.WorkerFile()
-            resources.callback(self._output.close)
+            self.channel, self.child_end = HandleChannel(ours), _ChildEnd(theirs)
+            section = handle(new_section(size))
+            self.progress = self.channel.use_table(SharedBuffer(section, size))
+            resources.callback(self.channel.close_unclaimed)
+            # Windows deletes these with their last handle, even after a kill.
+            output = resources.enter_context(tempfile.NamedTemporaryFile(prefix="robustload-"))
+            stacks = resources.enter_context(tempfile.NamedTemporaryFile(prefix="robustload-"))
+            self._output, self._stacks = output.fileno(), stacks.fileno()
             self._abort = handle(api.CreateEvent(None, False, False, None))
             self._show_stack = handle(api.CreateEvent(None, False, False, None))
-            self._job = handle(process.new_job())
-            events, files = (self._abort, self._show_stack), (self._stacks.name, self._output.name)
-            channel.send(_Invitation(os.getpid(), progress, progress_size, table, *events, *files))
+            self._job = handle(api.CreateJobObject(None, None))
+            api.kill_on_close(self._job)
+            events, files = (self._abort, self._show_stack), (output.name, stacks.name)
+            self.channel.send(_Invitation(os.getpid(), section, size, events, files))
             self._resources = resources.pop_all()
-        self._pid: int | None = None
 
     def started(self, pid: int | None) -> None:
-        """The worker has its end now. `pid` is `None` where it could not be started."""
+        """`pid` is `None` where the worker could not be started. Each has a job to itself, because
+        only an empty one can surely be nested in that of a terminal, an IDE or a scheduler."""
         if pid is not None:
-            self._pid, _links[pid] = pid, self
-            process.add_to_job(self._job, pid)
-
-    def forward_output(self) -> None:
-        """Copy what the worker has written to its stderr since the last call to ours."""
-        self._output.forward()
-
-    def last_output(self) -> str:
-        return self._output.tail(stacks.KEPT_OUTPUT)
+            self._pid = pid
+            # A sandbox may forbid nested jobs. There a worker ends when its channel closes.
+            with suppress(OSError):
+                api.add_to_job(self._job, pid)
 
     def stack(self) -> str:
-        """What faulthandler wrote as the worker ended."""
-        return _about_main_thread(self._last_dump()) if self._aborted else self._last_dump()
+        """Only the last dump: faulthandler also reports exceptions that a library then handles."""
+        start = max(self._stack_start, os.fstat(self._stacks).st_size - link.LONGEST_STACK)
+        dump = _HEADING.split(link.read_text(self._stacks, start, link.LONGEST_STACK))[-1]
+        return _about_main_thread(dump) if self._aborted else dump
 
-    def live_stack(self, pid: int) -> str:
-        """The stack of a worker that goes on running. It is empty while C code holds the GIL."""
-        self._stack_start = self._stacks.size()
-        api.SetEvent(self._show_stack)
-        dump = stacks.once_written(self._last_dump)
-        self._stack_start = self._stacks.size()
-        return _about_main_thread(dump)
+    def live_stack(self) -> str:
+        """It is empty while C code holds the GIL."""
+        return _about_main_thread(super().live_stack())
 
     def abort(self) -> None:
         self._aborted = True
         api.SetEvent(self._abort)
 
-    def _last_dump(self) -> str:
-        """faulthandler also reports the exceptions that a library goes on to handle."""
-        return _HEADING.split(self._stacks.tail(stacks.LONGEST_STACK, self._stack_start))[-1]
+    def kill(self) -> None:
+        with suppress(OSError):  # it has ended already
+            os.kill(self._pid, TERMINATED)  # the second argument becomes the exit code
 
-    def close(self) -> None:
-        """This kills the worker, if it still runs."""
-        if self._pid is not None and _links.get(self._pid) is self:
-            del _links[self._pid]
-        self._resources.close()
+    def _ask_for_stack(self) -> None:
+        api.SetEvent(self._show_stack)
 
-
-def stop(pid: int, *, dump_stack: bool) -> None:
-    """Make a worker end, without waiting. With `dump_stack` it writes its stack first, which a
-    worker can fail to do: follow that up with a plain stop."""
-    if dump_stack and (link := _links.get(pid)) is not None:
-        link.abort()
-    else:
-        process.terminate(pid)
+    def _write_to_stderr(self, data: bytes) -> None:
+        """As text: the console's code page is seldom UTF-8."""
+        if (stderr := sys.__stderr__) is not None:
+            with suppress(OSError, ValueError):
+                stderr.write(self._decoder.decode(data).replace("\r\n", "\n"))
+                stderr.flush()
 
 
 def _about_main_thread(dump: str) -> str:
@@ -148,33 +130,28 @@ def _about_main_thread(dump: str) -> str:
 
 
 def connect(child_end: socket.socket) -> tuple[Channel, memoryview]:
-    """In a new worker: the channel, and the memory for its progress.
-
-    From here on the worker ignores Ctrl-C, and leaves its stack and output.
-    """
+    """In a new worker: the channel, and the memory for its progress."""
     # Ctrl-C is for the main process to act on. This also keeps it from the handler of Intel's
     # Fortran runtime, which would end the process.
     api.SetConsoleCtrlHandler(None, True)
     signal.signal(signal.SIGINT, lambda *_: None)
-    process.crash_quietly()
+    crash_quietly()
     channel = HandleChannel(child_end)
-    while not channel.messages:
-        wait([channel], (), None)
-        if not channel.receive() and channel.closed:
-            os._exit(0)
-    given: _Invitation = channel.messages.popleft()
+    given: _Invitation = link.await_message(channel)
+    output, stacks = (os.open(name, _APPEND) for name in given.files)
+    link.write_to(output, stacks)
+    if (stderr := sys.__stderr__) is not None:
+        # A console's stream would fail on a file with "the handle is invalid". The object is set
+        # up again rather than replaced, since logging handlers hold it from before.
+        file = open(2, "wb", closefd=False)  # noqa: SIM115
+        io.TextIOWrapper.__init__(stderr, file, "utf-8", "backslashreplace", line_buffering=True)
     parent = api.OpenProcess(api.PROCESS_DUP_HANDLE, False, given.parent)
-    table = SharedBuffer.from_handle(api.take_handle(parent, given.table), TABLE_SIZE)
-    channel.use_table(table, parent)
-    output.send_stderr_to(given.output_file)
-    abort, show_stack = (api.take_handle(parent, one) for one in (given.abort, given.show_stack))
-    _leave_stack_in(output.open_for_worker(given.stack_file), abort, show_stack)
-    progress = api.take_handle(parent, given.progress)
-    return channel, SharedBuffer.from_handle(progress, given.progress_size).view()
+    _dump_on_request(stacks, *(api.take_handle(parent, event) for event in given.events))
+    shared = SharedBuffer.from_handle(api.take_handle(parent, given.section), given.size)
+    return channel, channel.use_table(shared, parent)
 
 
-def _leave_stack_in(descriptor: int, abort: int, show_stack: int) -> None:
-    stacks.leave_stack_in(descriptor)
+def _dump_on_request(stacks: int, abort: int, show_stack: int) -> None:
     # faulthandler sees these as Windows exceptions already. Its signal handlers would only turn
     # their exit codes into 3.
     for number in (signal.SIGILL, signal.SIGFPE):
@@ -182,7 +159,7 @@ def _leave_stack_in(descriptor: int, abort: int, show_stack: int) -> None:
 
     def show(*_: object) -> None:
         with suppress(OSError):
-            faulthandler.dump_traceback(descriptor)
+            faulthandler.dump_traceback(stacks)
 
     _when_set(show_stack, ctypes.WINFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ubyte)(show))
     # This is `raise(SIGABRT)` with no Python on the way, so it works while a decoder holds the GIL.

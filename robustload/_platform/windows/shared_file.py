@@ -12,19 +12,11 @@ from typing import Any, Self
 
 from robustload._platform.windows import api
 
-STATS_SHOW_EDITS = False
-"""`st_ctime` is the time of creation here, and a program can set `st_mtime` back."""
-
 _READ, _WRITE, _SHARE_ALL = 0x80000000, 0x40000000, 0x7
 _CREATE_NEW, _OPEN_EXISTING, _OPEN_ALWAYS = 1, 3, 4
 _STAY_IN_MEMORY, _DELETE_ON_CLOSE = 0x100, 0x04000000
 _LOCKED_BYTE = 2**40
 """A lock here also stops reads of its bytes, so it lies beyond any data."""
-
-
-def times_asleep() -> int | None:
-    """Windows does not tell a wait from being put off the core."""
-    return None
 
 
 class SharedFile:
