@@ -64,7 +64,8 @@ RULES = {
         "LoadError('')",
     ),
     "has a stop worded": (calls("error_for"), {"_faults/log.py"}, "stops.error_for(event)"),
-    "writes an entry": (calls("Entry", "add_sample"), {"_faults/records.py"}, "Entry(path)"),
+    "writes an entry": (calls("entry_for", "add_sample"), {"_faults/log.py"}, "entry_for(path)"),
+    "makes an entry": (calls("Entry"), {"_faults/quarantine.py"}, "Entry(path)"),
     "tells an interruption": (
         calls("_is_interruption"),
         {"_user/boundary.py"},

@@ -8,7 +8,7 @@ import torch
 from robustload import _tree
 from robustload._batch.collate import dtype_name
 from robustload._faults.event import Blame, Event, Incident, Notice, sample_name
-from robustload._user.dataset_info import paths_of
+from robustload._user.dataset_info import path_of
 
 _FIELDS = 4096
 """A batch keyed by file name has no end of fields."""
@@ -19,7 +19,7 @@ _Seen = tuple[Any, str]
 
 def _warning(dataset: Any, field: _tree.Field, one: _Seen, other: _Seen) -> Notice:
     first, second = (
-        f"{name} in {sample_name(index, _path(dataset, index))}" for index, name in (one, other)
+        f"{name} in {sample_name(index, path_of(dataset, index))}" for index, name in (one, other)
     )
     names = {one[1], other[1]}
     if "bool" in names:
@@ -46,13 +46,9 @@ def _topic(field: _tree.Field) -> str:
     )
 
 
-def _path(dataset: Any, index: Any) -> str | None:
-    return next(iter(paths_of(dataset, index)), None)
-
-
 def _repair(dataset: Any, index: Any, field: _tree.Field, name: str) -> Incident:
     message = f"{_tree.name(field)} was bool, and was cast to {name}"
-    return Incident(index, "repaired", "dtype", message, Blame(_path(dataset, index)))
+    return Incident(index, "repaired", "dtype", message, Blame(path_of(dataset, index)))
 
 
 def within_batch(dataset: Any, indices: Sequence[Any], samples: Sequence[Any]) -> Iterator[Event]:

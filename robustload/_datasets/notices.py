@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from robustload._faults.rules import Rules
+from robustload._faults import outcome
 from robustload._tables.messages import label_error, printable
 
 MAX_BAD = 0.01
@@ -46,7 +46,7 @@ def charge(casualties: Iterable[Casualties], max_bad: float | None) -> None:
     if not (max_bad is None or (max_bad >= 0 and (isinstance(max_bad, int) or max_bad <= 1))):
         raise ValueError(f"max_bad must be a count, a share from 0 to 1 or None, not {max_bad!r}")
     found = [one for one in casualties if one.number]
-    if over := [one for one in found if one.number > Rules(max_bad=max_bad).allowance(one.total)]:
+    if over := [one for one in found if one.number > outcome.allowance(max_bad, one.total)]:
         said = " ".join(f"{one.message}. {one.advice}".rstrip() for one in over)
         raise label_error(
             f"{said} That is more than max_bad={max_bad} allows. If it is meant, give the dataset "

@@ -39,8 +39,7 @@ class BatchInfo:
     @cached_property
     def paths(self) -> tuple[str | None, ...]:
         """Each sample's first file, or `None` where the dataset does not name it."""
-        found = (dataset_info.paths_of(self._dataset, index) for index in self.indices)
-        return tuple(paths[0] if paths else None for paths in found)
+        return tuple(dataset_info.path_of(self._dataset, index) for index in self.indices)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the paths in place of the whole dataset."""

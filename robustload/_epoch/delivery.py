@@ -11,12 +11,10 @@ from robustload._faults.event import Event, Incident
 from robustload._faults.log import EpochLog
 from robustload._faults.remote import RemoteError
 from robustload._faults.types import Fault
-from robustload._fetch.config import BATCH, END, BatchResult, Details, FetchConfig
+from robustload._fetch.config import BATCH, END, BatchResult, FetchConfig
 from robustload._user.boundary import call_user_code
 from robustload._user.dataset_info import length_of
 from robustload._workers.task import Runner, Task
-
-_NO_DETAILS = Details()
 
 
 class Delivery:
@@ -72,16 +70,20 @@ class Delivery:
         if slowest is not None and slowest[0] > (self.clock.slowest or (0,))[0]:
             self.clock.slowest = slowest
         if details is not None:
-            self.clock.count(details.cache, details.fuse)
+            log.log.known.proven |= details.proven
+            log.seen += details.read
+            if details.cache or details.fuse:
+                self.clock.count(details.cache, details.fuse)
         if self.watch is not None and not self.watch(task.worker, result):
             self.watch = None
-        if events or error is not None or self._runner.news:
-            self._settle(events, details or _NO_DETAILS, error)
+        if self._runner.news:
+            self.take_news()
+        if events or error is not None:
+            log.settle(events, self._faults, details.form if details else None, error)
         if status == BATCH:
             faults, self._faults = (self._faults, []) if self._faults else ((), self._faults)
-            self.batches.add(
-                (epoch, number, indices, faults, details.repeats if details else (), self._dataset)
-            )
+            repeats = details.repeats if details else ()
+            self.batches.add((epoch, number, indices, faults, repeats, self._dataset))
             self.clock.samples += len(indices)
         elif status == END:
             log.seen -= len(task.indices) if config.batched else 1
@@ -95,17 +97,6 @@ class Delivery:
             stager.on_host(staged), self._dataset, () if self._config.stream else indices
         )
         return stager.finish(staged, batch), casts
-
-    def _settle(self, events: Sequence[Event], details: Details, error: RemoteError | None) -> None:
-        self.log.log.known.proven |= details.proven
-        self.log.seen += details.read
-        self.take_news()
-        stop = self.log.settle(events, self._faults, details.form, error)
-        if stop is not None:
-            try:
-                raise stop
-            finally:
-                del stop, events, error  # or the frame and the exception would keep each other
 
     def take_news(self) -> None:
         news, self._runner.news[:] = self._runner.news[:], []

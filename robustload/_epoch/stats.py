@@ -161,8 +161,7 @@ class EpochClock:
     ) -> EpochStats:
         seconds, slowest = self.seconds, None
         if self.slowest is not None:
-            paths = dataset_info.paths_of(dataset, self.slowest[1])
-            slowest = Slowest(*self.slowest, next(iter(paths), None))
+            slowest = Slowest(*self.slowest, dataset_info.path_of(dataset, self.slowest[1]))
         return EpochStats(
             epoch=epoch,
             samples=self.samples,

@@ -1,4 +1,4 @@
 """Faults: the facts of one, the decisions about it, and its count, its log line and its record.
 
-Only `rules`, `policy` and `outcome` decide anything, and they have no I/O, clock or state.
+Only `policy` and `outcome` decide anything, and they have no I/O, clock or state.
 """

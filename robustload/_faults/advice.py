@@ -53,9 +53,13 @@ def for_cause(cause: Cause | str, caller: str = "DataLoader") -> str:
     return _BY_CAUSE.get(cause, _DEFAULT).format(sample_timeout=option("sample_timeout", caller))
 
 
+def is_command(caller: str) -> bool:
+    return " " in caller
+
+
 def faults_in_memory(caller: str) -> str:
     """Where the user finds the faults that no quarantine directory holds."""
-    if " " in caller:
+    if is_command(caller):
         return f"{option('quarantine_dir', caller)} would keep a record"
     return "see .faults" + (" of what install() returned" if caller.endswith("install") else "")
 
@@ -67,16 +71,16 @@ def for_system_error(text: str) -> str:
 
 def option(name: str, caller: str, value: object = ...) -> str:
     """How the user sets an option: `DataLoader(max_bad=...)`, or `robustload run --max-bad`."""
-    if " " in caller:
+    if is_command(caller):
         flag = f"{caller} --{name.replace('_', '-')}"
         return f"`{flag}`" if value is ... else f"`{flag} {str(value).lower()}`"
     return f"{caller}({name}={'...' if value is ... else repr(value)})".replace("'", '"')
 
 
-def in_terms_of(caller: str, message: str) -> str:
-    """Under a command, the message with a flag in place of each argument that it advises. The
-    readers and the label specs that word such messages do not know how they were called."""
-    if " " not in caller or (found := _ARGUMENT.search(message)) is None:
+def with_flags(message: str) -> str:
+    """For a command: the message with a flag in place of each argument that it advises. The readers
+    and the label specs that word such messages do not know how they were called."""
+    if (found := _ARGUMENT.search(message)) is None:
         return message
     rest = message[found.end() :]
     if not found[1]:
@@ -85,7 +89,7 @@ def in_terms_of(caller: str, message: str) -> str:
         flag, rest = f"`--labels {_platform.quote(spec)}`", rest[len(spec) :]
     else:
         flag = found[0]
-    return message[: found.start()] + flag + in_terms_of(caller, rest)
+    return message[: found.start()] + flag + with_flags(rest)
 
 
 def _call_at_start(text: str) -> str:

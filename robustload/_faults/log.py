@@ -3,17 +3,18 @@
 import logging
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from robustload._faults import advice, stops
-from robustload._faults.crash_report import innermost_frames
+from robustload._faults.crash_report import innermost_frames, write_report
 from robustload._faults.event import Event, Incident, Mended, Notice, key_of
 from robustload._faults.known import KnownFaults
 from robustload._faults.outcome import Outcome, Standing, at_end, outcome
-from robustload._faults.quarantine import Quarantine
-from robustload._faults.records import Records
+from robustload._faults.quarantine import entry_for, facts_of
 from robustload._faults.remote import RemoteError
 from robustload._faults.rules import Form, Rules
 from robustload._faults.text import logger, masked, one_line
@@ -24,6 +25,7 @@ _LINES_PER_ACTION = 10
 _LABEL_ERRORS = 100
 _NAMED = 5
 _REMEMBERED = 100_000
+_SAMPLE_RECORDS = 10_000
 
 
 class Said:
@@ -46,20 +48,41 @@ class FaultLog:
 
     def __init__(self, quarantine_dir: str | os.PathLike[str] | None) -> None:
         self.known = KnownFaults()
-        self.records = Records(quarantine_dir, self.known)
+        self.known.use(quarantine_dir or os.environ.get("ROBUSTLOAD_QUARANTINE_DIR"))
         self.faults: deque[Fault] = deque(maxlen=KEPT_FAULTS)
         self.counts: Counter[str] = Counter()
         self.said = Said()
+        self._recorded: set[Hashable] = set()
+
+    @property
+    def directory(self) -> Path | None:
+        return self.known.quarantine.directory if self.known.quarantine else None
 
     def warn(self, topic: str, message: str) -> None:
         """Log a warning, unless this loader has logged one on the topic."""
         if self.said.is_new(topic):
             logger.warning("robustload: %s", message)
 
-    def record_in(self, directory: str | os.PathLike[str] | None) -> None:
-        """From now on use this quarantine directory, if one is given."""
-        if directory and Quarantine(directory).directory != self.records.directory:
-            self.records = Records(directory, self.known)
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Trouble with the quarantine directory costs a warning, never the run."""
+        try:
+            yield
+        except OSError as error:
+            self.warn(
+                f"cannot write to {self.directory}",
+                f"cannot write to the quarantine directory {str(self.directory)!r} "
+                f"({error.strerror or error}). The run goes on, but later runs will not know of "
+                "its faults.",
+            )
+
+    def record_sample(self, dataset: str, facts: dict[str, Any]) -> None:
+        """Once for each sample, and up to a limit."""
+        quarantine = self.known.quarantine
+        key = self.directory, dataset, facts["key"] or repr(facts["index"])
+        if quarantine and key not in self._recorded and len(self._recorded) < _SAMPLE_RECORDS:
+            self._recorded.add(key)
+            quarantine.add_sample(dataset, facts)
 
     def count_with(self, other: "FaultLog") -> None:
         """Keep this loader's faults where the user looks for them: in another loader's log."""
@@ -102,6 +125,9 @@ class EpochLog:
         self._more_lost = self._summarised = self._seen_before = self._among = 0
         self._classes, self._lines = Counter[str | None](), Counter[str | None]()
         self._has_news = False
+        self._worded: Callable[[str], str] = str
+        if advice.is_command(rules.caller):
+            self._worded = advice.with_flags
 
     def settle(
         self,
@@ -109,21 +135,27 @@ class EpochLog:
         faults: list[Fault],
         form: Form | None = None,
         caught: RemoteError | None = None,
-    ) -> BaseException | None:
-        """Take in a batch's events, adding each fault to `faults`. Returns the exception to raise,
-        if the run stops. `caught` is one from outside any sample, as from `collate_fn`."""
+    ) -> None:
+        """Take in a batch's events, adding each fault to `faults`, and raise if the run stops.
+        `caught` is an exception from outside any sample, as from `collate_fn`."""
         error, events = None, list(events)
         obstacles = {one.obstacle for one in events if isinstance(one, Incident)}
         blocked = bool(obstacles - {None, "endless"})  # the budget ends such a stream sooner
         for event in events:
             if isinstance(event, Notice):
-                self.log.warn(event.topic, advice.in_terms_of(self.rules.caller, event.message))
+                self.log.warn(event.topic, self._worded(event.message))
             elif isinstance(event, Mended):
-                self.log.records.forget(event.path)
+                self.log.known.forget(event.path)
             else:
                 may_stop = error is None and (event.obstacle is not None or not blocked)
                 error = self._settle(event, faults, form, may_stop) or error
-        return error if error is not None or caught is None else caught.rebuild()
+        if error is None and caught is not None:
+            error = caught.rebuild()
+        if error is not None:
+            try:
+                raise error
+            finally:
+                del error  # or the frame and the exception would keep each other
 
     def put_on_record(self, incident: Incident) -> None:
         """For the end of a process whose batch is never delivered."""
@@ -150,7 +182,7 @@ class EpochLog:
             parts.append(f"used {seen - lost} of {seen} samples, without {without}")
         elif not self._has_news:
             return
-        self._has_news, directory = False, self.log.records.directory
+        self._has_news, directory = False, self.log.directory
         if directory is None and self.log.said.is_new("where the faults are"):
             parts.append(advice.faults_in_memory(self.rules.caller))
         elif directory and os.path.isdir(directory) and self.log.said.is_new(str(directory)):
@@ -168,7 +200,7 @@ class EpochLog:
         self.summarise()
         self.lost, self._passed_over, self._more_lost, self._seen_before = {}, {}, 0, self.seen
         self._classes.clear()
-        self.log.records.refresh()
+        self.log.known.refresh()
 
     @property
     def _lenient(self) -> Rules:
@@ -199,7 +231,7 @@ class EpochLog:
             incident, decided.stop, standing, rules, lost, report, label[0]
         )
         if isinstance(error, LoadError | LabelError):
-            error.args = (advice.in_terms_of(rules.caller, str(error)),)
+            error.args = (self._worded(str(error)),)
         return error
 
     def _standing(self, incident: Incident, label: tuple[str | None, int | None]) -> Standing:
@@ -237,28 +269,40 @@ class EpochLog:
         self, incident: Incident, decided: Outcome, label: tuple[str | None, int | None]
     ) -> str | None:
         """Write the crash reports and the record, and remember. Returns the last report's path."""
-        subject, path, report = self._subject, incident.blame.path, incident.report
+        subject, known, blame = self._subject, self.log.known, incident.blame
+        report = self._report_exits(incident, decided, label[0])
+        if decided.record is not None:
+            facts = facts_of(incident, decided) | {"report": report, "rank": subject.rank}
+            facts["label"], facts["label_total"] = label
+            with self.log.writing():
+                if decided.record == "file" and blame.path is not None:
+                    known.add_entry(entry_for(blame.path, incident, decided, facts))
+                else:
+                    candidates = [blame.path] if blame.path else list(blame.candidates)
+                    facts |= {"candidates": candidates, "key": incident.key}
+                    self.log.record_sample(subject.dataset, facts)
+            if incident.cause == "missing" and incident.is_loss:
+                known.add_missing(incident.index)
+        if decided.remember or decided.keep_out:
+            kept = replace(_without_frames(incident), result="kept out", report=report)
+            known.add_loss(kept, by_index=decided.remember)
+        return report
+
+    def _report_exits(self, incident: Incident, decided: Outcome, label: str | None) -> str | None:
+        report, path, directory = incident.report, incident.blame.path, self.log.directory
         counted = {"kept out": len(incident.exits), "judged": 1}.get(incident.result, 0)
         for death in incident.exits[counted:]:  # the others have their reports
             own = key_of(death.index) == key_of(incident.index)  # else it is a control's
             facts = {
                 "path": os.path.abspath(path) if path and own else death.reading,
                 "action": decided.action if own else "retried",
-                "label": label[0] if own else None,
-                "epoch": subject.epoch,
-                "rank": subject.rank,
+                "label": label if own else None,
+                "epoch": self._subject.epoch,
+                "rank": self._subject.rank,
             }
-            report = self.log.records.report(death, facts)
-        if decided.record is not None:
-            facts = {"label": label[0], "label_total": label[1], "rank": subject.rank}
-            self.log.records.add(incident, decided, subject.dataset, report=report, **facts)
-            if incident.cause == "missing" and incident.is_loss:
-                self.log.known.learn("missing", key_of(incident.index), True)
-        if decided.remember:
-            kept = replace(_without_frames(incident), result="kept out", report=report)
-            self.log.known.learn("lost", key_of(incident.index), kept)
-        elif decided.keep_out:
-            self.log.known.learn("check_files", None, True)
+            report = None
+            with self.log.writing():
+                report = write_report(directory, death, facts) if directory else None
         return report
 
     def _count(
@@ -272,7 +316,7 @@ class EpochLog:
             path and masked(path),
             incident.public_kind,
             decided.action,
-            masked(advice.in_terms_of(self.rules.caller, message)),
+            masked(self._worded(message)),
             self._subject.epoch,
             self._subject.rank,
             substitute,

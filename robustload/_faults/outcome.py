@@ -1,8 +1,10 @@
 """What follows from a fault: `outcome(incident, standing, rules)`. Pure.
 
-Nothing else decides what a fault is counted as, what is stored or kept out, or that a run stops.
+Nothing else decides what takes a lost sample's place, what a fault is counted as, what is stored
+or kept out, or that a run stops.
 """
 
+import math
 from typing import Literal, NamedTuple
 
 from robustload._faults.event import Incident, Obstacle
@@ -19,6 +21,7 @@ Reason = (
     | Literal["on_error", "order", "budget", "spec", "class", "nothing loads", "shift", "uneven"]
 )
 """Why a run stops."""
+Treatment = Literal["replace", "skip", "stop"]
 
 
 class Standing(NamedTuple):
@@ -40,7 +43,7 @@ class Standing(NamedTuple):
     """The label errors so far point at the spec."""
 
     def allowance(self, rules: Rules) -> float:
-        return rules.allowance(self.samples or self.seen, counted_so_far=self.samples is None)
+        return allowance(rules.max_bad, self.samples or self.seen, so_far=self.samples is None)
 
 
 class Outcome(NamedTuple):
@@ -109,7 +112,7 @@ def _stop(incident: Incident, standing: Standing, rules: Rules) -> Reason | None
         return "on_error"
     if standing.spec_wrong:
         return "spec"
-    if rules.treatment(standing.form) == "stop":
+    if treatment(rules, standing.form) == "stop":
         return "order"
     if standing.lost > standing.allowance(rules):
         return "budget"
@@ -118,6 +121,51 @@ def _stop(incident: Incident, standing: Standing, rules: Rules) -> Reason | None
     # One file says nothing about a class, of which some datasets have one for each sample.
     most = standing.class_size and 2 * standing.class_lost > max(standing.class_size, 2)
     return "class" if most and rules.max_bad is not None else None
+
+
+def treatment(rules: Rules, form: Form | None) -> Treatment:
+    """What is done about a lost sample. `form` is `None` where no sample has loaded."""
+    if rules.on_error != "auto":
+        return "stop" if rules.on_error == "raise" else rules.on_error
+    if not rules.fixed:
+        return "replace"  # nobody counts on a position
+    if form == "named" and rules.purpose != "rows":
+        return "skip"  # each output still carries its name
+    # A repeat shifts no row, and keeps `len(loader)` and `len(dataset)` true as divisors.
+    in_training = rules.purpose is None and rules.trains and form in ("labelled", None)
+    return "replace" if in_training or rules.purpose == "validation" else "stop"
+
+
+def needs_form(rules: Rules) -> bool:
+    """Whether `treatment` depends on what the samples are."""
+    return rules.on_error == "auto" and rules.fixed
+
+
+def repeats(rules: Rules, form: Form | None, *, whole: bool) -> bool:
+    """Whether a copy of a good sample fills a lost one's place. Otherwise the batch closes up.
+    `whole` says that the batch has no good sample."""
+    if (treated := treatment(rules, form)) == "stop":
+        return False
+    if rules.stream:  # closing up takes the next sample, which is as good as any substitute
+        return rules.keep != "nothing" or (treated == "replace" and rules.fixed)
+    return treated == "replace" or rules.keep == "rows" or (rules.keep == "steps" and whole)
+
+
+def may_repeat(rules: Rules) -> bool:
+    """Whether a good sample may come to be needed in a lost one's place."""
+    return any(repeats(rules, form, whole=True) for form in ("labelled", "named"))
+
+
+def allowance(max_bad: float | None, samples: int, *, so_far: bool = False) -> float:
+    """How many distinct samples may be lost, of `samples` in all or of those seen `so_far`."""
+    if max_bad is None:
+        return math.inf
+    if isinstance(max_bad, int) or max_bad == 0:
+        return max_bad
+    share = math.floor(max_bad * samples + 1e-9)
+    if so_far:
+        return max(share, 10)
+    return max(min(max(share, min(10, math.ceil(samples / 4))), samples - 1), min(samples, 1))
 
 
 def at_end(lost: int, delivered: int, rules: Rules) -> Reason | None:

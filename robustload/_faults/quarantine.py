@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from robustload._faults import first_release, store
-from robustload._faults.file_state import FileState, has_changed
+from robustload._faults.event import Incident
+from robustload._faults.file_state import FileState, has_changed, state_of
+from robustload._faults.outcome import Outcome
 from robustload._faults.types import Kind
 from robustload._platform import path_key
 
@@ -66,6 +68,34 @@ class Entry:
         return has_changed(self.path, self.file_state, digest=digest)
 
 
+def facts_of(incident: Incident, decided: Outcome) -> dict[str, Any]:
+    """What every record of a fault has, be it about a file or about a sample."""
+    return {
+        "index": store.plain_index(incident.index),
+        "kind": incident.public_kind,
+        "cause": incident.cause,
+        "action": decided.action,
+        "message": incident.message,
+        "traceback": incident.error.traceback if incident.error else None,
+    }
+
+
+def entry_for(path: str, incident: Incident, decided: Outcome, facts: dict[str, Any]) -> Entry:
+    """For the file that is blamed. `facts` are those of `facts_of`, and what the loader adds."""
+    size, mtime_ns, digest = incident.blame.state or state_of(path, digest=False) or [None] * 3
+    decoders = {one.decoder for one in incident.exits if one.decoder and one.reading == path}
+    return Entry(
+        path=path if "://" in path else os.path.abspath(path),
+        size=size,
+        mtime_ns=mtime_ns,
+        digest=digest,
+        keep_out=decided.keep_out,
+        crashed_in=sorted(decoders),
+        hung_for=incident.exits[-1].hung_for if incident.exits else None,
+        **facts,
+    )
+
+
 def read_entry(file: Path) -> Entry:
     record = store.read_record(file, FORMAT)
     message = str(record.get("message"))
@@ -75,13 +105,6 @@ def read_entry(file: Path) -> Entry:
         str(record.get("kind")), message
     )
     return store.converted(record, Entry)
-
-
-def readable_entry(file: Path) -> Entry | None:
-    try:
-        return read_entry(file)
-    except store.UnreadableRecord:
-        return None
 
 
 def entry_name(key: str) -> str:
@@ -128,9 +151,9 @@ class Quarantine:
     def sample_files(self) -> list[Path]:
         return store.record_files(self.directory / "samples")
 
-    def add_sample(self, dataset: str, index: Any, facts: dict[str, Any]) -> None:
+    def add_sample(self, dataset: str, facts: dict[str, Any]) -> None:
         """Record a lost sample for which no file can be blamed. Such a record keeps nothing out."""
-        name = entry_name(ascii((dataset, facts.get("key") or index)))
-        where = {"dataset": dataset, "index": index, "host": socket.gethostname()}
+        name = entry_name(ascii((dataset, facts.get("key") or facts["index"])))
+        where = {"dataset": dataset, "host": socket.gethostname()}
         record = {"format": FORMAT, **where, **facts, "time": store.now()}
         store.write_record(self.directory / "samples" / name, record, facts.get("candidates", ()))

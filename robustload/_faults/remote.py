@@ -57,12 +57,13 @@ def _cut(text: str) -> str:
 
 
 class RemoteError:
-    """Holds an exception itself in the process that caught it; elsewhere, its type and stack."""
+    """An exception's type and stack and, if the main process has caught it, the exception itself.
+    A `worker` lets go of that at once: its frames hold the batch, and so the batch's slab."""
 
-    def __init__(self, error: BaseException, where: str = "in a worker process") -> None:
-        self.error: BaseException | None = error
+    def __init__(self, error: BaseException, worker: int | None = None) -> None:
+        self.error = error if worker is None else None
         self.name = type(error).__name__
-        self.where = where
+        self.where = "the main process" if worker is None else f"DataLoader worker process {worker}"
         self.traceback = _format(error)
         self.line = classify.users_line(error)
         self.label_error = copy.copy(error) if type(error) is LabelError else None
@@ -88,7 +89,7 @@ class RemoteError:
         """The exception to raise, of the original type, with `context` in its message."""
         if self.error is not None and _may_leave_next(type(self.error)):
             return _amend(self.error, context)
-        caught = f"Caught {self.name} {self.where}.\nOriginal {_cut(self.traceback)}"
+        caught = f"Caught {self.name} in {self.where}.\nOriginal {_cut(self.traceback)}"
         text = f"{context.rstrip()}\n\n{caught}"
         text = masked(text.strip())
         kind = self._find_type()

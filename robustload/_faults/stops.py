@@ -129,7 +129,7 @@ def _over_budget(
     groups = [one.error.name if one.error is not None else one.public_kind for one in lost]
     group, count = Counter(groups).most_common(1)[0]
     example = list(lost)[groups.index(group)]
-    budget = f"{'--max-bad ' if ' ' in rules.caller else 'max_bad='}{rules.max_bad!r}"
+    budget = f"{'--max-bad ' if advice.is_command(rules.caller) else 'max_bad='}{rules.max_bad!r}"
     text = shown(
         f"robustload: {standing.lost} samples are lost, and {budget} allows "
         f"{standing.allowance(rules):g}; the last is {last.sample}. "

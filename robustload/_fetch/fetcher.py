@@ -1,25 +1,24 @@
 """Indices in, a batch out. One fetcher runs in each worker, or in the main process."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from robustload import _readers
 from robustload._batch.collate import Collator
 from robustload._faults import trace
-from robustload._faults.event import Blame, Event, Incident
 from robustload._faults.known import KnownFaults
+from robustload._faults.remote import RemoteError
 from robustload._faults.rules import Rules
-from robustload._fetch import progress
+from robustload._fetch import progress, recovery
 from robustload._fetch.assemble import Assembler
 from robustload._fetch.config import ERROR, BatchResult, Details, FetchConfig, Orders, WorkerState
 from robustload._fetch.indexed import Candidates, IndexedSource
 from robustload._fetch.rows import Abandoned, Rows
 from robustload._fetch.source import Source
 from robustload._fetch.stream import StreamSource
-from robustload._fetch.workspace import Attempt, Workspace
-from robustload._user import blame, dataset_info, generators, own_state, rng
+from robustload._fetch.workspace import Workspace
+from robustload._user import dataset_info, generators, own_state, rng
 from robustload._user.boundary import call_user_code
 
 if TYPE_CHECKING:
@@ -47,11 +46,9 @@ class Fetcher:
         self.stateful = stateful = config.tracks_state and own_state.can_be_tracked(
             config.dataset, sent=self._in_worker
         )
-        self._indexed = None if config.stream else IndexedSource(space, candidates, stateful)
-        self._source: Source = self._indexed or StreamSource(space, stateful)
+        self.indexed = None if config.stream else IndexedSource(space, candidates, stateful)
+        self._source: Source = self.indexed or StreamSource(space, stateful)
         self._assembler = Assembler(space, self._source, collator)
-        if self._indexed is not None:
-            vars(space.reads).update(named_files=self._named_files, survey=self._survey)
         self._cache: BatchCache | None = None
         if config.cache is not None:
             from robustload._cache import batches
@@ -91,7 +88,7 @@ class Fetcher:
 
     def discard(self) -> None:
         """Let go of a stream's iterator."""
-        if self._indexed is None and self._has_begun:
+        if self.indexed is None and self._has_begun:
             self._source.reset(WorkerState(), False)
 
     def set_random(self, states: Mapping[str, Any]) -> None:
@@ -101,7 +98,7 @@ class Fetcher:
 
     def expect(self, foreseen: Iterable[Any], queued: Iterable[Any] = ()) -> None:
         """Hear of later batches, whose files the cache can read ahead."""
-        if self._cache is not None and self._indexed is not None:
+        if self._cache is not None and self.indexed is not None:
             self._cache.expect(*(map(self._config.members, later) for later in (foreseen, queued)))
 
     def fetch(
@@ -120,7 +117,7 @@ class Fetcher:
             space.slowest = self._rows = None
             space.progress.slots[progress.BEAT] += 1
             if cache is not None:
-                cache.begin_batch(() if self._indexed is None else self._config.members(asked))
+                cache.begin_batch(() if self.indexed is None else self._config.members(asked))
             made, error = call_user_code(self._make, number, asked, before, orders)
         finally:
             current.context = outer
@@ -128,17 +125,20 @@ class Fetcher:
         (status, batch), rows, self._rows = made or (ERROR, None), self._rows, None
         caught = details = None
         if rows is not None and (rows.holes or rows.repeats):
-            space.events += rows.losses()
+            self._assembler.holes.report(rows)
         if isinstance(error, Abandoned):
             space.events += filter(None, [error.incident])
         elif error is not None:
-            caught = space.capture(error)
+            caught = RemoteError(error, space.worker)
         del error  # its frames hold the batch, and this frame
-        events = self._events() if space.events or space.reads.heard or space.known.mended else ()
+        events = space.take_notes() if space.reads.heard or space.known.mended else []
+        if count := len(space.events):  # a library's own threads may be adding more
+            events += space.events[:count]
+            del space.events[:count]
         if events or use or (rows and rows.repeats):
             details = Details(
                 tuple(rows.repeats if rows else ()),
-                self._assembler.form,
+                self._assembler.holes.form,
                 use,
                 space.known.proven,
                 space.read,
@@ -160,49 +160,15 @@ class Fetcher:
         self._rows = self._source.rows(number, asked, before, orders)
         return self._assembler.make(self._rows, number)
 
-    def alone(self, index: Any, suspect: bool) -> Attempt:
-        """One sample, for a trial. Its files are noted first, since the process may not live."""
-        space, source, dataset = self.space, self._indexed, self._config.dataset
-        assert source is not None
-
-        def load() -> Any:
-            for path in (own := dataset_info.paths_of(dataset, index)):
-                space.reads.note_file(path)
-            if suspect and not own:
-                blame.hear_opens(space.reads.note_file)
-            return source.get(dataset, index)
-
-        trace.current.context, space.indices = space.reads, ()
-        return space.attempt(index, load, watch=True)
-
-    def _events(self) -> Sequence[Event]:
-        events = self.space.take_events()
-        return events if self._indexed is None else list(map(self._attributed, events))
-
-    def _attributed(self, note: Event) -> Event:
-        """What a reader has said, with its sample and its file, where the reader knew only one."""
-        if not isinstance(note, Incident) or note.is_loss or note.result == "retried":
-            return note
-        paths = partial(dataset_info.paths_of, self._config.dataset)
-        if note.index is None:  # inside __getitems__
-            owners = (
-                index for index in self.space.indices or () if note.blame.path in paths(index)
-            )
-            return replace(note, index=next(owners, None))
-        if note.blame.path is None and note.result != "handled" and (own := paths(note.index)):
-            return replace(note, blame=Blame(own[-1]))
-        return note
-
     def _restore_unmade_generators(self, asked: Any) -> rng.Snapshot:
         """Load a sample for nothing, so that the dataset makes the generators that a state has. It
         is one that has been delivered, where the sampler has any."""
         space, states, self._unmade = self.space, self._unmade, {}
-        if (source := self._indexed) is not None:
-            space.indices = [*source.candidates("earlier"), *self._config.members(asked)][:1]
+        if (source := self.indexed) is not None:
+            index = [*source.candidates("earlier"), *self._config.members(asked)][0]
+            space.indices = [index]
             with space.aside():
-                space.attempt(
-                    space.indices[0], partial(source.get, self._config.dataset, space.indices[0])
-                )
+                recovery.attempt(space, index, partial(source.get, self._config.dataset, index))
             space.random.hold(generators.held(self._config.dataset))
             space.random.restore(states)
         return space.random.snapshot()
@@ -214,31 +180,6 @@ class Fetcher:
             found["held"] = {name: now[name] for name in self.space.random.held}
         return cast(WorkerState, {**(changes or {}), **found})
 
-    # What the readers and the cache ask about the dataset.
-
     def _paths_read(self, index: Any) -> tuple[str, ...]:
         with self.space.aside():
             return dataset_info.paths_read(self._config.dataset, index)
-
-    def _named_files(self, count: int) -> list[tuple[str, ...]]:
-        dataset = dataset_info.without_subsets(self._config.dataset)
-        with self.space.aside():
-            found = [dataset_info.paths_of(dataset, i) for i in dataset_info.spread(dataset, count)]
-        return list(filter(None, found))
-
-    def _survey(self, observe: Callable[[Callable[[], object]], Any], count: int) -> list[Any]:
-        assert self._indexed is not None
-        whole = dataset_info.without_subsets(self._config.dataset)
-
-        def visit(dataset: Any, index: int) -> Any:
-            outer, context = dict(vars(trace.current)), trace.Context()
-            context.rescue, context.memo = True, {}
-            vars(trace.current).clear()
-            trace.current.context = context
-            try:
-                return observe(partial(dataset.__getitem__, index))
-            finally:
-                vars(trace.current).clear()
-                vars(trace.current).update(outer)
-
-        return list(self._indexed.probes.each(dataset_info.spread(whole, count), visit, whole))

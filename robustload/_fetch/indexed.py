@@ -8,19 +8,18 @@ from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
-from robustload._faults import classify, policy
+from robustload._faults import classify, outcome, policy, trace
 from robustload._faults.classify import ReturnedNone
 from robustload._faults.event import Blame, Incident, key_of
-from robustload._faults.outcome import stays_out
 from robustload._faults.types import Cause, DecodeError
 from robustload._fetch import progress, recovery
 from robustload._fetch.config import Orders, Where, WorkerState
 from robustload._fetch.probes import Probes
 from robustload._fetch.reads import keeps_out, kept_out
-from robustload._fetch.recovery import Answer, Loaded, Origin
-from robustload._fetch.rows import Abandoned, Rows
+from robustload._fetch.recovery import Answer, Attempt, Loaded, Origin
+from robustload._fetch.rows import Abandoned, Opaque, Rows
 from robustload._fetch.source import SPARE_EVERY
-from robustload._fetch.workspace import Attempt, Workspace
+from robustload._fetch.workspace import Workspace
 from robustload._platform import path_key
 from robustload._user import blame, dataset_info, own_state, rng
 from robustload._user.boundary import call_user_code
@@ -29,13 +28,6 @@ from robustload._user.copies import copied
 _T = TypeVar("_T")
 Candidates = Callable[[Where], list[Any]]
 _SMALL_BATCH = 2
-
-
-class Opaque:
-    """Stands for a sample of a dataset whose `__getitems__` returns a finished batch."""
-
-    def __init__(self, batch: Any) -> None:
-        self.batch = batch
 
 
 class IndexedSource:
@@ -51,6 +43,7 @@ class IndexedSource:
             config.batched and inner and hasattr(config.dataset, "__getitems__")
         )
         self.probes = Probes(space, self.get, lambda: candidates("later") + candidates("earlier"))
+        vars(space.reads).update(named_files=self.probes.named_files, survey=self.probes.survey)
         self._draws: rng.Snapshot | None = None
         """The random state before the sample in hand, where that is known."""
         self._watch_draws = True
@@ -62,7 +55,7 @@ class IndexedSource:
         self._files, self.probes.waited_in_vain = blame.FileUse(self._dataset), False
         self._spare: dict[str, Any] | None = state.get("spare")
         self._spare_sample: Any = None
-        self._spare_is_new, self._keeps_spare = False, self._space.rules.may_repeat
+        self._spare_is_new, self._keeps_spare = False, outcome.may_repeat(self._space.rules)
 
     def get_state(self) -> WorkerState | None:
         if not (self._stateful or self._spare_is_new):
@@ -103,7 +96,9 @@ class IndexedSource:
             if not complete:
                 samples.append(None)
                 self._draws = self._failed_draws()
-                return self._space.failed(indices[len(samples) - 1], error, self._draws)
+                return recovery.first_try(
+                    self._space, indices[len(samples) - 1], error, self._draws
+                )
         return None
 
     def _load(self, rows: Rows) -> bool:
@@ -153,7 +148,7 @@ class IndexedSource:
         samples, error = call_user_code(self._dataset.__getitems__, self._asked)
         self._singly = True
         if samples is None:
-            self._failed_call = failed = space.failed(None, error, self._before)
+            self._failed_call = failed = recovery.first_try(space, None, error, self._before)
             assert failed.error is not None
             is_bug = recovery.cause_of(failed.error) == "bug"
             if is_bug or not self._can_load_again(rows.indices):
@@ -192,7 +187,8 @@ class IndexedSource:
 
     def settled(self, rows: Rows, row: int, result: Loaded | Incident) -> None:
         self._failed_call = None
-        self.probes.settled(isinstance(result, Incident))
+        self.probes.waited_in_vain |= self.probes.waiting and isinstance(result, Incident)
+        self.probes.waiting = False
         # A sample that is remembered is not tried at its later turns, so this turn must draw no
         # numbers either, or a resumed run would differ from an unbroken one.
         if (
@@ -255,7 +251,7 @@ class IndexedSource:
 
     def _still_lost(self, index: Any, loss: Incident) -> bool:
         hung_for, path = loss.exits[-1].hung_for if loss.exits else None, loss.blame.path
-        if not stays_out(loss.public_kind, hung_for, self._space.rules):
+        if not outcome.stays_out(loss.public_kind, hung_for, self._space.rules):
             return False
         if path is None:
             return True
@@ -270,9 +266,25 @@ class IndexedSource:
 
     def again(self, tries: Sequence[Attempt], watch: bool) -> Attempt:
         index, start = tries[0].index, perf_counter()
-        attempt = self._space.attempt(index, partial(self.get, self._dataset, index), watch=watch)
+        attempt = recovery.attempt(
+            self._space, index, partial(self.get, self._dataset, index), watch=watch
+        )
         self._space.took(perf_counter() - start, index)
         return attempt
+
+    def alone(self, index: Any, suspect: bool) -> Attempt:
+        """One sample, for a trial. Its files are noted first, since the process may not live."""
+        space, dataset = self._space, self._dataset
+
+        def load() -> Any:
+            for path in (own := dataset_info.paths_of(dataset, index)):
+                space.reads.note_file(path)
+            if suspect and not own:
+                blame.hear_opens(space.reads.note_file)
+            return self.get(dataset, index)
+
+        trace.current.context, space.indices = space.reads, ()
+        return recovery.attempt(space, index, load, watch=True)
 
     def find_out(self, question: policy.Question, tries: Sequence[Attempt]) -> Answer:
         return self.probes.find_out(question, tries, self._plain(tries[-1]))
@@ -327,7 +339,7 @@ class IndexedSource:
             if not offer or not self.probes.repeatable(index := offer[0]):
                 return []
             with space.unheard():
-                first = space.attempt(index, partial(self.get, self._dataset, index))
+                first = recovery.attempt(space, index, partial(self.get, self._dataset, index))
                 result = first if first.error is None else recovery.recover(space, self, first)
             if isinstance(result, Incident):
                 bad.add(key_of(index))

@@ -1,14 +1,18 @@
 """After the default collation has failed: find the samples that do not fit the rest."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from robustload._batch import shapes
 from robustload._faults import advice, classify
-from robustload._faults.event import Incident, Obstacle
+from robustload._faults.event import Incident
+from robustload._faults.remote import RemoteError
 from robustload._faults.types import Cause
+from robustload._fetch import recovery
+from robustload._fetch.checks import Checks
+from robustload._fetch.holes import Holes, good_rows
 from robustload._fetch.rows import Abandoned, Rows
+from robustload._fetch.source import Source
 from robustload._fetch.workspace import Workspace
 
 _VOTERS = 12
@@ -17,22 +21,38 @@ _SURVEYED = 40
 _MANY_ODD = 3
 """So many of the surveyed samples with other channels are a kind of sample, not damage."""
 
-Others = Callable[[int, Callable[[Any], Any]], Iterator[Any]]
-"""Gives what a function makes of each of so many checked samples from outside the batch."""
-Misfit = Callable[[Any, Cause, str, BaseException, Obstacle | None, str], Incident]
-"""The loss of a sample: from its index, the cause, the message, the error, any obstacle and why."""
-
 
 class OddShapes:
-    def __init__(self, space: Workspace, collate: Any, others: Others, misfit: Misfit) -> None:
-        self._space, self._collate, self._others, self._misfit = space, collate, others, misfit
+    def __init__(
+        self, space: Workspace, source: Source, checks: Checks, holes: Holes, collate: Any
+    ) -> None:
+        self._space, self._source, self._checks, self._holes = space, source, checks, holes
+        self._collate = collate
         self.earlier: deque[Any] = deque(maxlen=2)
         """A sample from each of the last batches, to say what shape they had."""
         self._channels_surveyed = False
 
-    def losses(self, rows: Rows, error: BaseException) -> dict[int, Incident]:
+    def lose(self, rows: Rows, error: BaseException) -> None:
+        """Make holes of the odd samples. A reader that returns `None`, as OpenCV's does, may show
+        only in a sample's shape, and such a sample is tried again."""
+        space = self._space
+        for row in rows.repeats:  # they may be copies of an odd one
+            rows.samples[row] = None
+        rows.repeats, rows.holes = {}, rows.repeats | rows.holes
+        for row, loss in self._losses(rows, error).items():
+            failed = recovery.first_try(space, rows.indices[row], error, None)
+            if failed.failed_read is None or not space.rules.rescue:
+                self._holes.lose(rows, row, loss)
+                continue
+            with space.aside():
+                result = recovery.recover(space, self._source, failed)
+            if isinstance(result, recovery.Loaded):
+                result = self._checks.checked(loss.index, result.sample)
+            self._holes.settle(rows, row, result)
+
+    def _losses(self, rows: Rows, error: BaseException) -> dict[int, Incident]:
         """By row. Raises where no sample is at fault."""
-        good = rows.good()
+        good = good_rows(rows)
         for by_dtype in (False, True):
             found = {row: shapes.shape_of(rows.samples[row], by_dtype) for row in good}
             if len(set(found.values())) > 1:
@@ -49,7 +69,7 @@ class OddShapes:
             f"The default collation cannot take {field}. Return a tensor, an array, a number or a "
             "str there, or give the DataLoader a collate_fn."
         )
-        message, caught = classify.describe(error), self._space.capture(error)
+        message, caught = classify.describe(error), RemoteError(error, self._space.worker)
         raise Abandoned(
             Incident(None, "lost", "bug", message, error=caught, detail=why, obstacle="collation")
         )
@@ -61,7 +81,7 @@ class OddShapes:
         earlier = [shapes.shape_of(sample, by_dtype) for sample in self.earlier]
         usual = shapes.agreed(own, earlier)
         if usual is None and len(own) < 8:
-            more = self._others(_VOTERS, lambda sample: shapes.shape_of(sample, by_dtype))
+            more = self._other_shapes(_VOTERS, by_dtype)
             usual = shapes.agreed(own, [*earlier, *more])
         if (need := shapes.needed_collation(own)) is None and usual is not None:
             return usual
@@ -71,7 +91,9 @@ class OddShapes:
         why = need or f"The samples agree on no shape. {advice.for_cause(cause)}"
         message = f"{classify.describe(error)}\n{words}"
         raise Abandoned(
-            self._misfit(rows.indices[row], cause, message, error, "collation", f"{words}. {why}")
+            self._checks.misfit(
+                rows.indices[row], cause, message, error, "collation", f"{words}. {why}"
+            )
         )
 
     def _loss(
@@ -86,8 +108,8 @@ class OddShapes:
         fix = advice.for_cause(cause)
         if cause == "channels" and self._many_differ(usual, by_dtype):
             why = f"{words}. Many other samples are like it. {fix}"
-            raise Abandoned(self._misfit(index, cause, words, error, "collation", why))
-        loss = self._misfit(index, cause, words, error, None, words)
+            raise Abandoned(self._checks.misfit(index, cause, words, error, "collation", why))
+        loss = self._checks.misfit(index, cause, words, error, None, words)
         if cause == "channels":
             self._space.warn("channels", f"{loss.sample}: {words}. {fix}")
         return loss
@@ -99,9 +121,17 @@ class OddShapes:
         if self._channels_surveyed or not isinstance(max_bad, float):
             return False
         self._channels_surveyed = True
-        found = list(self._others(_SURVEYED, lambda sample: shapes.shape_of(sample, by_dtype)))
+        found = self._other_shapes(_SURVEYED, by_dtype)
         odd = sum(shape != usual and _cause(shape, usual) == "channels" for shape in found)
         return odd >= _MANY_ODD and odd > max_bad * len(found)
+
+    def _other_shapes(self, count: int, by_dtype: bool) -> list[shapes.Shape]:
+        """Of checked samples from outside the batch."""
+
+        def shape(index: Any, sample: Any) -> list[shapes.Shape]:
+            return [shapes.shape_of(one, by_dtype) for one in self._checks.passed(index, sample)]
+
+        return [one for found in self._source.others(count, shape) for one in found]
 
 
 def _cause(shape: shapes.Shape, usual: shapes.Shape) -> Cause:

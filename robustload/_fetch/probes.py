@@ -22,9 +22,10 @@ from robustload import _platform
 from robustload._faults import classify, trace
 from robustload._faults.event import key_of
 from robustload._faults.policy import Question
+from robustload._fetch import recovery
 from robustload._fetch.reads import keeps_out
-from robustload._fetch.recovery import Answer
-from robustload._fetch.workspace import Attempt, Workspace
+from robustload._fetch.recovery import Answer, Attempt
+from robustload._fetch.workspace import Workspace
 from robustload._user import blame, dataset_info, fingerprint, generators, rng
 from robustload._user.boundary import Quarantined, call_user_code
 
@@ -47,9 +48,10 @@ class Probes:
         """The index of a sample that has loaded, once there is one."""
         self.barred: set[Any] = set()
         """The keys of samples that the batch in hand has found to be deadly, or kept out."""
-        self._waiting = False
+        self.waiting = False
+        """For one part of the dataset to come back, as the sample in hand needs."""
         self.waited_in_vain = False
-        """For one part of the dataset to come back. That is not done twice in an epoch."""
+        """That is not done twice in an epoch."""
         self._repeatable: bool | None = None
         self._opens_files, self._in_child = True, False
         self._depends_on_sample: set[str | None] = set()
@@ -126,7 +128,9 @@ class Probes:
         self._space.random.restore(draws or {})
         if draws and self._in_child:  # a generator that a sample makes for itself repeats too
             vars(random)["_urandom"] = vars(os)["urandom"] = random.Random(0).randbytes
-        attempt = self._space.attempt(index, partial(self._get, dataset, index), watch=True)
+        attempt = recovery.attempt(
+            self._space, index, partial(self._get, dataset, index), watch=True
+        )
         if attempt.error is not None:
             raise attempt.error
         return attempt.sample
@@ -145,7 +149,7 @@ class Probes:
         """`path` is the file that the last failure is plainly about."""
         if question == "storage":
             answer = self._storage(tries[-1], path)
-            self._waiting = answer == "partly"
+            self.waiting = answer == "partly"
             return answer
         if question == "repeatable":
             last = tries[-1]
@@ -172,7 +176,9 @@ class Probes:
         def opened(dataset: Any, index: Any) -> tuple[Any, list[str]]:
             if _platform.CAN_FORK:
                 hear()
-            attempt = self._space.attempt(index, partial(self._get, dataset, index), watch=True)
+            attempt = recovery.attempt(
+                self._space, index, partial(self._get, dataset, index), watch=True
+            )
             return key_of(index), list(attempt.opened or ())
 
         found = dict(self.each([*dataset_info.neighbours(self._dataset, index), index], opened))
@@ -185,11 +191,6 @@ class Probes:
         if isinstance(key_of(like), int):
             return dataset_info.spread(self._dataset, count)
         return self._near()[:count]
-
-    def settled(self, lost: bool) -> None:
-        """The sample that was asked about has ended."""
-        self.waited_in_vain |= lost and self._waiting
-        self._waiting = False
 
     def others_load(
         self, index: Any, error: str, count: int = _MANY, draws: rng.Snapshot | None = None
@@ -239,6 +240,29 @@ class Probes:
             found = list(self.each(others, lambda *sample: self.load_twice(*sample)[1]))
             self._repeatable = all(found) if found else None
         return self._repeatable
+
+    # What the readers ask about the whole dataset: see `trace.Context`.
+
+    def named_files(self, count: int) -> list[tuple[str, ...]]:
+        whole = dataset_info.without_subsets(self._dataset)
+        with self._space.aside():
+            found = [dataset_info.paths_of(whole, i) for i in dataset_info.spread(whole, count)]
+        return list(filter(None, found))
+
+    def survey(self, observe: Callable[[Callable[[], object]], _T], count: int) -> list[_T]:
+        def visit(dataset: Any, index: int) -> _T:
+            outer, context = dict(vars(trace.current)), trace.Context()
+            context.rescue, context.memo = True, {}
+            vars(trace.current).clear()
+            trace.current.context = context
+            try:
+                return observe(partial(dataset.__getitem__, index))
+            finally:
+                vars(trace.current).clear()
+                vars(trace.current).update(outer)
+
+        whole = dataset_info.without_subsets(self._dataset)
+        return list(self.each(dataset_info.spread(whole, count), visit, whole))
 
 
 def _deep_copy(dataset: Any) -> Any:

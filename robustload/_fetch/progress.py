@@ -4,6 +4,7 @@ Every step is written before it is taken, so whatever ends the process, the last
 """
 
 import pickle
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,13 @@ class Progress:
 
     def beat(self) -> None:
         self.slots[BEAT] += 1
+
+    def pause(self, seconds: float) -> None:
+        """Sleep without looking hung."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.beat()
+            time.sleep(min(left, 0.05))
 
     def name(self, index: Any) -> None:
         self.slots[PHASE] = IDLE

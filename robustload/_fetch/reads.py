@@ -1,7 +1,7 @@
 """The loader's side of `trace`: what the image readers inside a sample say, and are told."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, cast
 
@@ -121,7 +121,7 @@ class Reads(trace.Context):
         heard[:] = [one for one in heard if key_of(one.index) != key]
         return taken
 
-    def incidents(self, heard: list[Incident | FailedRead]) -> list[Incident]:
+    def incidents(self, heard: Sequence[Incident | FailedRead]) -> list[Incident]:
         """For samples that did load, so that the user's own code has handled any failed read."""
         found: dict[Hashable, Incident] = {}
         notes = [one for one in heard if isinstance(one, Incident)]

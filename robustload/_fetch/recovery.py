@@ -1,11 +1,13 @@
-"""The one loop that takes a failed sample to its end: loaded after all, or lost."""
+"""The tries of one sample, and the one loop that takes a failed sample to its end: loaded after
+all, or lost."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from robustload._faults import classify, policy
 from robustload._faults.event import Blame, Incident, Obstacle, key_of
+from robustload._faults.file_state import FileState
 from robustload._faults.policy import (
     Accept,
     FindOut,
@@ -16,11 +18,13 @@ from robustload._faults.policy import (
     Raised,
     Retry,
 )
+from robustload._faults.remote import RemoteError
 from robustload._faults.trace import StopRun
 from robustload._faults.types import Cause, DecodeError, LabelError
-from robustload._fetch.reads import kept_out
-from robustload._fetch.workspace import Attempt, Workspace
-from robustload._user.boundary import Quarantined
+from robustload._fetch.reads import FailedRead, kept_out
+from robustload._fetch.workspace import Workspace
+from robustload._user import rng
+from robustload._user.boundary import Quarantined, call_user_code
 
 Answer = policy.Answer
 
@@ -31,6 +35,35 @@ _NOT_REPEATABLE = {
     "no": f"{_MAY_BE_EDITED}the dataset gives another result each time that a sample is loaded.",
     "blind": f"{_MAY_BE_EDITED}no sample loads in a copy of the dataset, which would tell.",
 }
+
+
+class Attempt(NamedTuple):
+    """One try of one sample."""
+
+    index: Any
+    sample: Any
+    error: BaseException | None
+    heard: Sequence[Incident | FailedRead] = ()
+    decoding: str | None = None
+    """The file that one of our own decoders was at when the try failed."""
+    draws: rng.Snapshot | None = None
+    """The random state before the try, where that is known."""
+    drew: bool = False
+    opened: Mapping[str, FileState | None] | None = None
+    """`None` unless the try was watched."""
+
+    @property
+    def failed_read(self) -> FailedRead | None:
+        return next((one for one in reversed(self.heard) if isinstance(one, FailedRead)), None)
+
+    @property
+    def rescued(self) -> bool:
+        return any(isinstance(one, Incident) and one.result == "rescued" for one in self.heard)
+
+    @property
+    def failed_on(self) -> str | None:
+        """The file on which a reader or a decoder failed."""
+        return self.decoding or (read.path if (read := self.failed_read) else None)
 
 
 class Loaded(NamedTuple):
@@ -61,6 +94,40 @@ class Retryable(Protocol):
     ) -> Origin: ...
 
 
+def attempt(
+    space: Workspace, index: Any, load: Callable[[], Any], *, watch: bool = False
+) -> Attempt:
+    """A watched try has fallbacks, notes each file before it is read, and uses no cache."""
+    reads, draws = space.reads, space.random.snapshot()
+    if space.indices is not None:
+        space.named = index
+        space.progress.name(index)
+    outer = reads.heard, reads.opened, reads.fallback, reads.cache
+    reads.heard = []
+    if watch:
+        reads.opened, reads.fallback, reads.cache = {}, space.rules.rescue, None
+    try:
+        sample, error = call_user_code(load)
+        return _ended(space, Attempt(index, sample, error, reads.heard, draws=draws))
+    finally:
+        reads.heard, reads.opened, reads.fallback, reads.cache = outer
+
+
+def first_try(
+    space: Workspace, index: Any, error: BaseException | None, draws: rng.Snapshot | None
+) -> Attempt:
+    """For a sample that has just raised `error`, or given `None`, in its batch."""
+    heard = space.reads.take_of(index) if space.reads.heard else []
+    return _ended(space, Attempt(index, None, error or classify.ReturnedNone(), heard, draws=draws))
+
+
+def _ended(space: Workspace, tried: Attempt) -> Attempt:
+    decoding, space.reads.decoding = space.reads.decoding, None
+    space.progress.reading(None, None)
+    drew = tried.draws is not None and bool(rng.moved(tried.draws, space.random.snapshot()))
+    return tried._replace(decoding=decoding, drew=drew, opened=space.reads.opened)
+
+
 def recover(space: Workspace, source: Retryable, first: Attempt) -> Loaded | Incident:
     """The sample, whose notes have gone to the batch's events; or its loss."""
     tries, began, found = [first], time.monotonic(), dict[Question, Answer]()
@@ -72,7 +139,7 @@ def recover(space: Workspace, source: Retryable, first: Attempt) -> Loaded | Inc
             found[move.question] = source.find_out(move.question, tries)
             event = Found(move.question, found[move.question])
         elif isinstance(move, Retry):
-            space.pause(move.delay)
+            space.progress.pause(move.delay)
             if not move.redraw:
                 space.random.restore(tries[-1].draws or {})
             tries.append(source.again(tries, move.watch or tries[-1].opened is not None))
@@ -81,7 +148,7 @@ def recover(space: Workspace, source: Retryable, first: Attempt) -> Loaded | Inc
             waited = time.monotonic() - began
             event = Passed() if tries[-1].error is None else _facts(space, source, tries, waited)
         elif isinstance(move, Accept):
-            space.events += space.reads.incidents(list(tries[-1].heard))
+            space.events += space.notes(tries[-1].heard)
             if not tries[-1].rescued:
                 space.events.append(_retried(space, source, first, found.get("draws") == "no"))
             return Loaded(tries[-1].sample)
@@ -126,7 +193,7 @@ def _retried(space: Workspace, source: Retryable, first: Attempt, any_sample: bo
     blame, message, key, _ = source.origin([first], cause, classify.describe(error), False)
     # A bad file that the draws pick, as mixup picks a partner, is no fault of the code.
     of_draws = any_sample and first.failed_on is None and not classify.is_about_a_file(error)
-    caught = space.capture(error) if of_draws else None
+    caught = RemoteError(error, space.worker) if of_draws else None
     return Incident(
         first.index, "retried", cause, message, blame, caught, any_sample=of_draws, key=key
     )
@@ -162,7 +229,9 @@ def loss(
         cause,
         origin.message,
         origin.blame,
-        error=None if isinstance(shown, classify.ReturnedNone) else space.capture(shown),
+        error=None
+        if isinstance(shown, classify.ReturnedNone)
+        else RemoteError(shown, space.worker),
         detail=" ".join(filter(None, [origin.detail, *details])),
         obstacle=obstacle,
         kind="label" if isinstance(last, LabelError) else None,

@@ -6,9 +6,8 @@ from typing import Any, Protocol, TypeVar
 from robustload._faults.event import Incident
 from robustload._faults.types import Cause
 from robustload._fetch.config import Orders, WorkerState
-from robustload._fetch.recovery import Loaded, Origin, Retryable
+from robustload._fetch.recovery import Attempt, Loaded, Origin, Retryable
 from robustload._fetch.rows import Rows
-from robustload._fetch.workspace import Attempt
 from robustload._user import rng
 
 _T = TypeVar("_T")

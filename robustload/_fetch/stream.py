@@ -14,17 +14,18 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch.utils.data import default_collate
 
-from robustload._faults import policy
+from robustload._faults import outcome, policy
 from robustload._faults.classify import ReturnedNone
 from robustload._faults.event import Blame, Incident
 from robustload._faults.types import Cause
 from robustload._fetch import progress, recovery
 from robustload._fetch.config import Orders, WorkerState
 from robustload._fetch.cursor import Cursor, Diverged
+from robustload._fetch.holes import good_rows
 from robustload._fetch.pipelines.guard import Guard, fetching, origin_in_stream, place
-from robustload._fetch.recovery import Answer, Loaded, Origin
+from robustload._fetch.recovery import Answer, Attempt, Loaded, Origin
 from robustload._fetch.rows import Abandoned, Rows
-from robustload._fetch.workspace import Attempt, Workspace
+from robustload._fetch.workspace import Workspace
 from robustload._user import rng
 from robustload._user.boundary import call_user_code
 from robustload._user.copies import copied
@@ -62,7 +63,7 @@ class StreamSource:
             self._space.rules,
             self._config.batched and self._config.collate_fn is not default_collate,
         )
-        self._keeps_spare = rules.may_repeat or rules.needs_form or may_filter
+        self._keeps_spare = outcome.may_repeat(rules) or outcome.needs_form(rules) or may_filter
         self._space.reads.fallback = cursor.careful and self._space.rules.rescue
         if at_once and not cursor.count and not cursor.ended:
             with fetching(self._guard):
@@ -101,7 +102,7 @@ class StreamSource:
         if (hole := self._hole) is not None:
             self._hole = None
             return replace(hole, index=cursor.count)
-        return self._space.failed(self._slots[progress.POSITION], error, None)
+        return recovery.first_try(self._space, self._slots[progress.POSITION], error, None)
 
     def _add_row(self, rows: Rows) -> None:
         rows.samples.append(None)
@@ -199,7 +200,7 @@ class StreamSource:
         cursor = self._cursor
         due = self._keeps_spare and cursor.spare_is_due(self._size)
         may_mark = cursor.guard is not None and (self._config.batched or not self._keeps_spare)
-        if (due or may_mark) and (good := rows.good()):
+        if (due or may_mark) and (good := good_rows(rows)):
             marked = cursor.keep_mark()
             if due or (marked and self._keeps_spare):
                 cursor.keep_spare(rows.indices[good[0]], copied(rows.samples[good[0]]))
@@ -236,8 +237,8 @@ class StreamSource:
         )  # the replay may edit what they hold
         random, was_replaying = space.random.snapshot(), tries[0].index != cursor.count
         with fetching(self._guard):
-            attempt = space.attempt(
-                tries[0].index, lambda: self._restart(was_replaying), watch=watch
+            attempt = recovery.attempt(
+                space, tries[0].index, lambda: self._restart(was_replaying), watch=watch
             )
         alive = not (old is None or old is self._config.dataset or inspect.isgenerator(old))
         if alive and attempt.error is not None and cursor.iterator is None:

@@ -1,51 +1,18 @@
-"""What all parts of one fetcher share, and one try of one sample."""
+"""What all parts of one fetcher share."""
 
-import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from robustload._faults.classify import ReturnedNone
-from robustload._faults.event import Event, Incident, Mended, Notice
-from robustload._faults.file_state import FileState
+from robustload._faults.event import Blame, Event, Incident, Mended, Notice
 from robustload._faults.known import KnownFaults
-from robustload._faults.remote import RemoteError
 from robustload._faults.rules import Rules
 from robustload._fetch import progress
 from robustload._fetch.config import FetchConfig
 from robustload._fetch.reads import FailedRead, Reads
-from robustload._user import generators, rng
-from robustload._user.boundary import call_user_code
-
-
-class Attempt(NamedTuple):
-    """One try of one sample."""
-
-    index: Any
-    sample: Any
-    error: BaseException | None
-    heard: Sequence[Incident | FailedRead] = ()
-    decoding: str | None = None
-    """The file that one of our own decoders was at when the try failed."""
-    draws: rng.Snapshot | None = None
-    """The random state before the try, where that is known."""
-    drew: bool = False
-    opened: Mapping[str, FileState | None] | None = None
-    """`None` unless the try was watched."""
-
-    @property
-    def failed_read(self) -> FailedRead | None:
-        return next((one for one in reversed(self.heard) if isinstance(one, FailedRead)), None)
-
-    @property
-    def rescued(self) -> bool:
-        return any(isinstance(one, Incident) and one.result == "rescued" for one in self.heard)
-
-    @property
-    def failed_on(self) -> str | None:
-        """The file on which a reader or a decoder failed."""
-        return self.decoding or (read.path if (read := self.failed_read) else None)
+from robustload._user import dataset_info, generators, rng
 
 
 class Workspace:
@@ -56,12 +23,12 @@ class Workspace:
     def __init__(
         self, config: FetchConfig, known: KnownFaults, steps: progress.Progress, worker: int | None
     ) -> None:
-        self.config, self.known, self.progress = config, known, steps
+        self.config, self.known, self.progress, self.worker = config, known, steps, worker
         self.random = rng.RandomStates(generators.held(config.dataset))
         self.reads = Reads(known, steps, self.index_now)
         self.reads.value_range = config.value_range
         self.reads.warn = self.warn  # type: ignore[method-assign]
-        self.events: deque[Event] = deque()
+        self.events: list[Event] = []
         """Of the batch in hand. A library's own threads may add to them."""
         self.indices: Sequence[Any] | None = None
         """Of the batch in hand, or `None` in a stream."""
@@ -72,10 +39,8 @@ class Workspace:
         """Seconds that the epoch's slowest sample has taken."""
         self.slowest: tuple[float, Any] | None = None
         """That sample, if it is in the batch in hand."""
-        self._where = "in the main process"
-        if worker is not None:
-            self._where = f"in DataLoader worker process {worker}"
-        self._named: Any = None
+        self.named: Any = None
+        """The index of the sample that is being tried or checked by itself."""
         self._topics: set[str] = set()
 
     def begin(self, rules: Rules) -> None:
@@ -85,53 +50,15 @@ class Workspace:
     def index_now(self) -> Any:
         phase, position = self.progress.slots[: progress.POSITION + 1]
         if phase in (progress.NAMED, progress.CHECK):
-            return self._named
+            return self.named
         if self.indices is None:
             return position
         return self.indices[position] if phase == progress.SAMPLE else None
 
     def checking(self, index: Any) -> None:
         """The labels of this sample are about to be checked."""
-        self._named, self.progress.slots[progress.PHASE] = index, progress.CHECK
+        self.named, self.progress.slots[progress.PHASE] = index, progress.CHECK
         self.progress.beat()
-
-    def attempt(self, index: Any, load: Callable[[], Any], *, watch: bool = False) -> Attempt:
-        """A watched try has fallbacks, notes each file before it is read, and uses no cache."""
-        reads, draws = self.reads, self.random.snapshot()
-        if self.indices is not None:
-            self._named = index
-            self.progress.name(index)
-        outer = reads.heard, reads.opened, reads.fallback, reads.cache
-        reads.heard = []
-        if watch:
-            reads.opened, reads.fallback, reads.cache = {}, self.rules.rescue, None
-        try:
-            sample, error = call_user_code(load)
-            return self._ended(index, sample, error, reads.heard, draws)
-        finally:
-            reads.heard, reads.opened, reads.fallback, reads.cache = outer
-
-    def failed(
-        self, index: Any, error: BaseException | None, draws: rng.Snapshot | None
-    ) -> Attempt:
-        """The first try of a sample, which has just raised `error` or given `None`."""
-        return self._ended(index, None, error or ReturnedNone(), self.reads.take_of(index), draws)
-
-    def _ended(
-        self,
-        index: Any,
-        sample: Any,
-        error: BaseException | None,
-        heard: Sequence[Incident | FailedRead],
-        draws: rng.Snapshot | None,
-    ) -> Attempt:
-        reads, decoding = self.reads, self.reads.decoding
-        reads.reading(None, None)
-        drew = draws is not None and bool(rng.moved(draws, self.random.snapshot()))
-        return Attempt(index, sample, error, heard, decoding, draws, drew, reads.opened)
-
-    def capture(self, error: BaseException) -> RemoteError:
-        return RemoteError(error, self._where)
 
     def warn(self, topic: str, message: str) -> None:
         if topic not in self._topics:
@@ -142,18 +69,25 @@ class Workspace:
         if seconds > self.record:
             self.record, self.slowest = seconds, (seconds, index)
 
-    def take_events(self) -> list[Event]:
+    def take_notes(self) -> list[Event]:
+        """What the readers have said of the samples that have loaded."""
         heard, self.reads.heard = self.reads.heard, []
         mended, self.known.mended = self.known.mended, []
-        events = [self.events.popleft() for _ in range(len(self.events))]
-        return [*map(Mended, mended), *self.reads.incidents(heard), *events]
+        return [*map(Mended, mended), *self.notes(heard)]
 
-    def pause(self, seconds: float) -> None:
-        """Sleep without looking hung."""
-        end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0:
-            self.progress.beat()
-            time.sleep(min(left, 0.05))
+    def notes(self, heard: Sequence[Incident | FailedRead]) -> list[Incident]:
+        found = self.reads.incidents(heard)
+        return found if self.config.stream else list(map(self._attributed, found))
+
+    def _attributed(self, note: Incident) -> Incident:
+        """With its sample and its file, where the reader knew only one of them."""
+        paths = partial(dataset_info.paths_of, self.config.dataset)
+        if note.index is None:  # inside __getitems__
+            owners = (index for index in self.indices or () if note.blame.path in paths(index))
+            return replace(note, index=next(owners, None))
+        if note.blame.path is None and note.result != "handled" and (own := paths(note.index)):
+            return replace(note, blame=Blame(own[-1]))
+        return note
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -166,7 +100,7 @@ class Workspace:
     def unheard(self) -> Iterator[None]:
         """For work that has been done before: its faults are not counted a second time."""
         outer = self.events, self.reads.heard
-        self.events, self.reads.heard = deque(), []
+        self.events, self.reads.heard = [], []
         try:
             yield
         finally:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from robustload._epoch.epoch import Epoch
+from robustload._faults import outcome
 from robustload._frameworks import accelerate
 from robustload._frameworks.callers import Callers
 from robustload._frameworks.repeats import Repeats, TrainersGather
@@ -23,7 +24,7 @@ def follow(found: Callers, loader: Any, epoch: Epoch) -> None:
     if found.trainer is not None and found.use != "training":
         # A Trainer's metrics may go by position, so a repeat stays unless it is to be skipped.
         blank = found.use == "rows"
-        if blank or epoch.delivery.log.rules.treatment("labelled") == "skip":
+        if blank or outcome.treatment(epoch.delivery.log.rules, "labelled") == "skip":
             found.trainer.gather_function = TrainersGather(found.trainer, Repeats(batches, blank))
     if type(wrapper := loader.batch_sampler).__name__ == "_IndexBatchSamplerWrapper":
 

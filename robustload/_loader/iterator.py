@@ -98,7 +98,7 @@ class EpochIterator(_torch.BaseIterator):
             raise AssertionError("timeout needs num_workers > 0, or isolate=True")
         if workers and loader.prefetch_factor <= 0:
             raise AssertionError("prefetch_factor must be greater than 0")
-        keeper.log.record_in(options.quarantine_dir)
+        keeper.log.known.use(options.quarantine_dir)
         self._config = config = setting.fetch_config(loader, options, keeper.open_cache(options))
         self._in_main = not workers and not options.isolate
         depth = workers * (loader.prefetch_factor or 0)
@@ -174,7 +174,7 @@ class EpochIterator(_torch.BaseIterator):
         if keeper.epoch is not None:
             mistakes.check_set_epoch(loader, keeper.epoch.position.delivered, keeper.log)
         keeper.forget_indices_if_changed(loader.dataset)
-        keeper.log.records.refresh()
+        keeper.log.known.refresh()
         return clock
 
     def _runner_for(self, loader: Any, options: LoadOptions, first: plan.EpochPlan) -> Runner:

@@ -68,7 +68,7 @@ def follow(loader: Any, name: str, clock: EpochClock, log: EpochLog) -> None:
     ranks, rank = samplers.ranks(samplers.sampler_of(loader))
     folders = filter(None, (one._totals_folder for one in active.installations))
     files = [folder / f"{os.getpid()}-{rank}.json" for folder in folders]
-    if ranks > 1 and (directory := log.log.records.directory) is not None:
+    if ranks > 1 and (directory := log.log.directory) is not None:
         files.append(directory / "ranks" / f"{RankRecord({}, rank, ranks).job}-{rank}.json")
     ledgers, added = [_ledger_for(file, ranks, rank) for file in files], Totals()
 

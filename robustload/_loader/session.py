@@ -81,7 +81,7 @@ class Session:
 
     def __init__(self, shared: Shared) -> None:
         self._shared, config, options = shared, shared.config, shared.options
-        shared.log.records.refresh()
+        shared.log.known.refresh()
         if shared.pid != os.getpid() and (info := get_worker_info()) is not None:
             shared.pid = os.getpid()  # the other loader's worker, which may have been forked
             for notice in OpenFiles.before_fork(config.dataset).make_private(info.num_workers):
@@ -129,8 +129,7 @@ class Session:
         self._asked.extend(keys)
         events, runner.news[:] = [*runner.news, *result.events], []
         log.log.known.proven |= result.status == BATCH or details.proven
-        if (stop := log.settle(events, [], details.form, result.error)) is not None:
-            raise stop
+        log.settle(events, [], details.form, result.error)
         return result.status, task.batch()
 
     def _rules(self, keys: list[Any]) -> Rules:

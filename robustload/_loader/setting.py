@@ -63,7 +63,7 @@ def epoch_log(
 
     def count_elsewhere(_: Incident, label: str | None) -> tuple[int, int]:
         """Each rank has a budget of its own, but a rare class is spread over all."""
-        return 0, count_together(f"{key}/{label}") if sharded and label is not None else 0
+        return 0, count_together(f"{key}/{label}") if label is not None else 0
 
     subject = Subject(
         name,
@@ -73,7 +73,7 @@ def epoch_log(
         ClassSizes(None if config.stream else config.dataset),
         (config.checker or LabelChecker(None, config.dataset)).verdict,
         options.on_fault,
-        count_elsewhere,
+        count_elsewhere if sharded else None,
     )
     return EpochLog(log, rules, subject)
 

@@ -14,6 +14,7 @@ from robustload._faults.event import key_of
 from robustload._faults.known import KnownFaults
 from robustload._faults.rules import Rules
 from robustload._faults.trace import current
+from robustload._fetch import recovery
 from robustload._fetch.config import FetchConfig
 from robustload._fetch.probes import Probes
 from robustload._fetch.progress import Progress
@@ -75,7 +76,7 @@ def _load(dataset: Any, indices: list[Any]) -> dict[Any, _Sample]:
 
     def visit(dataset: Any, index: Any) -> tuple[Any, _Sample]:
         hear_opens()
-        attempt = space.attempt(index, partial(_get, dataset, index), watch=True)
+        attempt = recovery.attempt(space, index, partial(_get, dataset, index), watch=True)
         if attempt.error is not None:
             raise attempt.error
         files = tuple(filter(os.path.isfile, attempt.opened or ()))

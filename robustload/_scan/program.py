@@ -9,7 +9,7 @@ import re
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from robustload._faults.rules import Rules
+from robustload._faults import outcome
 from robustload._scan.engine import Scanner
 from robustload._scan.layouts import names
 from robustload._scan.snippets import Code, call, enclosed
@@ -69,7 +69,7 @@ def _variable(split: str, taken: set[str]) -> str:
 def _limits(scanner: Scanner, lost: int, size: int) -> dict[str, str | None]:
     """Room for the known losses, the scan's patience with a hang, and a quarantine."""
     options = scanner.options
-    usual = int(Rules(max_bad=_DEFAULT_MAX_BAD).allowance(size))
+    usual = int(outcome.allowance(_DEFAULT_MAX_BAD, size))
     directory = "quarantine" if options.quarantine_dir is None else str(options.quarantine_dir)
     if around := scanner.project.data_around(directory):
         directory = f"{around}-quarantine"

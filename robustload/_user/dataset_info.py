@@ -42,6 +42,11 @@ def paths_of(dataset: Any, index: Any) -> tuple[str, ...]:
     return call_user_code(_paths_of, dataset, index)[0] or ()
 
 
+def path_of(dataset: Any, index: Any) -> str | None:
+    """A sample's first file."""
+    return next(iter(paths_of(dataset, index)), None)
+
+
 def _paths_of(dataset: Any, index: Any) -> tuple[str, ...]:
     dataset, index = innermost(dataset, index)
     if hasattr(dataset, "sample_path"):
@@ -130,8 +135,10 @@ class ClassSizes:
     def __call__(self, index: Any) -> tuple[str | None, int | None]:
         return call_user_code(self._look_up, index)[0] or (None, None)
 
-    def _look_up(self, index: Any) -> tuple[str, int | None]:
+    def _look_up(self, index: Any) -> tuple[str, int | None] | None:
         dataset, at = innermost(self._dataset, index)
+        if not hasattr(dataset, "targets"):
+            return None
         target = operator.index(dataset.targets[at])
         classes = getattr(dataset, "classes", None) or ()
         return str(classes[target] if 0 <= target < len(classes) else target), self.sizes[target]

@@ -169,8 +169,8 @@ class WorkerPool(Runner):
             return ""
         where = f"in {progress.PHASE_NAMES[process.phase]}"
         if (index := process.sample_in_hand(worker.index_at)) is not None:
-            paths = () if config.stream else dataset_info.paths_of(config.dataset, index)
-            where = f"at {sample_name(index, next(iter(paths), None))}"
+            path = None if config.stream else dataset_info.path_of(config.dataset, index)
+            where = f"at {sample_name(index, path)}"
         return f"Worker {task.worker} is {where}:\n{innermost_frames(process.live_stack())}"
 
     def memory(self) -> tuple[int, ...]:
@@ -252,8 +252,9 @@ class WorkerPool(Runner):
         for owner in owners:
             owner.send_work()
         self._spares_due = not self._starter.forks
-        if replacing:  # one more at once, in case a trial ends this one; the rest can wait
+        if replacing:
             self._spares, self._has_loaded = max(self._spares, _SPARES_AFTER_A_CRASH), False
+        if replacing and self._spares_due:  # one at once, in case a trial ends this process
             self._starter.keep_spares(1, self._held, max(self.memory()))
 
     def _read(self, owner: Worker | Trial, process: WorkerProcess) -> None:

@@ -84,8 +84,6 @@ class Starter:
 
     def keep_spares(self, count: int, held: HeldBuffers, size: int) -> None:
         """Have at least so many, as far as memory allows. `size` is that of a working process."""
-        if self.forks:
-            return
         self._drop_stale()
         ranks = min(_torch.ranks()[0], _RANKS_PER_MACHINE)
         affordable = memory.affordable_spares(

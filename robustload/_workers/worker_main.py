@@ -88,8 +88,7 @@ def _load_config(channel: _platform.Channel, failure: BaseException | None) -> W
 
     config, failure = (None, failure) if failure else call_user_code(load)
     if failure is not None:
-        where = f"in DataLoader worker process {message.number}"
-        Outbox(channel).send(StartFailed(RemoteError(failure, where)))
+        Outbox(channel).send(StartFailed(RemoteError(failure, message.number)))
     return config
 
 
@@ -130,7 +129,6 @@ class _Server:
         self._notices: list[Event] = [*notices]
         self._drift: Drift | None = None
         self._memory = MemoryWatch(config, self._outbox)
-        self._where = f"in DataLoader worker process {config.number}"
         trace.current.context, boundary.in_worker = None, True
         torch.set_num_threads(1)
         _platform.keep_freed_memory()
@@ -159,7 +157,7 @@ class _Server:
         self._route: str | None = None
         """Of the fused transforms, as far as the main process has heard in this epoch."""
         if (error := call_user_code(self._start_epoch, begin)[1]) is not None:
-            self._refusal = BatchResult(ERROR, error=RemoteError(error, self._where))
+            self._refusal = BatchResult(ERROR, error=RemoteError(error, self._config.number))
         elif self._refusal is not None and self._refusal.error is not None:
             self._refusal = None
         self._slots[progress.PEAK_RSS] = _platform.peak_memory()
@@ -223,11 +221,11 @@ class _Server:
                 data, spans = packed
             else:
                 failure.add_note("robustload: a worker's batch must be picklable.")
-                status, error = ERROR, RemoteError(failure, self._where)
+                status, error = ERROR, RemoteError(failure, self._config.number)
         del batch
         self._memory.answered(status, changes)
         if events:
-            _drop_frames(events)
+            gc.collect(1)  # an exception's frames hold the batch, whose slab would look kept
         packed = data, self._slabs.seal(spans)
         if not slots[progress.ANSWERED] % 32:
             slots[progress.PEAK_RSS] = _platform.peak_memory()
@@ -282,17 +280,9 @@ class _Server:
         return message.indices
 
     def _try(self, alone: Alone) -> Tried:
-        if self._refusal is not None:
+        if self._refusal is not None or (source := self._fetcher.indexed) is None:
             return Tried()
-        start, attempt = perf_counter(), self._fetcher.alone(alone.index, alone.suspect)
+        start, attempt = perf_counter(), source.alone(alone.index, alone.suspect)
         self._slots[progress.PHASE], loaded = progress.IDLE, attempt.error is None
         sample = call_user_code(pickle.dumps, attempt.sample)[0] if loaded and alone.keep else None
         return Tried(loaded, sample, perf_counter() - start)
-
-
-def _drop_frames(events: Sequence[Event]) -> None:
-    """An exception's frames hold the batch, whose slab would look as if the user had kept it."""
-    for event in events:
-        if isinstance(event, Incident) and event.error is not None:
-            event.error.error = None
-    gc.collect(1)

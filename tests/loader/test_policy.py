@@ -4,7 +4,7 @@ import pytest
 
 from robustload._faults.event import Blame, Incident
 from robustload._faults.file_state import FileState
-from robustload._faults.outcome import Standing, outcome
+from robustload._faults.outcome import Standing, outcome, treatment
 from robustload._faults.policy import (
     Accept,
     Ban,
@@ -93,7 +93,7 @@ def test_each_event_gets_its_move(story):
 
 
 @pytest.mark.parametrize(
-    ("rules", "form", "treatment"),
+    ("rules", "form", "treated"),
     [
         (Rules(), "other", "replace"),
         (Rules(fixed=True), "labelled", "replace"),
@@ -107,8 +107,8 @@ def test_each_event_gets_its_move(story):
         (Rules("raise"), "named", "stop"),
     ],
 )
-def test_a_lost_samples_place_is_treated_by_the_table(rules, form, treatment):
-    assert rules.treatment(form) == treatment
+def test_a_lost_samples_place_is_treated_by_the_table(rules, form, treated):
+    assert treatment(rules, form) == treated
 
 
 def lost(cause="exception", **blame):

@@ -12,7 +12,6 @@ from robustload import _platform
 from robustload._faults import classify, store
 from robustload._faults.known import KnownFaults
 from robustload._faults.quarantine import Entry, Quarantine
-from robustload._faults.records import Records
 from robustload._scan.stored import user_line
 
 windows = pytest.mark.needs("windows")
@@ -60,11 +59,11 @@ def test_an_entry_that_another_rank_rewrites_is_read_again(tmp_path):
     image = tmp_path / "a.png"
     image.write_bytes(b"bad")
     known = KnownFaults()
-    records = Records(tmp_path / "q", known)
+    known.use(tmp_path / "q")
     for message in ("first", "and second"):
         facts = str(image), 3, image.stat().st_mtime_ns, "crash", "skipped", message
         Quarantine(tmp_path / "q").add(Entry(*facts, keep_out=True))
-        records.refresh()
+        known.refresh()
         assert known.file(str(image)).message == message
 
 

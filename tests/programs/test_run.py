@@ -237,7 +237,7 @@ def test_flags_take_their_own_values_and_leave_the_program_its_words(script, wor
 )
 @posix
 def test_a_spec_that_a_message_advises_can_be_pasted_as_a_flag(spec):
-    message = advice.in_terms_of("robustload run", f"Use labels={spec!r} (or not).")
+    message = advice.with_flags(f"Use labels={spec!r} (or not).")
     flag, text = shlex.split(message.removeprefix("Use `").removesuffix("` (or not)."))
     assert (flag, label_spec.parse(text)) == ("--labels", spec)
     assert label_spec.parse(f"{{'mask': robustload.{spec!r}}}") == {"mask": spec}

@@ -14,16 +14,16 @@ from typing import Any, Literal, NamedTuple, Protocol
 from torch.utils.data import get_worker_info
 
 from robustload import _torch
-from robustload._faults import classify, policy, trace
+from robustload._faults import classify, outcome, policy, trace
 from robustload._faults.event import Blame, Incident
 from robustload._faults.file_state import state_of
 from robustload._faults.text import masked
 from robustload._faults.types import Cause, DecodeError
 from robustload._fetch import progress, recovery
 from robustload._fetch.config import WorkerState
-from robustload._fetch.recovery import Answer, Loaded, Origin
+from robustload._fetch.recovery import Answer, Attempt, Loaded, Origin
 from robustload._fetch.rows import Abandoned
-from robustload._fetch.workspace import Attempt, Workspace
+from robustload._fetch.workspace import Workspace
 
 _ARCHIVE = re.compile(r"""[^\s'"]+\.(tar|tgz)[^\s'"]*""")
 _LOSSES_IN_A_ROW = 1000
@@ -88,7 +88,7 @@ class Guard:
         self.holes = state.get("holes", False)
         self.pins, self.deadly = state.get("pins", {}), state.get("deadly", {})
         self.damaged = dict(state.get("damaged", {}))
-        self.repeats = space.rules.repeats("labelled", whole=False)
+        self.repeats = outcome.repeats(space.rules, "labelled", whole=False)
         self.tell: Callable[[], Any] | None = None
         self.replays = not self.holes
         """Some stage cannot start from a place, so the way back is from the beginning."""
@@ -152,7 +152,7 @@ class Guard:
 
     def loss(self, error: BaseException, address: Address) -> Incident:
         """The loss of a sample to an exception, with no further try."""
-        failed = self.space.failed(self.position, error, None)
+        failed = recovery.first_try(self.space, self.position, error, None)
         return recovery.loss(self.space, Failure(self, address), [failed])
 
     def recover(self, error: BaseException, failure: "Failure") -> Loaded | Incident:
@@ -161,7 +161,9 @@ class Guard:
         with self.lock:
             outer, trace.current.context = trace.current.context, space.reads
             try:
-                return recovery.recover(space, failure, space.failed(self.position, error, None))
+                return recovery.recover(
+                    space, failure, recovery.first_try(space, self.position, error, None)
+                )
             finally:
                 trace.current.context = outer
 
@@ -190,7 +192,9 @@ class Failure(NamedTuple):
 
     def again(self, tries: Sequence[Attempt], watch: bool) -> Attempt:
         assert self.run is not None
-        return self.guard.space.attempt(tries[0].index, self.run, watch=True)._replace(drew=False)
+        return recovery.attempt(self.guard.space, tries[0].index, self.run, watch=True)._replace(
+            drew=False
+        )
 
     def find_out(self, question: policy.Question, tries: Sequence[Attempt]) -> Answer:
         return self.ask(question, tries) if self.ask else "unknown"

@@ -7,11 +7,10 @@ from itertools import chain, cycle, islice
 from typing import Any
 
 from robustload import _torch
-from robustload._faults import policy
+from robustload._faults import outcome, policy
 from robustload._faults.event import Incident
 from robustload._fetch.pipelines.guard import Address, Failure, Guard, Pairing
-from robustload._fetch.recovery import Answer
-from robustload._fetch.workspace import Attempt
+from robustload._fetch.recovery import Answer, Attempt
 from robustload._user.boundary import call_user_code
 
 _ASKED = 3
@@ -27,7 +26,7 @@ class Shards:
         self.guard, self._pairing = guard, pairing
         rules = guard.space.rules
         self._keeps_length = rules.keep != "nothing" and not endless
-        self._may_fill = not rules.fixed or rules.treatment("labelled") == "replace"
+        self._may_fill = not rules.fixed or outcome.treatment(rules, "labelled") == "replace"
         """Nothing marks the samples that make up for a shard, so they must not enter a score."""
         self._sizes: dict[str, int | None] = {}
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from robustload._faults import policy, trace
 from robustload._faults.event import Incident
+from robustload._fetch import recovery
 from robustload._fetch.pipelines import habits
 from robustload._fetch.pipelines.guard import (
     Address,
@@ -17,9 +18,8 @@ from robustload._fetch.pipelines.guard import (
     Provenance,
     changed,
 )
-from robustload._fetch.recovery import Answer
+from robustload._fetch.recovery import Answer, Attempt
 from robustload._fetch.rows import Abandoned
-from robustload._fetch.workspace import Attempt
 from robustload._user import fingerprint, rng
 from robustload._user.boundary import call_user_code
 from robustload._user.copies import NO_COPY, plain_copy
@@ -76,7 +76,7 @@ class Stage:
             if question != "repeatable" or not self._functions:
                 return "unknown"
             space.random.restore(tries[-1].draws or {})
-            other = space.attempt(tries[-1].index, again, watch=True).sample
+            other = recovery.attempt(space, tries[-1].index, again, watch=True).sample
             return "yes" if _same(other or [], tries[-1].sample) else "no"
 
         hopeless = kept is NO_COPY or (self._habits is not None and self._habits.counts)
