@@ -9,16 +9,14 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from robustload._epoch.batches import Batches, Fields
 from robustload._epoch.epoch import Epoch
 from robustload._frameworks.repeats import Repeats
 
 
-@dataclass
-class _Followed:
+class _Followed(NamedTuple):
     faults: Counter[str]
     repeats: Repeats | None
     rounds: "_Rounds | None"
@@ -53,45 +51,41 @@ def _held_by(reference: Callable[[], Any]) -> int:
 @functools.cache
 def wrap_methods() -> None:
     accelerate = sys.modules["accelerate"]
-    for kind, name, wrapper in (
-        (accelerate.data_loader.DataLoaderStateMixin, "begin", _begin),
-        (accelerate.data_loader.DataLoaderDispatcher, "_fetch_batches", _fetch_batches),
-        (accelerate.Accelerator, "gather_for_metrics", _gather_for_metrics),
-    ):
-        original = getattr(kind, name)
-        setattr(kind, name, functools.wraps(original)(wrapper(original)))
+    _wrap(accelerate.data_loader.DataLoaderStateMixin, "begin", _begin)
+    _wrap(accelerate.data_loader.DataLoaderDispatcher, "_fetch_batches", _fetch_batches)
+    _wrap(accelerate.Accelerator, "gather_for_metrics", _gather_for_metrics)
 
 
-def _begin(original: Callable[..., Any]) -> Callable[..., Any]:
-    def begin(shell: Any) -> Any:
-        _followed.pop(shell, None)  # the coming epoch may be torch's own
-        return original(shell)
-
-    return begin
-
-
-def _fetch_batches(original: Callable[..., Any]) -> Callable[..., Any]:
-    def fetch_batches(shell: Any, iterator: Any) -> Any:
-        batch, info = original(shell, iterator)
-        if (followed := _followed.get(shell)) is not None and followed.rounds is not None:
-            followed.rounds.fetched(shell, has_rows=info[0] is not None)
-        return batch, info
-
-    return fetch_batches
+def _wrap(kind: type, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` is given the original method, and then its arguments."""
+    original = getattr(kind, name)
+    method = functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+    setattr(kind, name, method)
 
 
-def _gather_for_metrics(original: Callable[..., Any]) -> Callable[..., Any]:
-    def gather_for_metrics(self: Any, input_data: Any, use_gather_object: bool = False) -> Any:
-        shell = self.gradient_state.active_dataloader
-        followed = None if shell is None else _followed.get(shell)
-        if followed is None or followed.repeats is None:
-            return original(self, input_data, use_gather_object)
-        if self.num_processes == 1 and followed.faults["skipped"]:
-            shell.remainder = 0  # or the last batch is cut to the size that it would have had
-        data = original(self, input_data, use_gather_object)
-        return followed.repeats.edit(data, self, use_gather_object)
+def _begin(original: Any, shell: Any) -> Any:
+    _followed.pop(shell, None)  # the coming epoch may be torch's own
+    return original(shell)
 
-    return gather_for_metrics
+
+def _fetch_batches(original: Any, shell: Any, iterator: Any) -> Any:
+    batch, info = original(shell, iterator)
+    if (followed := _followed.get(shell)) is not None and followed.rounds is not None:
+        followed.rounds.fetched(shell, has_rows=info[0] is not None)
+    return batch, info
+
+
+def _gather_for_metrics(
+    original: Any, accelerator: Any, input_data: Any, use_gather_object: bool = False
+) -> Any:
+    shell = accelerator.gradient_state.active_dataloader
+    followed = None if shell is None else _followed.get(shell)
+    if followed is None or followed.repeats is None:
+        return original(accelerator, input_data, use_gather_object)
+    if accelerator.num_processes == 1 and followed.faults["skipped"]:
+        shell.remainder = 0  # or the last batch is cut to the size that it would have had
+    data = original(accelerator, input_data, use_gather_object)
+    return followed.repeats.edit(data, accelerator, use_gather_object)
 
 
 class _Rounds(Batches):

@@ -79,11 +79,8 @@ class Callers:
 def callers() -> Callers:
     found, in_combined, innermost = Callers(), False, True
     for module, frame in _frames():
-        package, name, qualname = (
-            module.partition(".")[0],
-            frame.f_code.co_name,
-            frame.f_code.co_qualname,
-        )
+        package = module.partition(".")[0]
+        name, qualname = frame.f_code.co_name, frame.f_code.co_qualname
         found.in_integration |= module.startswith("robustload.integrations.")
         found.in_trainer |= module.startswith("transformers.trainer")
         # A loader that a callback or a metric iterates for itself is not the Trainer's.
@@ -97,9 +94,8 @@ def callers() -> Callers:
             found.loaders = list(map(inside_accelerates, held))
         elif (package, qualname) in _ONE_AHEAD:
             found.one_ahead += 1
-            found.accelerate = (
-                frame.f_locals["self"] if package == "accelerate" else found.accelerate
-            )
+            if package == "accelerate":
+                found.accelerate = frame.f_locals["self"]
         elif (package, qualname) == ("timm", "MultiEpochsDataLoader.__iter__"):
             found.endless = True
         elif package in _LIGHTNING and (owner := frame.f_locals.get("self")) is not None:

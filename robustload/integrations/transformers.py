@@ -12,8 +12,8 @@ from robustload._faults.log import FaultLog
 from robustload._faults.types import Fault, FaultList
 from robustload._loader.dataloader import DataLoader, options_of
 from robustload._loader.keeper import keeper_of
-from robustload._loader.options import LoadOptions
-from robustload.integrations import _rebuild
+from robustload._loader.options import NAMES, LoadOptions
+from robustload.integrations._rebuild import refit
 
 __all__ = ["Trainer"]
 
@@ -26,7 +26,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        options = {name: kwargs.pop(name) for name in _rebuild.OPTIONS if name in kwargs}
+        options = {name: kwargs.pop(name) for name in NAMES if name in kwargs}
         LoadOptions(**options)
         self._loader_options, self._fault_log = options, FaultLog(None)
         super().__init__(*args, **kwargs)
@@ -57,7 +57,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             keeper = keeper_of(source)
             keeper.given = replace(options_of(source), caller="Trainer")
             keeper.log.count_with(self._fault_log)
-        return _rebuild.refit(make(data_loader, *args, **kwargs), source)
+        return refit(make(data_loader, *args, **kwargs), source)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         """The training loader's `stats` go with the loss, to whatever `report_to` names."""
