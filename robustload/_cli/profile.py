@@ -4,10 +4,12 @@ import argparse
 import json
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
 from robustload._cli import options
+from robustload._platform import crash_quietly
 from robustload._scan.terminal import complain, say
 
 
@@ -38,15 +40,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from robustload._profile import report
     from robustload._profile.run import run_profile
+    from robustload._profile.target import Target
 
+    crash_quietly()
+    # The user's modules must get no `__pycache__`, from here or from a spawned worker.
+    sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
+    announce = complain if sys.stderr.isatty() else lambda _: None
     with _output_on_stderr():
-        profile = run_profile(
-            args.target,
-            seconds=args.seconds,
-            step=args.step,
-            batch_size=args.batch_size,
-            announce=complain if sys.stderr.isatty() else lambda _: None,
-        )
+        target = Target(args.target, args.batch_size, args.step)
+        profile = run_profile(target, args.seconds, announce)
     if args.json:
         print(json.dumps(report.as_json(profile), indent=2))
     else:

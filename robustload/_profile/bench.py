@@ -1,11 +1,15 @@
 """Loaders over the target for one measurement each. All share a deadline and a list of faults."""
 
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from time import perf_counter
 from typing import Any
 
+import threadpoolctl
+
+from robustload import _torch
 from robustload._epoch.epoch import TimedOut
 from robustload._epoch.stats import Slowest
 from robustload._faults import classify
@@ -13,14 +17,15 @@ from robustload._faults.event import key_of
 from robustload._faults.types import Fault
 from robustload._loader.dataloader import DataLoader
 from robustload._loader.keeper import keeper_of
-from robustload._profile.target import Settings, Target, limit_threads
+from robustload._profile.target import Settings, Target
 from robustload._scan.options import UsageError
 from robustload._scan.stored import user_line
 
-_SHARES = 15
+_SHARES = 20
 """A measurement aims at this part of the whole time."""
 _MOST_SAMPLES, _MOST_BATCHES = 200_000, 10_000
 """In one measurement."""
+_UNSAMPLED: dict[str, Any] = {"batch_size": 1, "sampler": None, "drop_last": False}
 
 
 class OutOfTime(Exception):
@@ -36,37 +41,41 @@ class Bench:
         self.lost: dict[Hashable, Fault] = {}
         self.recovered: dict[Hashable, Fault] = {}
         """Samples that loaded after a retry, a rescue or a repair."""
-        self._suspects: dict[Hashable, Slowest] = {}
-        self._deadline = perf_counter() + seconds
+        self.slowest: dict[Hashable, Slowest] = {}
+        """The slowest sample of each measurement, if it had no fault."""
+        self._deadline = perf_counter() + seconds - self.share
         self._deadly: set[Hashable] = set()
+        self._is_batched = target.loader.batch_sampler is not None
         self._sampled = self._epochs()
+
+    @property
+    def is_over(self) -> bool:
+        return perf_counter() > self._deadline
+
+    def members(self, batch: Any) -> list[Any]:
+        return list(batch) if self._is_batched else [batch]
 
     def draw(self) -> list[Any]:
         """The sampler's next batches, as many as a measurement may want. A stream has none.
 
         Each measurement gets others, lest the system's cache of files favour the later ones.
         """
-        if self.target.is_stream:
-            return []
-        drawn, samples, end = list[Any](), 0, perf_counter() + self.share / 10
-        while samples < _MOST_SAMPLES and len(drawn) < _MOST_BATCHES:
+        drawn, samples, began = list[Any](), 0, perf_counter()
+        while not self.target.is_stream and samples < _MOST_SAMPLES and len(drawn) < _MOST_BATCHES:
             drawn.append(next(self._sampled))
             samples += len(self.members(drawn[-1]))
-            if perf_counter() > end and (len(drawn) >= 200 or perf_counter() > end + self.share):
+            if perf_counter() - began > (self.share if len(drawn) < 200 else self.share / 10):
                 break
-        return self._without_deadly(drawn) if self._deadly else drawn
+        return drawn
 
     @contextmanager
-    def loader(
-        self, settings: Settings, batches: list[Any], **changes: Any
-    ) -> Iterator[DataLoader[Any]]:
+    def loader(self, settings: Settings, batches: list[Any], **changes: Any) -> Iterator[Any]:
         """The target's loader under `settings`, over `batches`. Without workers it loads in one
         child process. What is raised in the block becomes `OutOfTime` or a `UsageError`."""
-        if (patience := self._deadline - perf_counter() - self.share) <= 0:
+        if (patience := self._deadline - perf_counter()) <= 0:
             raise OutOfTime
         try:
-            arguments = self._arguments(settings, batches) | changes
-            loader = DataLoader(self.target.loader.dataset, timeout=patience, **arguments)
+            loader = DataLoader(**self._arguments(settings, batches, patience) | changes)
             try:
                 yield loader
                 self._note_slowest(loader)
@@ -79,70 +88,47 @@ class Bench:
         except (OutOfTime, UsageError):
             raise
         except Exception as error:
-            raise self._stopped(error) from None
+            raise UsageError(f"{self.target.name} does not load: {_in_one_line(error)}") from None
 
-    def take_suspects(self) -> list[Slowest]:
-        """The slowest sample of each measurement since the last call, if it had no fault."""
-        faulty, suspects = self.lost.keys() | self.recovered.keys(), self._suspects
-        self._suspects = {}
-        sound = (found for key, found in suspects.items() if key not in faulty)
-        return sorted(sound, key=lambda found: -found.seconds)
-
-    def members(self, batch: Any) -> list[Any]:
-        return [batch] if self.target.loader.batch_sampler is None else batch
-
-    @property
-    def is_over(self) -> bool:
-        return perf_counter() > self._deadline - self.share
-
-    def _arguments(self, settings: Settings, batches: list[Any]) -> dict[str, Any]:
-        given, options, workers = self.target.loader, self.target.options, settings.num_workers
+    def _arguments(self, settings: Settings, batches: list[Any], patience: float) -> dict[str, Any]:
+        given = self.target.arguments
         if self.target.is_stream:
-            sampling = {"batch_size": given.batch_size, "drop_last": given.drop_last}
-        elif given.batch_sampler is None:
-            sampling = {"batch_size": None, "sampler": batches}
+            sampling = {}
+        elif self._is_batched:
+            sampling = _UNSAMPLED | {"batch_sampler": batches}
         else:
-            sampling = {"batch_sampler": batches}
-        kept = ("retries", "rescue", "labels", "device", "check_finite", "cache_bytes")
+            sampling = {"sampler": batches}
         return {
+            **given,
             **sampling,
-            **{name: getattr(options, name) for name in kept},
-            "num_workers": workers,
+            "num_workers": settings.num_workers,
             "persistent_workers": settings.persistent_workers,
             "cache": settings.cache,
-            "collate_fn": given.collate_fn,
-            "worker_init_fn": partial(start_worker, given.worker_init_fn, settings.one_thread),
-            "pin_memory": given.pin_memory,
-            "in_order": given.in_order,
-            "prefetch_factor": given.prefetch_factor if workers else None,
-            "multiprocessing_context": given.multiprocessing_context if workers else None,
+            "worker_init_fn": partial(_start_worker, given["worker_init_fn"], settings.one_thread),
+            "timeout": patience,
             "isolate": True,
             "on_error": "skip",
             "max_bad": None,
-            "sample_timeout": min(options.sample_timeout or self.seconds, self.seconds / 8),
+            "sample_timeout": min(given["sample_timeout"] or self.seconds, self.seconds / 8),
             "quarantine_dir": self._quarantine,
             "on_fault": self._note_fault,
         }
 
     def _epochs(self) -> Iterator[Any]:
-        given, name = self.target.loader, self.target.factory.target
-        while True:
+        """Without the samples that have crashed or hung, which would use up every measurement."""
+        is_empty = False
+        while not is_empty:
             is_empty = True
             try:
-                for batch in given.sampler if given.batch_sampler is None else given.batch_sampler:
-                    is_empty = False
-                    yield batch if given.batch_sampler is None else list(batch)
+                for batch in _torch.index_sampler(self.target.loader):
+                    kept = [one for one in self.members(batch) if key_of(one) not in self._deadly]
+                    if kept:
+                        is_empty = False
+                        yield kept if self._is_batched else batch
             except Exception as error:
-                raise UsageError(f"{name}'s sampler fails: {classify.describe(error)}") from None
-            if is_empty:
-                raise no_batch(self.target)
-
-    def _without_deadly(self, batches: list[Any]) -> list[Any]:
-        """A sample that has crashed or hung would use up the time of every measurement."""
-        if self.target.loader.batch_sampler is None:
-            return [index for index in batches if key_of(index) not in self._deadly]
-        kept = ([one for one in batch if key_of(one) not in self._deadly] for batch in batches)
-        return list(filter(None, kept))
+                problem = f"{self.target.name}'s sampler fails: {classify.describe(error)}"
+                raise UsageError(problem) from None
+        raise no_batch(self.target)
 
     def _note_fault(self, fault: Fault) -> None:
         key = key_of(fault.index)
@@ -151,32 +137,35 @@ class Bench:
             self._deadly.add(key)
 
     def _note_slowest(self, loader: DataLoader[Any]) -> None:
-        if not self.target.is_stream and loader.stats and (found := loader.stats.slowest):
-            self._suspects.setdefault(key_of(found.index), found)
+        found = None if self.target.is_stream or not loader.stats else loader.stats.slowest
+        if found and (key := key_of(found.index)) not in self.lost | self.recovered:
+            self.slowest.setdefault(key, found)
 
-    def _stopped(self, error: Exception) -> UsageError:
-        """In one line: of the worker's traceback, only the user's own line is kept."""
-        text = "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
-        context, caught, trace = text.partition("Caught ")
-        if caught and context == f"{type(error).__name__}: ":
-            context = trace.strip().splitlines()[-1]
-        problem = " ".join(context.replace("robustload: ", "").split())
-        if line := user_line(text):
-            problem += f" (at {line})"
-        return UsageError(f"{self.target.factory.target} does not load: {problem}")
+
+def _in_one_line(error: Exception) -> str:
+    """Of a worker's traceback, only the user's own line is kept."""
+    text = "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+    context, caught, trace = text.partition("Caught ")
+    if caught and context == f"{type(error).__name__}: ":
+        context = trace.strip().splitlines()[-1]
+    problem = " ".join(context.replace("robustload: ", "").split())
+    return f"{problem} (at {line})" if (line := user_line(text)) else problem
 
 
 def no_batch(target: Target) -> UsageError:
     return UsageError(
-        f"{target.factory.target} gives no batch: it is empty, or drop_last drops all there is."
+        f"{target.name} gives no batch: it is empty, or drop_last drops all there is."
     )
 
 
-def start_worker(own: Callable[[int], None] | None, one_thread: bool, worker: int) -> None:
+def _start_worker(own: Callable[[int], None] | None, one_thread: bool, worker: int) -> None:
+    """torch limits only its own threads in a worker. `code.py` prints these same calls."""
     if own is not None:
         own(worker)
     if one_thread:
-        limit_threads()
+        threadpoolctl.threadpool_limits(1)
+    if one_thread and "cv2" in sys.modules:
+        sys.modules["cv2"].setNumThreads(1)
 
 
 def samples_in_last(loader: DataLoader[Any]) -> int:

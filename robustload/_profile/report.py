@@ -11,13 +11,14 @@ from robustload._profile import verdict
 from robustload._profile.code import code_for
 from robustload._profile.result import Profile
 from robustload._profile.stacks import Part
-from robustload._profile.trial import Trial
 from robustload._profile.verdict import duration
+from robustload._scan.findings import count_of
 from robustload._user.dataset_info import length_of
 
 FORMAT = 1
 _ORDER = ("reading", "decoding", "dataset", "transform", "collation")
-_WIDTH, _FAULTS_SHOWN = 100, 3
+_FAULTS_SHOWN = 3
+_BULLET = textwrap.TextWrapper(100, "- ", "  ", break_long_words=False, break_on_hyphens=False)
 
 
 def as_json(profile: Profile) -> dict[str, Any]:
@@ -25,10 +26,10 @@ def as_json(profile: Profile) -> dict[str, Any]:
     slow, best = profile.slow_sample, profile.best
     return {
         "format": FORMAT,
-        "target": profile.target.factory.target,
+        "target": profile.target.name,
         "cores": profile.cores,
-        "step": profile.training.step,
-        "batches": profile.training.batches,
+        "step": profile.target.step,
+        "batches": profile.target.batches,
         "complete": profile.is_complete,
         "samples_timed": profile.split.samples,
         "parts": [
@@ -37,7 +38,17 @@ def as_json(profile: Profile) -> dict[str, Any]:
         ],
         "slow_sample": slow
         and {"index": key_of(slow.index), "path": slow.path, "seconds": slow.seconds},
-        "trials": [_trial_as_json(profile, trial) for trial in profile.trials],
+        "trials": [
+            {
+                **trial.settings._asdict(),
+                "samples_per_second": trial.samples_per_second,
+                "first_batch_seconds": trial.first_batch,
+                "epoch_seconds": profile.target.batches and trial.epoch,
+                "wait_share": trial.wait_share,
+                "cache_bytes": trial.cache_bytes,
+            }
+            for trial in profile.trials
+        ],
         "best": best and profile.trials.index(best),
         "verdict": [cause._asdict() for cause in verdict.causes(profile)],
         "notes": list(verdict.notes(profile)),
@@ -59,13 +70,12 @@ def as_lines(profile: Profile) -> Iterator[str]:
         ("Notes", list(verdict.notes(profile))),
     ):
         if messages:
-            yield from (title, *(line for one in messages for line in _bullet(one)), "")
+            yield from (title, *(line for one in messages for line in _BULLET.wrap(one)), "")
     yield from (_gain(profile), "", *_code(profile).splitlines())
 
 
 def _code(profile: Profile) -> str:
-    target = profile.target
-    return code_for(target, profile.best.settings if profile.best else target.settings)
+    return code_for(profile.target, (profile.best or profile.target).settings)
 
 
 def _parts(profile: Profile) -> list[tuple[Part, float]]:
@@ -79,34 +89,22 @@ def _parts(profile: Profile) -> list[tuple[Part, float]]:
     return sorted(rows, key=lambda row: (_ORDER.index(row[0].kind), -row[1]))
 
 
-def _trial_as_json(profile: Profile, trial: Trial) -> dict[str, Any]:
-    training = profile.training
-    return {
-        **trial.settings._asdict(),
-        "samples_per_second": trial.samples_per_second,
-        "first_batch_seconds": trial.first_batch,
-        "epoch_seconds": training.batches and training.epoch(trial),
-        "wait_share": training.wait_share(trial),
-        "cache_bytes": trial.cache_size and round(trial.cache_size.needed),
-    }
-
-
 def _fault_as_json(fault: Fault) -> dict[str, Any]:
     index = None if fault.index is None else key_of(fault.index)
     return {"index": index, "path": fault.path, "cause": fault.cause, "message": fault.message}
 
 
 def _heading(profile: Profile) -> str:
-    target, step = profile.target, profile.training.step
+    target, step = profile.target, profile.target.step
     length, size = length_of(target.loader.dataset), target.loader.batch_size
     facts = [
         type(target.loader.dataset).__name__,
         "a stream" if target.is_stream else length and f"{length:,} samples",
         size and f"batches of {size}",
-        f"{profile.cores} core{'s' * (profile.cores != 1)}",
+        count_of(profile.cores, "core"),
         step and f"a step of {duration(step)}",
     ]
-    return f"{target.factory.target}: {', '.join(fact for fact in facts if fact)}"
+    return f"{target.name}: {', '.join(fact for fact in facts if fact)}"
 
 
 def _part_table(profile: Profile) -> Iterator[str]:
@@ -121,29 +119,22 @@ def _part_table(profile: Profile) -> Iterator[str]:
 
 
 def _trial_table(profile: Profile) -> Iterator[str]:
-    training = profile.training
     rows = [["settings", "samples/s", "first batch", "epoch", "waiting", ""]]
     for trial in profile.trials:
         marks = ["given"] * (trial is profile.trials[0]) + ["best"] * (trial is profile.best)
-        rate, share = trial.samples_per_second, training.wait_share(trial)
-        rows.append(
-            [
-                ", ".join(trial.settings.changes_from(None)),
-                f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}",
-                duration(trial.first_batch),
-                duration(training.epoch(trial)) if training.batches else "",
-                "" if share is None else f"{share:.0%}",
-                ", ".join(marks),
-            ]
-        )
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    yield "Trials"
-    yield from _table([list(row) for row in zip(*columns, strict=True)])
+        rate, start = trial.samples_per_second, duration(trial.first_batch)
+        speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+        epoch = duration(trial.epoch) if profile.target.batches else ""
+        waiting = "" if trial.wait_share is None else f"{trial.wait_share:.0%}"
+        rows.append([trial.settings.in_words(), speed, start, epoch, waiting, ", ".join(marks)])
+    yield from ("Trials", *_table(rows, headings=1))
 
 
-def _table(rows: list[list[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *figures in rows:
+def _table(rows: list[list[str]], headings: int = 0) -> Iterator[str]:
+    """Names to the left, and figures to the right. A column with only a heading is left out."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[headings:])]
+    widths = [max(map(len, column)) for column in columns]
+    for name, *figures in zip(*columns, strict=True):
         cells = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=True))
         yield "  ".join(["", name.ljust(widths[0]), *cells]).rstrip()
 
@@ -159,19 +150,12 @@ def _faults(faults: list[Fault], what: str) -> Iterator[str]:
     yield ""
 
 
-def _bullet(message: str) -> list[str]:
-    return textwrap.TextWrapper(
-        _WIDTH, "- ", "  ", break_long_words=False, break_on_hyphens=False
-    ).wrap(message)
-
-
 def _gain(profile: Profile) -> str:
     if (best := profile.best) is None or best is profile.trials[0]:
         return "Keep your settings:" if profile.is_complete else "Your settings, unchanged:"
-    given, training = profile.trials[0], profile.training
-    gain = training.epoch(given) / training.epoch(best)
-    changes = ", ".join(best.settings.changes_from(given.settings))
-    enough = ", and the loader keeps up" if profile.keeps_up else ""
+    gain = profile.trials[0].epoch / best.epoch
+    changes = best.settings.in_words(profile.target.settings)
+    enough = ", and the loader keeps up" if best.keeps_up else ""
     is_warm = best.settings.cache or best.settings.persistent_workers
     epoch = "a later epoch" if is_warm else "an epoch"
     return f"With {changes}, {epoch} is {gain:.1f} times as fast{enough}:"

@@ -21,6 +21,7 @@ from robustload._profile import stacks
 from robustload._profile.bench import Bench, OutOfTime, no_batch, samples_in_last
 from robustload._profile.stacks import Part
 from robustload._profile.target import Settings
+from robustload._scan.options import UsageError
 
 _INTERVAL = 0.0005
 _LEAST_BATCHES = 3
@@ -28,13 +29,12 @@ _LEAST_BATCHES = 3
 
 @dataclass
 class Split:
+    batches: int = 0
     samples: int = 0
-    seconds: dict[Part, float] = field(default_factory=dict)
+    seconds: defaultdict[Part, float] = field(default_factory=lambda: defaultdict(float))
     """For all the samples, in the order in which the parts were first seen."""
     other_threads: float = 0.0
     """The processor time of the threads that libraries ran beside the loading one."""
-    batches: int | None = None
-    """In an epoch, if a stream came to its end."""
 
     @property
     def total(self) -> float:
@@ -44,18 +44,17 @@ class Split:
         taken = sum(seconds for part, seconds in self.seconds.items() if part.kind in kinds)
         return taken / self.total if taken else 0.0
 
-    def add(self, other: "Split") -> None:
-        self.samples += other.samples
-        self.other_threads += other.other_threads
-        for part, seconds in other.seconds.items():
-            self.seconds[part] = self.seconds.get(part, 0) + seconds
+    def add(self, batch: "Split", samples: int) -> None:
+        self.batches, self.samples = self.batches + 1, self.samples + samples
+        self.other_threads += batch.other_threads
+        for part, seconds in batch.seconds.items():
+            self.seconds[part] += seconds
 
 
 def split_time(bench: Bench) -> Split:
     """Over one epoch at most. The first batch, which pays for imports, counts only if alone."""
-    given, measured = bench.target.loader, list[Split]()
-    batches = bench.draw()
-    del batches[max(bench.target.batches or len(batches), _LEAST_BATCHES) :]
+    target, given, first, later = bench.target, bench.target.loader, Split(), Split()
+    batches = bench.draw()[: target.batches and max(target.batches, _LEAST_BATCHES)]
     changes = {
         "fuse": False,
         "collate_fn": partial(_measure, given.collate_fn, _functions_of(given.dataset)),
@@ -63,26 +62,24 @@ def split_time(bench: Bench) -> Split:
         "device": None,
         "pin_memory": False,
     }
-    began, has_ended = time.perf_counter(), False
-    try:
-        with bench.loader(Settings(num_workers=1), batches, **changes) as loader:
-            for batch in loader:
-                batch.samples = samples_in_last(loader)
-                measured.append(batch)
-                began = began if len(measured) > 1 else time.perf_counter()
-                if bench.is_over or time.perf_counter() - began > 1.5 * bench.share:
-                    break
-            else:
-                has_ended = True
-    except OutOfTime:
-        if not measured:
-            raise
-    if not measured:
-        raise no_batch(bench.target)
-    whole = Split(batches=len(measured) if has_ended and bench.target.is_stream else None)
-    for batch in measured[1:] or measured:
-        whole.add(batch)
-    return whole
+    with suppress(OutOfTime), bench.loader(Settings(1), batches, **changes) as loader:
+        for batch in loader:
+            if not first.batches:
+                end = time.perf_counter() + 1.5 * bench.share
+            (later if first.batches else first).add(batch, samples_in_last(loader))
+            if bench.is_over or time.perf_counter() > end:
+                break
+        else:
+            if not first.batches:
+                raise no_batch(target)
+            if target.is_stream:
+                target.batches = target.batches or 1 + later.batches
+    if not first.batches:
+        raise UsageError(
+            f"{target.name} gave no batch in the {bench.seconds:g} s allowed. Raise --seconds, "
+            "or profile a smaller batch size. `robustload scan` finds samples that hang."
+        )
+    return later if later.batches else first
 
 
 def _functions_of(dataset: Any) -> frozenset[str]:
@@ -108,14 +105,9 @@ class _Watch:
         records = self._profiler.stop().frame_records
         own, in_all = time.thread_time() - self._own, time.process_time() - self._all
         sleeps = (_platform.times_asleep() or 0) - self._sleeps
-        by_stack, seconds = (
-            defaultdict[tuple[str, ...], float](float),
-            defaultdict[Part, float](float),
-        )
+        seconds = defaultdict[Part, float](float)
         for stack, taken in records:
-            by_stack[tuple(stack)] += taken
-        for calls, taken in by_stack.items():
-            if (part := stacks.part_of(calls, transforms)) is not None:
+            if (part := stacks.part_of(tuple(stack), transforms)) is not None:
                 seconds[part] += taken
         if both := seconds.pop(stacks.READING_AND_DECODING, 0):
             # A thread that slept for each sample, and not in any other reader, waited for storage.
@@ -123,7 +115,7 @@ class _Watch:
             reading = min(max(waited, 0), both) if sleeps >= samples else 0
             seconds[stacks.READING] += reading
             seconds[stacks.DECODING] += both - reading
-        return Split(seconds=dict(seconds), other_threads=max(in_all - own, 0))
+        return Split(seconds=seconds, other_threads=max(in_all - own, 0))
 
 
 _watch: _Watch

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
 
@@ -30,6 +29,7 @@ _PLUMBING = re.compile(
     r"|datasets/formatting/formatting)\.py"
 )
 _GIVES_SAMPLES = ("__getitem__", "__getitems__", "__iter__", "__next__")
+_TRANSFORMS = ("__call__", "forward")
 _CONTAINER = re.compile(
     r"\w*Compose\w*|\w*Sequential|StandardTransform|Random(Apply|Choice|Order)|(One|Some)Of|OneOrOther"
 )
@@ -52,7 +52,8 @@ class _Call(NamedTuple):
     """With forward slashes. Our own files start with `robustload/`."""
 
 
-def part_of(stack: Sequence[str], transforms: Collection[str]) -> Part | None:
+@functools.cache
+def part_of(stack: tuple[str, ...], transforms: frozenset[str]) -> Part | None:
     """`stack` is pyinstrument's, outermost call first, and `transforms` names the plain functions
     that are known to be transforms. `None` is the loader's own work, or its waiting."""
     calls = _inside_the_dataset([_call(text) for text in stack])
@@ -75,11 +76,13 @@ def _inside_the_dataset(calls: list[_Call]) -> list[_Call]:
     return []
 
 
-def _owner(calls: list[_Call], transforms: Collection[str]) -> Part:
+def _owner(calls: list[_Call], transforms: frozenset[str]) -> Part:
     """The outermost call that is neither a dataset's own nor one that passes the sample on."""
     giving = [depth for depth, call in enumerate(calls) if call.function in _GIVES_SAMPLES]
     datasets = {calls[depth].owner for depth in giving} - {""}
-    container, first = "", max(_outside_transforms(calls, giving), default=0)
+    # Inside a transform, `__getitem__` is an array's or a dict's, and no dataset's.
+    end = next((n for n, call in enumerate(calls) if call.function in _TRANSFORMS), len(calls))
+    container, first = "", max((depth for depth in giving if depth < end), default=0)
     for call in calls[first + 1 :]:
         is_comprehension = call.function.endswith(("comp>", "<genexpr>"))
         if _CONTAINER.fullmatch(call.owner):
@@ -88,7 +91,7 @@ def _owner(calls: list[_Call], transforms: Collection[str]) -> Part:
             continue
         elif call.file == _BUILT_IN and (container or "pybind11" in call.function):
             break
-        elif call.owner and (container or call.function in ("__call__", "forward")):
+        elif call.owner and (container or call.function in _TRANSFORMS):
             return Part("transform", call.owner)
         elif container or call.function in transforms:
             return Part("transform", call.function)
@@ -96,13 +99,6 @@ def _owner(calls: list[_Call], transforms: Collection[str]) -> Part:
             function = call.function.replace("_VariableFunctionsClass", "torch")
             return Part("dataset", f"{call.owner}.{function}".lstrip("."))
     return Part("transform", container) if container else Part("dataset")
-
-
-def _outside_transforms(calls: list[_Call], depths: list[int]) -> list[int]:
-    """Inside a transform, `__getitem__` is an array's or a dict's, and no dataset's."""
-    called = (depth for depth, call in enumerate(calls) if call.function in ("__call__", "forward"))
-    end = next(called, len(calls))
-    return [depth for depth in depths if depth < end]
 
 
 def _input_part(call: _Call, owner: Part) -> Part | None:

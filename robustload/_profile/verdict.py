@@ -25,10 +25,9 @@ def causes(profile: Profile) -> list[Cause]:
     found = list(_slow_sample(profile))
     if (best := profile.best) is not None:
         given = profile.trials[0]
-        if profile.keeps_up and best is given and not found:
-            share = profile.training.wait_share(given)
-            words = f"the loop would wait {share:.0%} of the time. Look at the model's step."
-            return [Cause("keeps-up", f"The loader is not the bottleneck: {words}")]
+        if best.keeps_up and best is given and not found:
+            words = f"would wait {best.wait_share:.0%} of the time. Look at the model's step."
+            return [Cause("keeps-up", f"The loader is not the bottleneck: the loop {words}")]
         found += _settings(profile, given, best)
     return [*found, *_parts(profile)]
 
@@ -47,11 +46,11 @@ def notes(profile: Profile) -> Iterator[str]:
         yield f"What {name} adds to torch's loader is neither measured nor in the code below."
     if profile.fuse:
         yield f"In workers, {profile.fuse} The parts of a sample are timed without that."
-    if profile.training.step is None:
+    if target.step is None:
         yield "Give --step, the seconds of a training step, to see whether the loader keeps up."
-    if profile.keeps_up or best is None:
+    if best is None or best.keeps_up:
         return
-    if target.is_stream and target.settings.num_workers < 2:
+    if target.may_repeat:
         yield (
             "One worker at most was tried, since each would repeat a stream that does not split "
             "itself. If yours does, return a DataLoader with num_workers=2."
@@ -70,9 +69,7 @@ def duration(seconds: float) -> str:
 
 
 def _slow_sample(profile: Profile) -> Iterator[Cause]:
-    if (slow := profile.slow_sample) is None or not profile.trials:
-        return
-    if slow.seconds > profile.training.epoch(profile.trials[0]) / 10:
+    if (slow := profile.slow_sample) is not None and slow.seconds > profile.trials[0].epoch / 10:
         name = sample_name(slow.index, slow.path)
         words = f"takes {duration(slow.seconds)} by itself. Make it smaller, or leave it out."
         yield Cause("slow-sample", f"S{name[1:]} {words}")
@@ -129,16 +126,13 @@ def _on_the_cache(profile: Profile, otherwise: str) -> str:
         was_tried = any(trial.settings.cache for trial in profile.trials)
         cache = "The cache gained too little." if was_tried else "cache=True may spare that."
         return f"{cache} {otherwise}"
-    if (size := best.cache_size) is None:
-        return "The cache spares that from the second epoch on."
-    words = f"The cache spares that from the second epoch on, with about {_bytes(size.needed)}"
-    if size.needed <= size.room:
-        return f"{words} of memory."
+    words = "The cache spares that from the second epoch on"
+    if (size := best.cache_bytes) is None:
+        return f"{words}."
+    amount = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
+    if best.cached_share == 1:
+        return f"{words}, with about {amount} of memory."
     return (
-        f"{words}. Memory has room for {size.room / size.needed:.0%} of that, which the rate "
-        "allows for: give cache= a directory on a local disk to keep it all."
+        f"{words}, with about {amount}. Memory has room for {best.cached_share:.0%} of that, which "
+        "the rate allows for: give cache= a directory on a local disk to keep it all."
     )
-
-
-def _bytes(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

@@ -31,6 +31,8 @@ pytestmark = [
 def _short_trials(monkeypatch):
     """Each aims at 0.4 s, and the default deadline stays far off however busy the machine is."""
     monkeypatch.setattr(bench, "_SHARES", 150)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)  # so that the command's is undone
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "")
 
 
 def profile(name, *options):
@@ -81,7 +83,7 @@ READERS = {
 def test_decoding_is_known_under_each_reader(reader, monkeypatch):
     write(Path("near"), {"0.png": pixels(0, (800, 800, 3), top=15)})
     monkeypatch.setattr(planted.Decoded, "read", READERS[reader])
-    split = split_time(bench.Bench(Target.open("support.planted:Decoded", 1), 60, "records"))
+    split = split_time(bench.Bench(Target("support.planted:Decoded", 1), 60, "records"))
     assert split.seconds[stacks.DECODING] > 0.002 * split.samples
 
 
@@ -215,3 +217,36 @@ class Prefetcher:
     write(tmp_path, {"wrapped.py": wrapper})
     result = run("profile", "wrapped.py:Prefetcher", "--json", "--step", 9).json
     assert (result["batches"], list(pasted(result["code"]))) == (4, [3, 12, 21, 30])
+
+
+def test_the_trials_have_the_loaders_own_options(tmp_path):
+    deep = """
+import numpy, robustload
+from PIL import Image
+class Deep(list):
+    def __getitem__(self, index):
+        return numpy.array(Image.open(f"{index}.png").convert("RGB"))
+loader = robustload.DataLoader(Deep(range(4)), 2, value_range=(0, 4095))
+"""
+    twelve_bits = np.arange(4096, dtype=np.uint16).reshape(64, 64)
+    write(tmp_path, {"deep.py": deep} | {f"{number}.png": twelve_bits for number in range(4)})
+    ran = run("profile", "deep.py:loader", "--json", "--step", 9)
+    assert ran.status == 0, ran.err
+    assert pasted(ran.json["code"]).value_range == (0, 4095)
+
+
+def test_the_pasted_loader_collates_as_the_given_one_where_the_sampler_makes_the_batches(tmp_path):
+    whole_batches = """
+import torch
+from torch.utils import data
+sampler = data.BatchSampler(range(4), 2, drop_last=False)
+pairs = torch.arange(8).reshape(4, 2)
+class Rows(list):
+    def __getitem__(self, indices):
+        return list(pairs[indices])
+loader = data.DataLoader(Rows(range(4)), None, sampler=sampler, collate_fn=data.default_collate)
+"""
+    write(tmp_path, {"whole_batches.py": whole_batches})
+    result = run("profile", "whole_batches.py:loader", "--json", "--step", 9).json
+    assert result["samples_timed"] == 4
+    assert next(iter(pasted(result["code"]))).tolist() == [[0, 1], [2, 3]]
