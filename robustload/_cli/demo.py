@@ -1,8 +1,6 @@
 """Train a small model on damaged data, after showing what torch's loader makes of it."""
 
 import argparse
-import logging
-import sys
 import tempfile
 import textwrap
 from collections.abc import Iterable
@@ -12,6 +10,8 @@ from typing import Any
 from robustload._demo.stock import attempt
 from robustload._faults.types import Fault
 from robustload._platform import crash_quietly, quote
+from robustload._scan.listening import captured_log
+from robustload._scan.options import UsageError
 
 _EPOCHS = 3
 
@@ -27,10 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        folder = _empty_folder(args.directory)
+        folder = (args.directory or Path(tempfile.mkdtemp(prefix="robustload-demo-"))).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise OSError(f"{str(folder)!r} is not empty")
     except OSError as error:
-        print(f"robustload demo: {error}. Name a new or empty folder, or none.", file=sys.stderr)
-        return 2
+        raise UsageError(f"{error}. Name a new or empty folder, or none.") from None
     images, quarantine = folder / "images", folder / "quarantine"
     crash_quietly()
 
@@ -49,32 +51,17 @@ def run(args: argparse.Namespace) -> int:
     )
 
     print("\n2. from torch.utils.data import DataLoader", flush=True)
-    _say(*attempt(images))
+    _say(*attempt(str(code.__file__)))
 
     print("\n3. from robustload import DataLoader", flush=True)
-    loader = DataLoader(
-        dataset, batch_size=32, shuffle=True, num_workers=2, quarantine_dir=quarantine
-    )
-    logger, quiet = logging.getLogger("robustload"), logging.NullHandler()
-    logger.addHandler(quiet)  # The faults are shown below, and would break up the progress bar.
-    try:
+    loader = DataLoader(dataset, 32, shuffle=True, num_workers=2, quarantine_dir=quarantine)
+    with captured_log():  # The faults are shown below.
         _train(loader, code.SIDE, len(demo_data.CLASSES))
-    finally:
-        logger.removeHandler(quiet)
 
     print("\n4. What happened to the damaged files")
     _say(*_account(loader.faults, images))
     _say("", f"To see the quarantine: robustload report {quote(str(quarantine))}")
     return 0
-
-
-def _empty_folder(folder: Path | None) -> Path:
-    if folder is None:
-        return Path(tempfile.mkdtemp(prefix="robustload-demo-"))
-    folder.mkdir(parents=True, exist_ok=True)
-    if any(folder.iterdir()):
-        raise OSError(f"{str(folder)!r} is not empty")
-    return folder.resolve()
 
 
 def _say(*lines: str) -> None:
@@ -85,7 +72,6 @@ def _say(*lines: str) -> None:
 def _train(loader: Any, side: int, classes: int) -> None:
     import torch
     from torch import nn
-    from tqdm import tqdm
 
     torch.manual_seed(0)
     torch.set_num_threads(1)  # The model is tiny, and the workers need the cores.
@@ -98,15 +84,15 @@ def _train(loader: Any, side: int, classes: int) -> None:
     )
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for epoch in range(1, _EPOCHS + 1):
-        right = info = 0
-        for batch, labels in tqdm(loader, f"   epoch {epoch}", unit="batch", leave=False):
+        right = seen = 0
+        for batch, labels in loader:
             scores = model(batch)
             optimizer.zero_grad()
             torch.autograd.backward(nn.functional.cross_entropy(scores, labels))
             optimizer.step()
             right += int((scores.argmax(1) == labels).sum())
-            info += len(labels)
-        _say(f"Epoch {epoch}: {info} samples, training accuracy {right / info:.0%}")
+            seen += len(labels)
+        _say(f"Epoch {epoch}: {seen} samples, training accuracy {right / seen:.0%}")
 
 
 def _account(faults: Iterable[Fault], images: Path) -> list[str]:
@@ -118,7 +104,5 @@ def _account(faults: Iterable[Fault], images: Path) -> list[str]:
             name = Path(fault.path).relative_to(images)
             text = f"{verdicts[fault.action]}: {name}\n{textwrap.indent(fault.message, ' ' * 5)}"
             lines.setdefault((fault.path, fault.action), text)
-    reports = [
-        f"Crash report: {report}" for report in sorted(images.parent.glob("*/crashes/*.json"))
-    ]
+    reports = [f"Crash report: {file}" for file in sorted(images.parent.glob("*/crashes/*.json"))]
     return [*lines.values(), *(reports or ["No worker crashed, so there is no crash report."])]

@@ -7,14 +7,16 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
+import psutil
+
 from robustload import _fuse, _platform
 from robustload._faults import advice, classify, crash_report
-from robustload._platform import cores
 from robustload._scan.results import FORMAT
 from robustload._scan.terminal import say
 
 _GB = 2**30
 _ROOM_FOR_WORKERS = 4 * _GB
+_FAILURES = ("crashes", "hangs", "misreads")
 _COMMON = ("JPEG", "PNG", "16-bit PNG", "TIFF", "LZW TIFF", "WEBP", "GIF", "BMP")
 
 
@@ -44,12 +46,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _limits() -> dict[str, Any]:
-    import psutil
-
     memory = psutil.virtual_memory()
     method = multiprocessing.get_start_method(allow_none=True)
     return {
-        "cores": cores(),
+        "cores": _platform.cores(),
         "memory": memory.total,
         "memory_available": memory.available,
         **_platform.limits()._asdict(),
@@ -83,9 +83,7 @@ def advise(facts: dict[str, Any]) -> Iterator[tuple[bool, str]]:
     if "HEIC" in facts["unread"]:
         yield False, "For HEIC photos, `pip install 'robustload[heic]'`."
     for name, found in facts["decoders"].items():
-        if broken := [
-            f for result in ("crashes", "hangs", "misreads") for f in found.get(result, ())
-        ]:
+        if broken := [format for result in _FAILURES for format in found.get(result, ())]:
             yield True, f"{name} fails on a sound {', '.join(broken)}. Install it again."
     if (free := limits["dev_shm_free"]) is not None and free < _GB:
         small = f"/dev/shm has {_size(free)} free"
@@ -106,13 +104,8 @@ def advise(facts: dict[str, Any]) -> Iterator[tuple[bool, str]]:
     if (quota := limits["cgroup_cores"]) is not None and quota < limits["cores"]:
         yield False, f"The cgroup allows {quota:g} cores, so keep num_workers near that number."
     if limits["start_method"] != "fork":
-        yield (
-            False,
-            (
-                f"Workers start by {limits['start_method']}: the dataset must be picklable, "
-                'and the script needs `if __name__ == "__main__":`.'
-            ),
-        )
+        needs = 'the dataset must be picklable, and the script needs `if __name__ == "__main__":`'
+        yield False, f"Workers start by {limits['start_method']}: {needs}."
 
 
 def _size(count: int | None) -> str:

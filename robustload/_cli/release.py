@@ -6,7 +6,7 @@ import functools
 import os
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from robustload._cli import options
@@ -42,18 +42,18 @@ def run(args: argparse.Namespace) -> int:
     if "" in args.paths:
         raise UsageError("a PATH is empty. To release everything, give none.")
     real = functools.cache(os.path.realpath)
-    wanted = {path_key(form): path for path in args.paths for form in (path, real(path))}
+    wanted = {_key(form): path for path in args.paths for form in (path, real(path))}
     unmatched, released, failed = set(args.paths), Counter[str](), False
     for record in _records(quarantine, args.samples):
-        places = {
-            place
+        files = [
+            _key(os.path.join(home, name))
             for folder, name in map(os.path.split, record.paths)
             for home in (folder, real(folder))
-            for place in _upwards(path_key(os.path.join(home, name)))
-        }
-        if wanted and places.isdisjoint(wanted):
+        ]
+        asked = {wanted[one] for file in files for one in (file, *file.parents) if one in wanted}
+        if wanted and not asked:
             continue
-        unmatched -= {wanted[place] for place in places if place in wanted}
+        unmatched -= asked
         try:
             if not args.dry_run:
                 when_free(functools.partial(record.file.unlink, missing_ok=True))
@@ -81,7 +81,5 @@ def _records(quarantine: Quarantine, only_samples: bool) -> Iterator[_Record]:
         yield _Record(file, "sample", sample.name, sample.candidates)
 
 
-def _upwards(path: str) -> list[str]:
-    """A path and the folders that it lies in."""
-    parent = os.path.dirname(path)
-    return [path] if parent == path else [path, *_upwards(parent)]
+def _key(path: str) -> PurePath:
+    return PurePath(path_key(path))

@@ -1,12 +1,13 @@
 """Write the demo's images, and the code of a dataset for them that knows nothing of robustload."""
 
-import io
+import os
 import sys
 from importlib import import_module, invalidate_caches, resources
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 CLASSES = ("bar", "disc", "ring")
@@ -21,15 +22,11 @@ def write_images(root: Path) -> None:
     for name in CLASSES:
         (root / name).mkdir(parents=True)
         for number in range(PER_CLASS):
-            file = Path(name, f"{number:03}.png")
-            buffer = io.BytesIO()
-            Image.fromarray(_shape(name, random)).save(buffer, "PNG")
-            data = bytearray(buffer.getvalue())
-            if file == BAD_CHECKSUM:
-                data[-13] ^= 1  # The last byte before the end chunk is the pixel data's checksum.
-            elif file == TRUNCATED:
-                del data[len(data) // 2 :]
-            (root / file).write_bytes(data)
+            Image.fromarray(_shape(name, random)).save(root / name / f"{number:03}.png")
+    data = bytearray((root / BAD_CHECKSUM).read_bytes())
+    data[-13] ^= 1  # The last byte before the end chunk is the pixel data's checksum.
+    (root / BAD_CHECKSUM).write_bytes(data)
+    os.truncate(root / TRUNCATED, (root / TRUNCATED).stat().st_size // 2)
 
 
 def write_dataset_code(folder: Path) -> ModuleType:
@@ -45,9 +42,7 @@ def write_dataset_code(folder: Path) -> ModuleType:
     return import_module(name)
 
 
-def _shape(
-    name: str, random: np.random.Generator
-) -> np.ndarray[tuple[int, ...], np.dtype[np.uint16]]:
+def _shape(name: str, random: np.random.Generator) -> NDArray[np.uint16]:
     height, width = random.integers(40, 80, 2)
     y = np.linspace(-1, 1, height)[:, None] + random.uniform(-0.2, 0.2)
     x = np.linspace(-1, 1, width)[None, :] + random.uniform(-0.2, 0.2)

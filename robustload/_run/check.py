@@ -76,7 +76,8 @@ class Checks:
     def _report(self, name: str, same: int, verdict: str | None) -> None:
         total = (self._same[name] or 0) + same
         self._same[name] = None if verdict else min(total, self._count)
-        self._notes.add(Note("not same" if verdict else "same", name, verdict or "", number=total))
+        note = Note("not same" if verdict else "same", name, verdict or "", key=str(os.getpid()))
+        self._notes.add(note._replace(number=total))
         if verdict or total >= self._count:
             logger.warning("robustload: check of %s: %s", name, verdict or same_as_torch(total))
 
@@ -142,11 +143,8 @@ class _Check:
         fault = next((fault for faults in self._faults[: same + 1] for fault in faults), None)
         here = fault and f"{sample_name(fault.index, fault.path)} was {fault.action}"
         if same == len(theirs) and not here:
-            why = error or "it crashed, or took too long"
-            return (
-                same,
-                f"Not compared from batch {same} on: torch's loader failed in a fork: {why}",
-            )
+            why = f"torch's loader failed in a fork: {error or 'it crashed, or took too long'}"
+            return same, f"Not compared from batch {same} on: {why}"
         before = f"{same_as_torch(same)} " * bool(same)
         if same == len(theirs):
             return same, f"{before}torch's loader would stop at batch {same}; here {here}."

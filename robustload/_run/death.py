@@ -11,40 +11,37 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
 
 from robustload import _platform, _readers
 from robustload._faults import classify, trace
-from robustload._faults.text import one_line
+from robustload._faults.text import one_line, shown
 from robustload._import_hook import ImportHook
 from robustload._run.notes import Note, Notes
 
 if TYPE_CHECKING:
-    from robustload._epoch.batches import BatchInfo
     from robustload._loader.keeper import Keeper
 
 _SECONDS_AFTER_NONE = 5.0
 """For so long after a reader has given `None`, a death from using `None` is put down to that."""
 
 
-class _InHand(NamedTuple):
-    """The latest batches of a loader whose epoch is unfinished."""
+class _Clue(NamedTuple):
+    """Something that may explain a death. It is put into words only as the process ends."""
 
     moment: float
-    loader: str
-    batches: "list[BatchInfo]"
-    """The one that the loop was given last, and then the one before."""
+    describe: Callable[[], list[str]]
 
 
 class DeathWatch:
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
         self._keepers: WeakValueDictionary[int, Keeper] = WeakValueDictionary()
-        self._dropped: _InHand | None = None
-        self._exit: tuple[list[str], _InHand | None] | None = None
-        self._moment: float | None = None
+        self._dropped: _Clue | None = None
+        self._death: _Clue | None = None
         self._process: int | None = None
         self._register()
         gc.callbacks.append(self._before_collection)
@@ -55,22 +52,20 @@ class DeathWatch:
 
         @functools.wraps(original)
         def exit(status: Any = None, /) -> NoReturn:
-            self._exit, self._moment = None, time.time()
-            if status:
-                with suppress(Exception):
-                    self._exit = self._evidence(sys.exception())
+            with suppress(Exception):
+                self._death = self._clue(sys.exception()) if status else None
             original(status)
 
         sys.exit = exit
 
     def follow(self, keeper: "Keeper") -> None:
         self._register()
-        self._keepers[id(keeper)], self._dropped, self._exit = keeper, None, None
+        self._keepers[id(keeper)], self._dropped, self._death = keeper, None, None
 
     def keep_last_batch(self, keeper: "Keeper") -> None:
         """An iterator is going. If an exception has ended `for batch in DataLoader(Data())`,
         nothing else holds the dataset. It is kept until the next iterator or full collection."""
-        self._dropped = _in_hand(keeper)
+        self._dropped = _last_batch(keeper)
 
     def _hear_reads(self) -> None:
         def failed(path: str, error: Exception | None) -> None:
@@ -95,37 +90,39 @@ class DeathWatch:
 
     def _at_exit(self) -> None:
         error = getattr(sys, "last_value", None) or sys.exception()
-        died = isinstance(error, Exception)
-        lines, in_hand = self._evidence(error) if died else self._exit or ([], None)
-        moment = time.time() if died else self._moment
-        if in_hand is not None:
-            from robustload._run import last_batch
+        death = self._clue(error) if isinstance(error, Exception) else self._death
+        if death is not None:
+            text = "\n".join(map(shown, death.describe()))
+            self._notes.add(Note("death", text=text, number=death.moment))
 
-            lines = last_batch.describe(in_hand.loader, in_hand.batches)
-        if lines:
-            self._notes.add_death(lines, moment)
-
-    def _evidence(self, error: BaseException | None) -> tuple[list[str], _InHand | None]:
-        """Lines on a read that has failed, or else the batch to look at."""
+    def _clue(self, error: BaseException | None) -> _Clue | None:
+        """For a death at this moment: a read that has failed, or else the latest batch."""
         if _is_loaders_own(error) or isinstance(error, KeyboardInterrupt):
-            return [], None  # a loader's own error names its sample
-        reads = [note for note in self._notes.read() if note.kind == "failed read"]
-        if error is not None and (lines := _fatal_read(error, reads)):
-            return lines, None
-        found = filter(None, [self._dropped, *map(_in_hand, list(self._keepers.values()))])
-        return [], max(found, key=lambda one: one.moment, default=None)
+            return None  # a loader's own error names its sample
+        if error is not None and (lines := _fatal_read(error, self._notes.read())):
+            return _Clue(time.time(), lambda: lines)
+        found = filter(None, [self._dropped, *map(_last_batch, list(self._keepers.values()))])
+        latest = max(found, key=lambda one: one.moment, default=None)
+        return latest and latest._replace(moment=time.time())
 
 
-def _in_hand(keeper: "Keeper") -> _InHand | None:
-    epoch, batches = keeper.epoch, keeper.batches
+def _last_batch(keeper: "Keeper") -> _Clue | None:
+    """The batch that the loop was given last, and the one before, if their epoch is unfinished."""
+
+    def describe() -> list[str]:
+        from robustload._run import last_batch
+
+        return last_batch.describe(name, in_hand)
+
+    name, epoch, batches = keeper.name or "", keeper.epoch, keeper.batches
     # A framework that fetches ahead has seen the epoch's end before the loop gets the last batch.
     if epoch is None or (epoch.position.finished and not batches.withheld):
         return None
     if not epoch.position.delivered or (last := batches.last_batch) is None:
         return None
-    place = last.epoch, last.number - 1
-    before = [one for one in batches.latest(4) if (one.epoch, one.number) == place]
-    return _InHand(epoch.delivery.clock.latest, keeper.name or "", [last, *before])
+    before = last.epoch, last.number - 1
+    in_hand = [last, *(one for one in batches.latest(4) if (one.epoch, one.number) == before)]
+    return _Clue(epoch.delivery.clock.latest, describe)
 
 
 def _is_loaders_own(error: BaseException | None) -> bool:
@@ -134,11 +131,12 @@ def _is_loaders_own(error: BaseException | None) -> bool:
     return "robustload._loader.iterator" in modules
 
 
-def _fatal_read(error: BaseException, reads: list[Note]) -> list[str]:
+def _fatal_read(error: BaseException, notes: list[Note]) -> list[str]:
     """Of the reads that failed outside any loader, the one whose error the program has died of.
     That may have been in another process, such as one of a pool."""
     words = {_words(link) for link in classify.chain_of(error)}
     of_none = "NoneType" in str(error) or type(error).__module__ == "cv2"
+    reads = (note for note in notes if note.kind == "failed read")
     for read in sorted(reads, key=lambda read: -read.number):
         just_now = time.time() - read.number < _SECONDS_AFTER_NONE
         if read.path and (read.text in words if read.text else of_none and just_now):

@@ -6,7 +6,6 @@ process that is killed.
 
 import json
 import os
-import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -29,13 +28,12 @@ class Note(NamedTuple):
     """For a fault: only the first time that it happens."""
     action: str = ""
     key: str = ""
-    """What tells a fault from the loader's others: its file, or else its sample."""
+    """What tells a note from the loader's others: a fault's file or sample, a check's process."""
     cause: str = ""
     path: str | None = None
     """A fault's file, or the root folder of a loader's dataset."""
     number: float = 0
     """Of a loader's workers, or of the batches that are the same; or else a time."""
-    process: str = ""
 
 
 class Notes:
@@ -45,9 +43,9 @@ class Notes:
         self._descriptions: Counter[str] = Counter()
 
     def add(self, note: Note) -> None:
-        file = self.folder / f"{os.getpid()}.notes"
-        with suppress(OSError), open(file, "a", encoding="ascii") as lines:  # a daemon may outlive
-            lines.write(json.dumps(note._replace(process=file.stem)) + "\n")  # the folder
+        # A daemon may outlive the folder.
+        with suppress(OSError), open(self.folder / f"{os.getpid()}.notes", "ab") as lines:
+            lines.write(json.dumps(note).encode() + b"\n")
 
     def add_fault(self, fault: Fault, loader: str | None) -> None:
         action, sample = fault.action, sample_name(fault.index, fault.path)
@@ -60,9 +58,6 @@ class Notes:
             text = f"{sample} {action}: {_gist(fault)}"
             note = note._replace(text=text, cause=fault.cause, path=path)
         self.add(note)
-
-    def add_death(self, lines: list[str], moment: float | None) -> None:
-        self.add(Note("death", text="\n".join(map(shown, lines)), number=moment or time.time()))
 
     def read(self) -> list[Note]:
         texts = (file.read_text("ascii") for file in sorted(self.folder.glob("*.notes")))

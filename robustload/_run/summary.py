@@ -82,7 +82,7 @@ def _faults(notes: Sequence[Note]) -> Iterator[str]:
 def _checked(notes: Sequence[Note]) -> Iterator[str]:
     verdicts = dict.fromkeys(note.text for note in notes if note.kind == "not same")
     yield from (f"  Check: {verdict}" for verdict in verdicts)
-    same = {note.process: int(note.number) for note in notes if note.kind == "same"}
+    same = {note.key: int(note.number) for note in notes if note.kind == "same"}
     if not verdicts and (count := min(same.values(), default=0)):
         yield f"  Check: {same_as_torch(count)}"
 

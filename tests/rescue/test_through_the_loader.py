@@ -1,6 +1,5 @@
 """The import swap alone, with real readers and real crashes."""
 
-import argparse
 import json
 import os
 import signal
@@ -20,7 +19,7 @@ from support.rescue import (
 )
 
 import robustload
-from robustload._cli import demo
+from robustload._cli import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -138,16 +137,10 @@ def test_the_real_corpus_goes_through_torchvision_twice(shared_data, tmp_path):
     assert crashes[0] == crashes[1]
 
 
-def _demo(*arguments):
-    parser = argparse.ArgumentParser()
-    demo.add_arguments(parser)
-    return demo.run(parser.parse_args(arguments))
-
-
 def test_the_demo_shows_what_really_happened(tmp_path, capsys):
     threads = torch.get_num_threads()
     with torch.random.fork_rng(devices=[]):
-        assert _demo(str(tmp_path / "a folder")) == 0
+        assert main(["demo", str(tmp_path / "a folder")]) == 0
     torch.set_num_threads(threads)
     shown = capsys.readouterr().out
     assert "It stopped after" in shown
@@ -159,6 +152,6 @@ def test_the_demo_shows_what_really_happened(tmp_path, capsys):
 
 def test_the_demo_never_writes_among_the_users_files(tmp_path, capsys):
     (tmp_path / "mine.txt").touch()
-    assert _demo(str(tmp_path)) == 2
+    assert main(["demo", str(tmp_path)]) == 2
     assert "is not empty" in capsys.readouterr().err
     assert os.listdir(tmp_path) == ["mine.txt"]
