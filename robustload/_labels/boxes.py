@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -59,15 +60,12 @@ class Boxes(TableSpec):
             raise TypeError("Boxes needs its classes: a count, a list or a {raw: id} dict")
         if background and isinstance(classes, list | tuple) and BACKGROUND in classes[:1]:
             classes = classes[1:]
-        self._table = Table(classes, first=1 if background else 0)
-        if self._table.colours:
+        table = Table(classes, first=1 if background else 0)
+        if table.colours:
             raise TypeError("Boxes takes numbers or names as classes")
         names = [per_box] if isinstance(per_box, str) else per_box
         self._per_box = None if names is None else tuple(names)
-
-    def _arguments(self) -> dict[str, Any]:
-        arguments = super()._arguments() | ({} if self._table.first else {"background": False})
-        return arguments | ({} if self._per_box is None else {"per_box": self._per_box})
+        super().__init__(table, background=None if background else False, per_box=self._per_box)
 
     def _convert(self, label: Any) -> Any:
         fields = named(label)
@@ -91,7 +89,8 @@ class Boxes(TableSpec):
 
             changes["boxes"] = wrap(changes["boxes"], like=given, format=BoundingBoxFormat.XYXY)
         if not keep.all():
-            changes |= _kept(fields, self._fields_of_boxes(fields, len(keep)), keep)
+            for name in self._fields_of_boxes(fields, len(keep)):
+                changes[name] = _kept(fields[name], keep)
             trace.repaired(f"{(~keep).sum()} box(es) without area were dropped with their labels")
         return replaced(label, changes)
 
@@ -173,16 +172,12 @@ def _is_per_box(name: object, value: Any) -> bool | None:
     return True if _OF_A_BOX.search(words) else None
 
 
-def _kept(fields: Mapping[Any, Any], names: list[Any], keep: Array) -> dict[Any, Any]:
-    """The named fields, without the rows of dropped boxes."""
-    kept: dict[Any, Any] = {}
-    for name, value in ((name, fields[name]) for name in names):
-        if isinstance(value, list):
-            kept[name] = [item for item, wanted in zip(value, keep, strict=True) if wanted]
-        elif is_tv_tensor(value, "TVTensor"):
-            from torchvision.tv_tensors import wrap
+def _kept(field: Any, keep: Array) -> Any:
+    """A field without the rows of dropped boxes."""
+    if isinstance(field, list):
+        return list(compress(field, keep))
+    if is_tv_tensor(field, "TVTensor"):
+        from torchvision.tv_tensors import wrap
 
-            kept[name] = wrap(value[keep], like=value)
-        else:
-            kept[name] = value[keep]
-    return kept
+        return wrap(field[keep], like=field)
+    return field[keep]

@@ -86,9 +86,6 @@ class _Field:
         self._passed = self._refused = 0
         self._tensors: bool | None = False if stacked else None
         """Whether single ids are tensors or ints. The first decides: collation cannot mix them."""
-        self._form: type | None = None
-        self._place: Any = None
-        """The label's key or position in samples of the type `_form`."""
 
     def convert(self, label: Any) -> Any:
         final = self.spec(label)
@@ -111,27 +108,23 @@ class _Field:
                 summary.values.update(targets.values.keys())
             summary.values.update(list(self._seen or ()))
         mostly_bad = self._refused > self._passed
-        return replace(evidence, note=self._note, mostly_bad=mostly_bad).error(error._unknown)
+        return replace(evidence, note=self._note, mostly_bad=mostly_bad).error()
 
     def convert_all(self, samples: list[Any]) -> list[Any] | None:
-        if not self._small or not samples:
+        if not (self._small and samples and type(samples[0]) in (tuple, list, dict)):
             return None
-        first = samples[0]
-        form = type(first)
-        if form is not self._form:
-            if form not in (tuple, list, dict):
-                return None
-            try:
-                self._place, label = fields.find(first, self.key)
-            except LabelError:
-                return None
-            self._form = form
-            if self._tensors is None:
-                self._tensors = isinstance(label, torch.Tensor)
+        try:
+            key, first = fields.find(samples[0], self.key)
+            labels = [sample[key] for sample in samples]
+        except (LabelError, LookupError, TypeError):
+            return None
+        if self._tensors is None:
+            self._tensors = isinstance(first, torch.Tensor)
         if self._seen is None:
-            checked = batch.all_numbers(samples, self._place, self._strict)
+            finals = batch.as_one_array(labels, self._strict)
         else:
-            checked = batch.all_ids(samples, self._place, self._seen, bool(self._tensors))
-        if checked is not None:
-            self._passed += len(samples)
-        return checked
+            finals = batch.as_ids(labels, self._seen, self._tensors)
+        if finals is None:
+            return None
+        self._passed += len(samples)
+        return samples if finals is labels else batch.with_labels(samples, key, finals)

@@ -40,8 +40,8 @@ class Mask(TableSpec):
         scale: float | None = None,
         tolerance: float = 0,
     ) -> None:
-        self._table = Table(classes, ignore_index)
-        kinds = {type(raw) for raw in self._table.mapping or ()}
+        table = Table(classes, ignore_index)
+        kinds = {type(raw) for raw in table.mapping or ()}
         if str in kinds or (tuple in kinds and len(kinds) > 1):
             raise TypeError(
                 "the classes of a Mask are the values that its pixels hold: all numbers or all "
@@ -53,10 +53,7 @@ class Mask(TableSpec):
             raise ValueError(f"tolerance must be 0 or more, not {tolerance!r}")
         self._scale: float | None = None if scale in (None, 1) else plain(scale)
         self._tolerance: float = plain(tolerance)
-
-    def _arguments(self) -> dict[str, Any]:
-        options = {"scale": self._scale, "tolerance": self._tolerance}
-        return super()._arguments() | {name: value for name, value in options.items() if value}
+        super().__init__(table, scale=self._scale, tolerance=self._tolerance or None)
 
     def _for_output(self) -> Self:
         return self._replace(classes=self._table.count, scale=None, tolerance=0)

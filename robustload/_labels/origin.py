@@ -17,19 +17,14 @@ _DEEPEST = 32
 
 def applies(dataset: Any, key: Hashable, spec: Spec, depth: int = 0) -> set[bool]:
     """Whether the dataset applies this spec itself: one answer, or both if its parts differ."""
-    for name in ("_applied_labels", "labels"):
-        own = getattr(dataset, name, None)
-        if name == "_applied_labels" and isinstance(own, Mapping):
-            owned = list(own.values()) if key is None else [own.get(key)]
-        else:
-            owned = [own]
-        if any(isinstance(candidate, Spec) and candidate == spec for candidate in owned):
-            return {True}
-    if isinstance(dataset, ConcatDataset | ChainDataset) and isinstance(
-        dataset.datasets, list | tuple
-    ):
-        parts = list(dataset.datasets)
-    else:
+    applied = getattr(dataset, "_applied_labels", None)
+    owned = [applied, getattr(dataset, "labels", None)]
+    if isinstance(applied, Mapping):
+        owned += applied.values() if key is None else [applied.get(key)]
+    if any(isinstance(own, Spec) and own == spec for own in owned):
+        return {True}
+    parts = dataset.datasets if isinstance(dataset, ConcatDataset | ChainDataset) else None
+    if not isinstance(parts, list | tuple):
         parts = [inner] if (inner := getattr(dataset, "dataset", None)) is not None else []
     if not parts or depth == _DEEPEST:
         return {False}

@@ -106,21 +106,17 @@ class Table:
         return [firsts.get(id_, id_) for id_ in self.ids] if self.count else []
 
     def argument(self) -> Any:
-        """The shortest `classes=` that gives this table."""
+        """The shortest `classes=` that gives this table. It is equal for tables that are alike."""
         if self.mapping is None:
             return self.count
-        if list(self.mapping.values()) != list(self.ids[: len(self.mapping) + 1]):
+        one_to_one = sorted(self.mapping.values()) == list(self.ids[: len(self.mapping) + 1])
+        if not one_to_one or self.ignore in self.mapping.values():
             return dict(self.mapping)
-        raws: list[Any] = list(self.mapping)
-        if self.ignore in self.ids:
-            return dict(self.mapping)
+        raws = self.raws()
         if len(raws) > _LONGEST_LIST and isinstance(raws[0], int):
             run = range(raws[0], raws[0] + len(raws))
             return run if raws == list(run) else raws
         return raws
-
-    def key(self) -> Hashable:
-        return (self.count, self.first, self.ignore, frozenset((self.mapping or {}).items()))
 
     def levels(self, near: Array) -> dict[Any, int]:
         """The numbers or colours that values like these may be snapped to, with their ids."""

@@ -8,7 +8,7 @@ from statistics import median
 from robustload._faults.types import LabelError
 from robustload._labels.advice import looks_one_based
 from robustload._labels.arrays import listing
-from robustload._labels.spec import Evidence, TableSpec, evidence_of
+from robustload._labels.spec import Evidence, Spec, TableSpec, evidence_of
 from robustload._labels.summary import Summary
 
 _RECURRING = 3
@@ -29,12 +29,11 @@ def verdict(
         found = [evidence for error in group if (evidence := evidence_of(error))]
         unknown = Counter(value for error in group for value in set(error._unknown))
         # `targets` may be another field, or values that `__getitem__` goes on to change.
-        listed = (
-            targets if targets and unknown and unknown.keys() <= targets.values.keys() else None
-        )
+        in_targets = targets and unknown and unknown.keys() <= targets.values.keys()
+        listed = targets if in_targets else None
         if (times := max(unknown.values(), default=0)) >= _RECURRING:
             reason = f"the same value has come in {times} samples"
-        elif found and listed and (lost := _lost_classes(found[0], unknown, listed)):
+        elif found and listed and (lost := _lost_classes(found[0].spec, unknown, listed)):
             reason = f"every sample of class {listing(lost)} would be lost"
         elif len(found) >= _THROUGHOUT and 2 * sum(e.mostly_bad for e in found) > len(found):
             reason = "most labels are refused"
@@ -42,15 +41,16 @@ def verdict(
             reason = f"{len(group)} label(s) were refused"
         else:
             continue
-        return _pooled(group, found, listed, reason, tuple(unknown))
+        if found:
+            return _pooled(found, listed, reason, tuple(unknown))
+        error = LabelError(f"{group[0]} ({reason})")
+        error._unknown = tuple(unknown)
+        return error
     return None
 
 
-def _lost_classes(
-    evidence: Evidence, unknown: Counter[Hashable], targets: Summary
-) -> list[Hashable]:
+def _lost_classes(spec: Spec, unknown: Counter[Hashable], targets: Summary) -> list[Hashable]:
     """The unknown values that are classes of the dataset rather than slips."""
-    spec = evidence.spec
     if not isinstance(spec, TableSpec):
         return []
     if looks_one_based(spec, list(targets.values)):
@@ -61,19 +61,11 @@ def _lost_classes(
 
 
 def _pooled(
-    group: list[LabelError],
-    found: list[Evidence],
-    targets: Summary | None,
-    reason: str,
-    unknown: tuple[Hashable, ...],
+    found: list[Evidence], targets: Summary | None, reason: str, unknown: tuple[Hashable, ...]
 ) -> LabelError:
-    if not found:
-        error = LabelError(f"{group[0]} ({reason})")
-        error._unknown = unknown
-        return error
     summary = Summary()
     for part in [targets] if targets else [evidence.summary for evidence in found]:
         summary.merge(part)
     problems = Counter(evidence.problem for evidence in found)
     problem = f"{problems.most_common(1)[0][0]}; {reason}"
-    return replace(found[0], problem=problem, summary=summary).error(unknown)
+    return replace(found[0], problem=problem, summary=summary, unknown=unknown).error()
