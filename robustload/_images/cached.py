@@ -2,28 +2,23 @@
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from robustload import _cache
 from robustload._faults import trace
 from robustload._images.source import Source, load
 from robustload._images.types import Data
-
-if TYPE_CHECKING:
-    from robustload._cache.reads import CachedReads
 
 _T = TypeVar("_T")
 
 
 def read(
-    reads: "CachedReads",
-    source: Source,
-    eager: int,
-    request: object,
-    form: str,
-    decode: Callable[[Data, str | None], _T],
+    source: Source, eager: int, request: object, form: str, decode: Callable[[Data, str | None], _T]
 ) -> _T:
     """`decode(*load(source, eager))`, or what that gave before. The `repr` of `request` tells all
     else that the result depends on, and `form` names the result's kind in `_cache.forms`."""
+    if (reads := _cache.in_use()) is None:
+        return decode(*load(source, eager))
     from robustload._cache import deferred, files, forms
 
     is_path, kind = isinstance(source, (str, os.PathLike)), getattr(forms, form)
@@ -34,7 +29,7 @@ def read(
         data, name = load(source, eager)
     if form == "IMAGE" and deferred.is_on:
         kind = kind._replace(again=lambda data: decode(data, name))
-    asked = repr((reads.versions, request, sorted(trace.banned(name)))).encode()
+    asked = repr((reads.versions, form, request, sorted(trace.banned(name)))).encode()
     if is_path and name is not None:
         found = reads.from_file(name, asked, kind, lambda: decode(*load(name, eager)))
     else:

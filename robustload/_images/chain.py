@@ -94,46 +94,42 @@ def run(
     only: str | None = None,
 ) -> Decoded:
     """The stored samples, at full size or with the size divided by `shrink`."""
-    order = decoders.ORDER[header.format]
-    if only is not None:
-        if only not in (names := decoders.suited(header)):
-            raise refusal(path, f"{only} is no decoder for this {header.format}; try {names}")
-        order = {only: order[only]}
-    banned = trace.banned(path) if only is None else ()
+    names = decoders.suited(header)
+    if only is not None and only not in names:
+        raise refusal(path, f"{only} is no decoder for this {header.format}; try {names}")
+    names, banned = (names, trace.banned(path)) if only is None else ([only], frozenset())
     proof: Damaged | None = None
     if header.extent > len(data):
         proof = Truncated(len(data) / header.extent)
     outcomes: dict[str, Exception] = {}
-    for name in order:
-        if not order[name](header):
-            continue
+    shared: Truncated | None = None
+    for name in names:
         if name in banned:
             outcomes[name] = Unsupported("skipped: it crashed or hung on this file")
-        elif (
-            outcomes and header.format in decoders.CHECKED_ALIKE and (cut := _truncation(outcomes))
-        ):
-            outcomes[name] = cut
+        elif shared:
+            outcomes[name] = shared
         elif proof is None or header.width * header.height <= _MOST_RETRIED:
             outcome = _try_decoder(name, header, data, path, shrink, False)
-            if isinstance(outcome, Exception):
-                outcomes[name] = outcome
-                proof = proof or (outcome if isinstance(outcome, Damaged) else None)
-            elif proof is None:
-                return Decoded(outcome, header, name, path)
-            else:
-                outcomes[name] = Exception("gave pixels without noticing")
+            if not isinstance(outcome, Exception):
+                if proof is None:
+                    return Decoded(outcome, header, name, path)
+                outcome = Exception("gave pixels without noticing")
+            outcomes[name] = outcome
+            if isinstance(outcome, Damaged):
+                proof = proof or outcome
+            if isinstance(outcome, Truncated) and header.format in decoders.CHECKED_ALIKE:
+                shared = outcome
     if allow_truncated and isinstance(proof, Truncated):
-        for name in (name for name in order if order[name](header) and name not in banned):
+        for name in (name for name in names if name not in banned):
             outcome = _try_decoder(name, header, data, path, shrink, True)
             if not isinstance(outcome, Exception):
                 message = f"this {header.format} is {proof}; the missing pixels were filled in"
                 trace.repaired(message, path, kind="error", cause="truncated")
                 return Decoded(outcome, header, name, path)
-    raise _failure(header, path, proof, outcomes, allow_truncated, alone=only is not None)
-
-
-def _truncation(outcomes: dict[str, Exception]) -> Truncated | None:
-    return next((outcome for outcome in outcomes.values() if isinstance(outcome, Truncated)), None)
+    error = _failure(header, path, proof, outcomes, allow_truncated)
+    if only is not None and not proof:  # another decoder may read the file
+        error._damaged = False
+    raise error
 
 
 def _try_decoder(
@@ -158,10 +154,8 @@ def _try_decoder(
 def _checked(pixels: Array, header: Header, shrink: int) -> Array:
     if pixels.ndim == 2:
         pixels = pixels[:, :, None]
-    height, width, samples, dtype = header.height, header.width, header.samples, pixels.dtype
-    fits = pixels.shape == (height, width, samples) or (
-        pixels.shape == (-(-height // shrink), -(-width // shrink), samples)
-    )
+    sizes = (header.height, header.width), (-(-header.height // shrink), -(-header.width // shrink))
+    fits, dtype = pixels.shape[:2] in sizes and pixels.shape[2:] == (header.samples,), pixels.dtype
     if not fits or dtype.kind != header.kind or dtype.itemsize * 8 < header.depth:
         raise Unsupported(f"gave {dtype} of shape {pixels.shape}, which the header contradicts")
     if dtype.char in "qQ":  # numpy has two types of 64-bit integer, and torch takes only one.
@@ -175,20 +169,16 @@ def _failure(
     proof: Damaged | None,
     outcomes: dict[str, Exception],
     allow_truncated: bool,
-    alone: bool,
 ) -> DecodeError:
     required = [outcome for name, outcome in outcomes.items() if name not in decoders.OPTIONAL]
-    all_refused = bool(required) and not any(
-        isinstance(outcome, Unsupported) for outcome in required
-    )
-    if "ycbcr" in header.traits:  # libtiff has one error for damage and for layouts that it lacks.
-        all_refused = False
+    unsupported = not required or any(isinstance(outcome, Unsupported) for outcome in required)
+    # For YCbCr, libtiff has one error for damage and for layouts that it lacks.
+    all_refused = not unsupported and "ycbcr" not in header.traits
     if isinstance(proof, Truncated):
-        problem = f"this {header.format} is {proof}. Copy or download it again" + (
-            ": no decoder can read the part that is there"
-            if allow_truncated
-            else ", or fill in the rest with robustload.read_image(..., allow_truncated=True)"
-        )
+        rest = ", or fill in the rest with robustload.read_image(..., allow_truncated=True)"
+        if allow_truncated:
+            rest = ": no decoder can read the part that is there"
+        problem = f"this {header.format} is {proof}. Copy or download it again{rest}"
     elif proof or all_refused:
         problem = f"this {header.format} is {proof or 'damaged'}. Copy or download it again"
     elif header.format == "HEIC" and isinstance(outcomes.get("pillow-heif"), Unavailable):
@@ -197,7 +187,4 @@ def _failure(
         problem = f"no decoder at hand reads this {header.format}; see `robustload doctor`"
     lines = "".join(f"\n  {name}: {outcome}" for name, outcome in outcomes.items())
     cause = proof.cause if proof else "damaged" if all_refused else "unsupported"
-    error = refusal(path, f"{problem}.{lines}", cause)
-    if alone and not proof:  # another decoder may read the file
-        error._damaged = False
-    return error
+    return refusal(path, f"{problem}.{lines}", cause)

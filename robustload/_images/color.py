@@ -7,18 +7,10 @@ from robustload._images.types import Array, Header
 _LUMA = (19595, 38470, 7471)
 """ITU-R 601 weights, in 65536ths."""
 _BLACK = np.array([0, 0, 0, 255], np.uint8)
-_DIRECT = ("gray", "rgb")
-_TRAITS = frozenset({"inverted", "premultiplied"})
 
 
 def expand(samples: Array, header: Header) -> Array:
     """Stored samples as grey or RGB of at least 8 bits, with alpha where there is transparency."""
-    if (
-        header.depth >= 8
-        and header.color in _DIRECT
-        and not (header.key or header.maxval or header.traits)
-    ):
-        return samples
     if header.palette is not None:
         # An index past the palette is opaque black, as in Pillow.
         table = np.vstack([header.palette, _BLACK[: header.palette.shape[1]]])
@@ -26,7 +18,7 @@ def expand(samples: Array, header: Header) -> Array:
         return np.dstack([colors, samples[..., -1]]) if header.alpha else colors
     white = header.peak if header.kind == "u" else 1
     pixels = samples
-    if not _TRAITS.isdisjoint(header.traits):
+    if "inverted" in header.traits or "premultiplied" in header.traits:
         pixels = _straighten(pixels, header, white)
     if header.color == "cmyk":
         paper = (white - _wide(pixels[..., :3])) * (white - _wide(pixels[..., 3:4])) / white
@@ -35,9 +27,8 @@ def expand(samples: Array, header: Header) -> Array:
         opaque = (samples != np.array(header.key, samples.dtype)).any(axis=2)
         pixels = np.dstack([pixels, opaque.astype(pixels.dtype) * white])
     if white < 255 and header.kind == "u":
-        pixels = cast(np.arange(white + 1) / white * 255, np.dtype(np.uint8)).take(
-            pixels, mode="clip"
-        )
+        levels = cast(np.arange(white + 1) / white * 255, np.dtype(np.uint8))
+        pixels = levels.take(pixels, mode="clip")
     return pixels
 
 

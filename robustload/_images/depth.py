@@ -55,24 +55,26 @@ def white_of(dtype: np.dtype[np.generic]) -> int:
 def convert(
     pixels: Array,
     decoded: Decoded,
-    alpha: bool,
     dtype: np.dtype[np.generic],
     value_range: tuple[float, float] | None,
-    alone: bool,
 ) -> Array:
-    """Expanded pixels as uint8, uint16 or floats from 0 to 1.
-
-    `alpha`: the last channel is that. `alone`: no dataset has vouched for the format's range.
-    """
-    unsigned = pixels.dtype.kind == "u"
-    peak = decoded.peak if unsigned else 1
-    if value_range is not None:
-        return _window(pixels, decoded.path, alpha, dtype, value_range, peak)
-    if not unsigned:
-        _require_unit_range(pixels, decoded.path)
-    elif alone and peak >= 65535 and dtype.itemsize == 1:
-        _warn_if_dark(pixels[..., :-1] if alpha else pixels, peak, decoded.path)
-    return rescale(pixels, peak, dtype)
+    """The expanded pixels of `decoded` as uint8, uint16 or floats from 0 to 1."""
+    peak = decoded.peak if pixels.dtype.kind == "u" else 1
+    if value_range is None:
+        if pixels.dtype.kind != "u":
+            _require_unit_range(pixels, decoded.path)
+        return rescale(pixels, peak, dtype)
+    low, high = value_range
+    narrow = dtype == np.float32 and pixels.itemsize <= 2
+    unit: Array = pixels.astype(np.float32 if narrow else np.float64)
+    if pixels.dtype.kind == "f" and np.isnan(unit).any():
+        problem = "it holds NaN; pass dtype=None to get the values as they are stored"
+        raise refusal(decoded.path, problem)
+    unit -= low
+    unit /= high - low
+    if decoded.header.transparent:
+        unit[..., -1] = pixels[..., -1] / peak
+    return rescale(unit.clip(0, 1, out=unit), 1, dtype)
 
 
 def rescale(pixels: Array, peak: int, dtype: np.dtype[np.generic]) -> Array:
@@ -92,26 +94,6 @@ def rescale(pixels: Array, peak: int, dtype: np.dtype[np.generic]) -> Array:
     return cast(np.multiply(pixels, white, dtype=np.float64) / peak, dtype)
 
 
-def _window(
-    pixels: Array,
-    path: str | None,
-    alpha: bool,
-    dtype: np.dtype[np.generic],
-    value_range: tuple[float, float],
-    peak: int,
-) -> Array:
-    low, high = value_range
-    narrow = dtype == np.float32 and pixels.itemsize <= 2
-    unit: Array = pixels.astype(np.float32 if narrow else np.float64)
-    if pixels.dtype.kind == "f" and np.isnan(unit).any():
-        raise refusal(path, "it holds NaN; pass dtype=None to get the values as they are stored")
-    unit -= low
-    unit /= high - low
-    if alpha:
-        unit[..., -1] = pixels[..., -1] / peak
-    return rescale(unit.clip(0, 1, out=unit), 1, dtype)
-
-
 def _require_unit_range(pixels: Array, path: str | None) -> None:
     low, high = pixels.min(), pixels.max()
     if not 0 <= low <= high <= 1:
@@ -124,7 +106,12 @@ def _require_unit_range(pixels: Array, path: str | None) -> None:
         )
 
 
-def _warn_if_dark(pixels: Array, peak: int, path: str | None) -> None:
+def warn_if_dark(pixels: Array, decoded: Decoded) -> None:
+    """Warn if the expanded pixels of `decoded` use so few of their bits that uint8 loses them."""
+    peak, path = decoded.peak, decoded.path
+    if pixels.dtype.kind != "u" or peak < 65535:
+        return
+    pixels = pixels[..., :-1] if decoded.header.transparent else pixels
     # A bright pixel in the middle settles it without a pass over the image.
     if pixels.item(pixels.size // 2) <= peak >> 4 and 0 < (high := int(pixels.max())) <= peak >> 4:
         bits = max(high.bit_length(), 12)

@@ -61,21 +61,20 @@ def is_other_format(head: bytes) -> bool:
 
 def describe(head: bytes) -> tuple[str, Cause]:
     """What a file with these first bytes is, and the cause for its `DecodeError`."""
-    if not any(re.match(magic, head, re.S) for magic, _ in _MAGIC):
-        for magic, what, fix in _OTHER_IMAGES:
-            if re.match(magic, head, re.S):
-                return f"it is {what}, which is not supported; {fix}", "unsupported"
-    return _describe_non_image(head), "not-an-image"
+    for magic, what in _MAGIC:
+        if re.match(magic, head, re.S):
+            return f"it is {what}", "not-an-image"
+    for magic, what, fix in _OTHER_IMAGES:
+        if re.match(magic, head, re.S):
+            return f"it is {what}, which is not supported; {fix}", "unsupported"
+    return _describe_unknown(head), "not-an-image"
 
 
-def _describe_non_image(head: bytes) -> str:
+def _describe_unknown(head: bytes) -> str:
     if not head:
         return "it is empty (0 bytes); copy or download it again"
     if not head.strip(b"\0"):
         return "it starts with nothing but zero bytes, as an unfinished copy does; copy it again"
-    for magic, what in _MAGIC:
-        if re.match(magic, head, re.S):
-            return f"it is {what}"
     text = head.removeprefix(b"\xef\xbb\xbf")
     if re.search(rb"[\x00-\x08\x0e-\x1a]", text):
         return f"it is in no known image format (it starts with {head[:12].hex(' ')})"

@@ -7,9 +7,8 @@ import re
 import numpy as np
 import torch
 
-from robustload import _cache
 from robustload._images import cached, chain, diagnose, pages, sniff
-from robustload._images.source import Source, label, load, refusal
+from robustload._images.source import Source, label, refusal
 from robustload._images.types import Array, Data, Header
 
 _GRID_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -23,10 +22,7 @@ def read_mask(path: Source) -> torch.Tensor:
     arrays and CSV grids, and 3×H×W for a colour mask. A mask in which only alpha varies is
     refused. `path` is as for `read_image`.
     """
-    if (reads := _cache.in_use()) is None:
-        labels = _labels(*load(path, chain.EAGER))
-    else:
-        labels = cached.read(reads, path, chain.EAGER, "mask", "ARRAY", _labels)
+    labels = cached.read(path, chain.EAGER, "mask", "ARRAY", _labels)
     floats = labels.dtype.kind == "f"
     return torch.from_numpy(labels if floats else labels.astype(np.int64, copy=False))
 
@@ -51,9 +47,7 @@ def _is_grid(head: bytes, path: str | None) -> bool:
 
 
 def _from_image(header: Header, data: bytes, path: str | None) -> Array:
-    decoded = pages.whole_image(header, data, path)
-    if decoded.header.other_pages:
-        pages.warn_of_other_pages(header, path)
+    [decoded] = pages.decode(header, data, path, pages.Choice())
     samples = decoded.pixels
     if header.color == "palette":
         return samples[..., 0]

@@ -6,6 +6,8 @@ from enum import Enum
 from numbers import Integral
 from typing import Literal
 
+from PIL import ImageColor
+
 Background = float | str | Sequence[float]
 Page = int | Literal["all"]
 
@@ -18,16 +20,8 @@ FIRST_PAGE = _NotChosen(0)
 """The default of `page=`. Unlike an explicit 0, it reads the pages that are declared to be
 channels, and warns where other pages are left out."""
 
-_CHANNELS = {
-    "UNCHANGED": 0,
-    "GRAY": 1,
-    "GRAY_ALPHA": 2,
-    "RGB": 3,
-    "RGBA": 4,
-    "L": 1,
-    "LA": 2,
-    "RGB_ALPHA": 4,
-}
+_CHANNELS = {"UNCHANGED": 0, "GRAY": 1, "GRAY_ALPHA": 2, "RGB": 3, "RGBA": 4}
+_CHANNELS |= {"L": 1, "LA": 2, "RGB_ALPHA": 4}  # Pillow's names, and torchvision's
 
 
 def channels(mode: str | Enum) -> int:
@@ -49,10 +43,8 @@ def size(value: int | Sequence[int]) -> int | tuple[int, int]:
             return height, width
     given = value.tolist() if hasattr(value, "tolist") else value
     sides = given if isinstance(given, (tuple, list)) else (given,)
-    if len(sides) in (1, 2):
-        first, last = sides[0], sides[-1]
-        if is_count(first) and is_count(last):
-            return (int(first), int(last)) if len(sides) == 2 else int(first)
+    if len(sides) in (1, 2) and all(map(is_count, sides)):
+        return (int(sides[0]), int(sides[1])) if len(sides) == 2 else int(sides[0])
     raise ValueError(f"size must be a whole number above 0 or (height, width), not {value!r}")
 
 
@@ -62,8 +54,10 @@ def is_count(value: object) -> bool:
     return whole and value > 0  # type: ignore[operator]
 
 
-def page(value: Page) -> Page:
-    """Check `page=`, and give the number of a page, or `"all"`."""
+def page(value: Page) -> Page | None:
+    """Check `page=`, and give the number of a page, `"all"`, or `None` for the default."""
+    if value is FIRST_PAGE:
+        return None
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0:
         return int(value)
     if isinstance(value, str) and value == "all":
@@ -87,7 +81,7 @@ def background(value: Background, wanted: int) -> tuple[float, ...]:
     if wanted in (2, 4):
         raise ValueError("background= replaces alpha, so it needs a mode without alpha")
     try:
-        levels = _named(value) if isinstance(value, str) else value
+        levels = ImageColor.getrgb(value) if isinstance(value, str) else value
         color = tuple(map(float, levels if isinstance(levels, Iterable) else (levels,)))
     except (TypeError, ValueError):
         color = ()
@@ -96,9 +90,3 @@ def background(value: Background, wanted: int) -> tuple[float, ...]:
             f"background must be a grey level or (R, G, B) from 0 to 255, or a name, not {value!r}"
         )
     return color[:1] if len(set(color)) == 1 else color
-
-
-def _named(color: str) -> Sequence[float]:
-    from PIL import ImageColor
-
-    return ImageColor.getrgb(color)

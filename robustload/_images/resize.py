@@ -18,13 +18,6 @@ _MOST_PRODUCTS = 1 << 18
 """Up to these, two matrix products beat the set-up of torch's filter, and BLAS starts no thread."""
 
 
-def output_size(header: Header, size: Size, rotate: bool) -> tuple[int, int]:
-    """Height and width, before any rotation, for a `size` that gives them or the shorter side."""
-    if not isinstance(size, int):
-        return (size[1], size[0]) if rotate and header.orientation > 4 else size
-    return by_shorter_side(header.height, header.width, size)
-
-
 def by_shorter_side(height: int, width: int, size: int) -> tuple[int, int]:
     if height <= width:
         return size, int(size * width / height)
@@ -37,12 +30,6 @@ def shrink_factor(header: Header, wanted: tuple[int, int]) -> int:
         return 1
     room = min(header.height // max(wanted[0], 8), header.width // max(wanted[1], 8))
     return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
-
-
-def span(header: Header, pixels: Array, shrink: int) -> Span | None:
-    """The span of pixels that a decoder has scaled down, or `None` if it has not."""
-    scaled = len(pixels) < header.height
-    return (header.height / shrink, header.width / shrink) if scaled else None
 
 
 def resize(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None) -> Array:
@@ -65,23 +52,16 @@ def resize(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None)
 def resize_unit(pixels: Array, size: tuple[int, int], alpha: bool, span: Span | None) -> Array:
     """`resize` for floats from 0 to 1, which rounding must not take past 1: BCE refuses that."""
     height, width, channels = pixels.shape
-    if channels == 1 and span is None and (pair := _matrices(height, width, size, pixels.dtype)):
-        resized = pair[0].dot(pixels.reshape(height, width)).dot(pair[1]).reshape(*size, 1)
+    products = size[0] * width * max(height, size[1])
+    small = products <= _MOST_PRODUCTS and max(height, width, *size) <= _LONGEST_SIDE
+    if small and channels == 1 and span is None:
+        down = _weights(height, size[0], pixels.dtype).T
+        across = _weights(width, size[1], pixels.dtype)
+        resized = down.dot(pixels.reshape(height, width)).dot(across).reshape(*size, 1)
     else:
         resized = resize(pixels, size, alpha, span)
     limited: Array = np.minimum(resized, 1.0, out=resized)
     return limited
-
-
-@lru_cache(256)
-def _matrices(
-    height: int, width: int, size: tuple[int, int], dtype: np.dtype[np.generic]
-) -> tuple[Array, Array] | None:
-    """Two matrices that resize a small image, by multiplying it from the left and the right."""
-    products = size[0] * width * max(height, size[1])
-    if products > _MOST_PRODUCTS or max(height, width, *size) > _LONGEST_SIDE:
-        return None
-    return _weights(height, size[0], dtype).T, _weights(width, size[1], dtype)
 
 
 @lru_cache(512)
@@ -92,9 +72,8 @@ def _weights(old: int, new: int, dtype: np.dtype[np.generic]) -> Array:
 
 def _interpolate(pixels: Array, size: tuple[int, int], span: Span | None) -> Array:
     # The reshape gives the batch the strides by which torch knows to keep channels last.
-    batch = torch.from_numpy(
-        np.ascontiguousarray(pixels).reshape(1, *pixels.shape).transpose(0, 3, 1, 2)
-    )
+    stacked = np.ascontiguousarray(pixels).reshape(1, *pixels.shape)
+    batch = torch.from_numpy(stacked.transpose(0, 3, 1, 2))
     if span is None:
         batch = interpolate(batch, size, mode="bilinear", antialias=True)
     else:  # the nudge keeps the output's size from rounding down

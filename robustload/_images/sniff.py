@@ -3,8 +3,8 @@
 import re
 import struct
 from collections.abc import Callable
+from functools import partial
 
-from robustload import _cache
 from robustload._images import cached, diagnose
 from robustload._images.formats import bmp, gif, heif, jpeg, jpeg2000, jxl, png, pnm, tiff, webp
 from robustload._images.source import Source, load, refusal
@@ -26,8 +26,8 @@ _FORMATS: dict[str, tuple[bytes, Callable[[Data], Header]]] = {
     "PNM": (rb"\AP[1-6]\s", pnm.parse),
     "JPEG2000": (rb"\x00\x00\x00\x0cjP  |\xff\x4f\xff\x51", jpeg2000.parse),
     "JXL": (rb"\A\xff\x0a|\x00\x00\x00\x0cJXL ", jxl.parse),
-    "AVIF": (rb"....ftyp(?:....){0,8}?avi[fs]", heif.parse_avif),
-    "HEIC": (rb"....ftyp(?:....){0,8}?he[iv][cxms]", heif.parse_heic),
+    "AVIF": (rb"....ftyp(?:....){0,8}?avi[fs]", partial(heif.parse, "AVIF")),
+    "HEIC": (rb"....ftyp(?:....){0,8}?he[iv][cxms]", partial(heif.parse, "HEIC")),
 }
 _SIGNATURE = re.compile(
     b"|".join(b"(?P<%b>%b)" % (name.encode(), magic) for name, (magic, _) in _FORMATS.items()), re.S
@@ -50,9 +50,7 @@ def read_header(source: Source) -> Header:
 
 def read_geometry(source: Source) -> tuple[int, int, int]:
     """An image's height, width and orientation as stored, which a loader's cache keeps too."""
-    if (reads := _cache.in_use()) is None:
-        return _geometry(*load(source, _HEADER_EAGER))[1:]
-    return cached.read(reads, source, _HEADER_EAGER, "geometry", "RECORD", _geometry)[1:]
+    return cached.read(source, _HEADER_EAGER, "geometry", "RECORD", _geometry)[1:]
 
 
 def _geometry(data: Data, path: str | None) -> tuple[bytes, int, int, int]:

@@ -1,9 +1,9 @@
 """What passes between the header parsers, the decoders and their callers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+import msgspec
 from numpy.typing import NDArray
 
 from robustload._faults.types import Cause
@@ -20,8 +20,7 @@ class Data(Protocol):
     def __getitem__(self, span: slice, /) -> bytes: ...
 
 
-@dataclass
-class Header:
+class Header(msgspec.Struct):
     """What a file says about its first image or a later page, before any rotation or expansion."""
 
     format: str
@@ -35,37 +34,37 @@ class Header:
     """Samples per pixel, with alpha and any further bands. A palette index is one."""
     alpha: bool = False
     """The last sample is opacity."""
-    orientation: int = field(default=1, init=False)
+    orientation: int = 1
     """EXIF's, from 1 to 8."""
-    kind: str = field(default="u", init=False)
+    kind: str = "u"
     """The samples' numpy kind: `u`, `i` or `f`."""
-    maxval: int = field(default=0, init=False)
+    maxval: int = 0
     """The value of white, where the file states one."""
-    stated_peak: int = field(default=0, init=False)
+    stated_peak: int = 0
     """The white of a lower depth that a deep file claims to hold. Its values may still have been
     scaled up to the full range, as PNG asks."""
-    palette: Array | None = field(default=None, init=False)
+    palette: Array | None = None
     """N×3 uint8, or N×4 where entries are transparent."""
-    key: tuple[int, ...] | None = field(default=None, init=False)
+    key: tuple[int, ...] | None = None
     """The grey level or colour that stands for transparent."""
-    traits: tuple[str, ...] = field(default=(), init=False)
+    traits: tuple[str, ...] = ()
     """Features of the encoding that decide which decoders suit it."""
-    spans: Sequence[tuple[int, int]] = field(default=(), init=False)
+    spans: Sequence[tuple[int, int]] = ()
     """Where the pixel data starts and ends, in one piece or several."""
-    extent: int = field(default=0, init=False)
+    extent: int = 0
     """The bytes that the file needs to hold all its pixels, where the header tells."""
-    tile: int = field(default=0, init=False)
+    tile: int = 0
     """Pixels in a buffer that a decoder allocates whatever the image's size."""
-    other_pages: int = field(default=0, init=False)
+    other_pages: int = 0
     """A TIFF's further pages of the first page's size, which reading one page leaves out.
     Thumbnails, pyramid levels and transparency masks do not count."""
-    channel_pages: bool = field(default=False, init=False)
+    channel_pages: bool = False
     """A TIFF declares that this page and its `other_pages` are the channels of one image."""
-    page: int = field(default=0, init=False)
+    page: int = 0
     """Which page of a TIFF this header describes."""
-    canvas: bool = field(default=False, init=False)
+    canvas: bool = False
     """The pixel data need not cover the image, so a tiny file can claim any size."""
-    lossy: bool = field(default=False, init=False)
+    lossy: bool = False
     """The compression may have shifted the values."""
 
     @property
@@ -92,8 +91,7 @@ class Header:
         return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)
 
 
-@dataclass(slots=True)
-class Decoded:
+class Decoded(msgspec.Struct):
     """H×W×C pixels in native byte order, writable and the caller's own, not yet rotated."""
 
     pixels: Array
@@ -123,11 +121,8 @@ class Truncated(Incomplete):
     """The pixel data stops early, at `share` of the image if that is known."""
 
     def __init__(self, share: float | None = None) -> None:
-        where = (
-            "before its last pixel"
-            if share is None
-            else f"at about {min(max(round(share * 100), 1), 99)}%"
-        )
+        percent = min(max(round((share or 0) * 100), 1), 99)
+        where = "before its last pixel" if share is None else f"at about {percent}%"
         super().__init__(f"truncated, cut off {where}")
 
 

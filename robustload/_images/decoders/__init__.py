@@ -9,10 +9,9 @@ and under `partial` it fills in the pixels that a truncated file lacks, or raise
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from typing import Any
 
-from robustload._images.types import Array, Header
-
-Decoder = Callable[[bytes, Header, int, bool], Array]
+from robustload._images.types import Header
 
 OPTIONAL = frozenset({"imageio"})
 """Decoders that need a package which robustload does not install, for formats that others cover."""
@@ -95,6 +94,9 @@ ORDER: dict[str, dict[str, Callable[[Header], bool]]] = {
 }
 NAMES = tuple(dict.fromkeys(name for order in ORDER.values() for name in order))
 
+OF_FRAMES = dict.fromkeys(("GIF", "PNG", "WEBP", "AVIF", "JPEG"), "pillow") | {"JXL": "imagecodecs"}
+"""Whose `decode_frames(data, header)` gives the samples and header of each later frame."""
+
 
 def suited(header: Header) -> list[str]:
     """The decoders for this image in the order in which they are tried, installed or not."""
@@ -102,13 +104,13 @@ def suited(header: Header) -> list[str]:
 
 
 @cache
-def load(name: str, format: str) -> Decoder | str:
-    """The decoder, or the reason why it cannot be loaded."""
+def load(name: str, format: str) -> Callable[..., Any] | str:
+    """A decoder's function for a format or for "frames", or the reason why it cannot be loaded."""
     try:
         module = import_module(f"{__name__}.with_{name.replace('-', '_')}")
     except MemoryError:
         raise
     except Exception as error:
         return f"{type(error).__name__}: {error}"
-    decoder: Decoder = getattr(module, f"decode_{format.lower()}")
+    decoder: Callable[..., Any] = getattr(module, f"decode_{format.lower()}")
     return decoder

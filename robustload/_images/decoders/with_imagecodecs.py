@@ -54,11 +54,16 @@ def decode_jpeg2000(data: bytes, header: Header, shrink: int, partial: bool) -> 
 
 def decode_jxl(data: bytes, header: Header, shrink: int, partial: bool) -> Array:
     _whole_only(partial)
-    pixels: Array = jxl_frames(data, header, 0)[0]
+    pixels: Array = _jxl_frames(data, header, 0)[0]
     return pixels
 
 
-def jxl_frames(data: bytes, header: Header, index: int | None) -> Array:
+def decode_frames(data: bytes, header: Header) -> list[tuple[Array, Header]]:
+    frames = _jxl_frames(data, header, None)[1:] if "animated" in header.traits else ()
+    return [(frame, header) for frame in frames]
+
+
+def _jxl_frames(data: bytes, header: Header, index: int | None) -> Array:
     """N×H×W×C samples of every frame, or of frame 0. A later `index` may give unwritten memory."""
     try:
         frames = imagecodecs.jpegxl_decode(data, index, keeporientation=True, numthreads=1)

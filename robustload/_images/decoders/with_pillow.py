@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from robustload._images.formats import bmp, jpeg, jpeg2000, png, webp
-from robustload._images.types import Array, Header, Truncated, Unavailable, Unsupported
+from robustload._images.types import Array, Color, Header, Truncated, Unavailable, Unsupported
 
 _BYTE_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _FRAME_PLUGINS = {"GIF": "Gif", "PNG": "Png", "WEBP": "WebP", "AVIF": "Avif", "JPEG": "Mpo"}
@@ -131,11 +131,14 @@ def _load_frame(image: Any, header: Header) -> Array:
     return np.array(image if image.mode == mode else image.convert(mode))
 
 
-def later_frames(data: bytes, header: Header) -> Iterator[Array]:
-    """The frames after the first as they are shown, each with the first frame's channels."""
+def decode_frames(data: bytes, header: Header) -> Iterator[tuple[Array, Header]]:
+    """The frames after the first as they are shown: 8-bit, with the first frame's channels."""
     if header.format == "JPEG" and b"MPF\0" not in data[: 1 << 18]:
         return
     image, mode = _open(_FRAME_PLUGINS[header.format], data), _BYTE_MODES[header.channels]
+    color: Color = "rgb" if header.channels > 2 else "gray"
+    shown = Header(header.format, header.width, header.height, 8, color, header.channels)
+    shown.alpha, shown.orientation = header.channels % 2 == 0, header.orientation
     for number in count(1):
         try:
             image.seek(number)
@@ -147,7 +150,7 @@ def later_frames(data: bytes, header: Header) -> Iterator[Array]:
             if header.format == "JPEG":  # A camera's MPO has previews among its frames.
                 continue
             raise Unsupported(f"frame {number} has another size than the first")
-        yield np.atleast_3d(np.array(image.convert(mode)))
+        yield np.atleast_3d(np.array(image.convert(mode))), shown
 
 
 def decode_gif(data: bytes, header: Header, shrink: int, partial: bool) -> Array:

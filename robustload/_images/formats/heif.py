@@ -8,41 +8,15 @@ import struct
 from collections.abc import Iterator
 
 from robustload._images.formats import boxes
-from robustload._images.types import Data, Header, Incomplete
+from robustload._images.types import Color, Data, Header, Incomplete
 
 _ORIENTATIONS = {None: (1, 8, 3, 6), 0: (4, 5, 2, 7), 1: (2, 7, 4, 5)}
 """By the axis of mirroring, then by quarter turns anticlockwise."""
 _ALPHA = (b"auxiliary:alpha", b"hevc:2015:auxid:1")
 
 
-def parse_avif(data: Data) -> Header:
-    header, own, every = _parse(data, "AVIF")
-    flags = (own.get(b"av1C") or every[b"av1C"])[2]
-    header.depth = (12 if flags & 0x20 else 10) if flags & 0x40 else 8
-    _set_color(header, gray=bool(flags & 0x10))
-    return header
-
-
-def parse_heic(data: Data) -> Header:
-    header, own, every = _parse(data, "HEIC")
-    config = own.get(b"hvcC") or every[b"hvcC"]
-    header.depth = 8 + (config[17] & 7)
-    _set_color(header, gray=config[16] & 3 == 0)
-    if b"clap" in own:
-        width, across, height, down = struct.unpack_from(">4I", own[b"clap"])
-        header.width, header.height = width // (across or 1), height // (down or 1)
-    header.height, header.width = header.upright_size
-    header.orientation = 1
-    return header
-
-
-def _set_color(header: Header, gray: bool) -> None:
-    header.color, header.samples = ("gray", 1) if gray else ("rgb", 3)
-    header.samples += header.alpha
-
-
-def _parse(data: Data, name: str) -> tuple[Header, dict[bytes, bytes], dict[bytes, bytes]]:
-    """The header so far, the primary image's properties, and the first of each in the file."""
+def parse(name: str, data: Data) -> Header:
+    """The header of a file whose format has this `name`: AVIF or HEIC."""
     meta: dict[bytes, bytes] = {}
     extent = 0
     for box, start, end in boxes.walk(data):
@@ -57,16 +31,28 @@ def _parse(data: Data, name: str) -> tuple[Header, dict[bytes, bytes], dict[byte
     listed = [(box, tables[b"ipco"][start:end]) for box, start, end in boxes.walk(tables[b"ipco"])]
     own = dict(listed[index - 1] for index in _associated(tables[b"ipma"], primary) if index)
     width, height = struct.unpack_from(">4xII", own[b"ispe"])
-    header = Header(name, width, height, 8, "rgb", 3)
+    alpha = any(box == b"auxC" and body.rstrip(b"\0").endswith(_ALPHA) for box, body in listed)
+    earliest = dict(reversed(listed))  # A grid leaves the coding's properties to its tiles.
+    if name == "AVIF":
+        flags = (own.get(b"av1C") or earliest[b"av1C"])[2]
+        depth, gray = (12 if flags & 0x20 else 10) if flags & 0x40 else 8, bool(flags & 0x10)
+    else:
+        config = own.get(b"hvcC") or earliest[b"hvcC"]
+        depth, gray = 8 + (config[17] & 7), config[16] & 3 == 0
+    color: Color = "gray" if gray else "rgb"
+    header = Header(name, width, height, depth, color, (1 if gray else 3) + alpha, alpha)
     header.extent, header.tile, header.lossy = extent, width * height, True
-    header.alpha = any(
-        box == b"auxC" and body.rstrip(b"\0").endswith(_ALPHA) for box, body in listed
-    )
-    if name == "HEIC" and header.alpha and _premultiplied(meta.get(b"iref", b""), primary):
-        header.traits = ("premultiplied",)  # libavif makes such colours straight; libheif does not
     axis = own[b"imir"][0] & 1 if b"imir" in own else None
     header.orientation = _ORIENTATIONS[axis][own.get(b"irot", b"\0")[0] & 3]
-    return header, own, dict(reversed(listed))
+    if name == "HEIC":
+        if alpha and _premultiplied(meta.get(b"iref", b""), primary):
+            header.traits = ("premultiplied",)  # Only libavif makes such colours straight.
+        if b"clap" in own:
+            width, across, height, down = struct.unpack_from(">4I", own[b"clap"])
+            header.width, header.height = width // (across or 1), height // (down or 1)
+        header.height, header.width = header.upright_size
+        header.orientation = 1
+    return header
 
 
 def _premultiplied(references: bytes, item: int) -> bool:

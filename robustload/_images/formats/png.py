@@ -101,23 +101,13 @@ def intact(data: Data, start: int, end: int) -> bool:
 
 
 def decode(
-    data: bytes,
-    header: Header,
-    partial: bool,
-    unfilter: Unfilter,
-    inflate: Inflate | None = None,
+    data: bytes, header: Header, partial: bool, unfilter: Unfilter, inflate: Inflate | None = None
 ) -> Array:
     """A PNG's H×W×C samples. Without `inflate`, or where that fails, zlib inflates them."""
-    if "interlaced" in header.traits:
-        return _decode_interlaced(data, header, partial, unfilter, inflate)
-    rows, columns = header.height, header.width
-    filtered = _inflate(data, header, _size(rows, columns, header), partial, inflate)
-    return _samples(filtered, rows, columns, header, unfilter)
-
-
-def _decode_interlaced(
-    data: bytes, header: Header, partial: bool, unfilter: Unfilter, inflate: Inflate | None
-) -> Array:
+    if "interlaced" not in header.traits:
+        rows, columns = header.height, header.width
+        filtered = _inflate(data, header, _size(rows, columns, header), partial, inflate)
+        return _samples(filtered, rows, columns, header, unfilter)
     passes = [
         (slice(top, None, down), slice(left, None, across), rows, columns)
         for top, left, down, across in _ADAM7
@@ -140,20 +130,10 @@ def _size(rows: int, columns: int, header: Header) -> int:
 
 
 def _inflate(data: bytes, header: Header, size: int, partial: bool, quick: Inflate | None) -> bytes:
-    if len(header.spans) == 1:
-        start, end = header.spans[0]
-        stream = data[start:end]
-    else:
-        view = memoryview(data)
-        stream = b"".join([view[start:end] for start, end in header.spans])
+    view = memoryview(data)
+    stream = b"".join([view[start:end] for start, end in header.spans])
     if quick and size <= len(stream) * _BEST_RATIO and len(filtered := quick(stream, size)) == size:
         return filtered
-    return _inflate_and_verify(stream, size, data, header, partial)
-
-
-def _inflate_and_verify(
-    stream: bytes, size: int, data: bytes, header: Header, partial: bool
-) -> bytes:
     inflater = zlib.decompressobj()
     try:
         filtered = inflater.decompress(stream, min(size + _SURPLUS, len(stream) * _BEST_RATIO + 1))
