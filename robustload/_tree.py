@@ -14,7 +14,8 @@ DEPTH = 8
 """Deeper containers count as leaves, since a batch may refer to itself."""
 
 
-def _children(node: Any, mappings: type = dict) -> list[tuple[Any, Any]] | None:
+def children_of(node: Any, mappings: type = dict) -> list[tuple[Any, Any]] | None:
+    """Each key, position or field with its value. `None` for a leaf."""
     if isinstance(node, tuple | list):
         return list(enumerate(node))
     if isinstance(node, Mapping):
@@ -27,7 +28,7 @@ def _children(node: Any, mappings: type = dict) -> list[tuple[Any, Any]] | None:
 
 def leaves(node: Any, mappings: type = dict, field: Field = ()) -> Iterator[tuple[Field, Any]]:
     """Other mappings than `mappings` are leaves: reading one may compute its values, or fail."""
-    children = _children(node, mappings) if len(field) < DEPTH else None
+    children = children_of(node, mappings) if len(field) < DEPTH else None
     if children is None:
         yield field, node
     else:
@@ -42,7 +43,7 @@ def map_leaves(
     field: Field = (),
 ) -> Any:
     """`node` with its leaves changed, in containers of the same types. `whole` are leaves too."""
-    children = None if isinstance(node, whole) or len(field) == DEPTH else _children(node)
+    children = None if isinstance(node, whole) or len(field) == DEPTH else children_of(node)
     if children is None:
         return change(field, node)
     changed = {key: map_leaves(change, child, whole, (*field, key)) for key, child in children}

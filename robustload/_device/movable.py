@@ -15,6 +15,7 @@ import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from robustload import _torch, _tree
+from robustload._user.attributes import own_attributes
 
 _PLAIN = {str, bytes, int, float, bool, type(None)}
 _HOLD_NO_OBJECTS = (str, bytes, bytearray, memoryview, range, array.array, UserString)
@@ -54,38 +55,23 @@ def _children(node: Any) -> Iterable[tuple[Any, Any]] | None:
         return [item for item in node._asdict().items() if item[0] != "batch_sizes"]
     if pins_itself(node) and hasattr(type(node), "to"):  # a tensor, a TensorDict, a PyG batch
         return None
-    if isinstance(node, tuple | list):
-        return enumerate(node)
-    if isinstance(node, Mapping):
-        return list(node.items())
-    if _is_dataclass(node):
-        names = [field.name for field in dataclasses.fields(node)]
-        return [(name, getattr(node, name)) for name in names if hasattr(node, name)]
+    if (children := _tree.children_of(node, Mapping)) is not None:
+        return children
     if has_to(node) or isinstance(node, _HOLD_NO_OBJECTS):
         return None
     if isinstance(node, Sequence):
         return enumerate(node)
-    return _attributes(node).items() if pins_itself(node) else None
-
-
-def _is_dataclass(node: Any) -> bool:
-    return dataclasses.is_dataclass(node) and not isinstance(node, type)
-
-
-def _attributes(node: Any) -> dict[str, Any]:
-    """Those in `__dict__` and those in slots."""
-    state: Any = object.__getstate__(node)
-    own, slots = state if isinstance(state, tuple) else (state, None)
-    return {**(own or {}), **(slots or {})}
+    return own_attributes(node).items() if pins_itself(node) else None
 
 
 def _replaced(node: Any, changes: dict[Any, Any]) -> Any:
-    if isinstance(node, tuple | list) or not isinstance(node, Sequence) or _is_dataclass(node):
+    other_sequence = isinstance(node, Sequence) and not isinstance(node, tuple | list)
+    if not other_sequence or dataclasses.is_dataclass(node):
         return _tree.replaced(node, changes)
     items = [changes.get(position, item) for position, item in enumerate(node)]
     try:
         if not isinstance(node, MutableSequence):
-            return type(node)(items)  # type: ignore[call-arg]
+            return type(node)(items)
         clone = copy.copy(node)
         for position, item in changes.items():
             clone[position] = item

@@ -89,10 +89,8 @@ class Stager:
 
     def __init__(self, device: torch.device | None, pin: bool, pin_device: str | None) -> None:
         self._device, self._pin, self._pin_device = device, pin, pin_device
-
-    @property
-    def pins(self) -> bool:
-        return self._pin
+        self.pins = pin
+        """Whether batches are pinned, be it for the user or for the copy to the device."""
 
     def device_index(self) -> int:
         """The device that a pinning thread must select, lest it open a context on device 0."""
@@ -141,11 +139,7 @@ class CudaStager(Stager):
         if device.index is None:
             device = torch.device("cuda", torch.cuda.current_device())
         super().__init__(device, pin, None)
-        self._stream = _side_stream(device)
-
-    @property
-    def pins(self) -> bool:
-        return True
+        self._stream, self.pins = _side_stream(device), True
 
     def device_index(self) -> int:
         return self._device.index

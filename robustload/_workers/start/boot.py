@@ -23,11 +23,7 @@ def main(child_end: Any, libraries: list[str]) -> None:
     for name in libraries:
         with suppress(Exception):  # a dataset that still needs the module will say so
             import_module(name)
-    while not channel.messages:
-        _platform.wait([channel], (), None)
-        if not channel.receive() and channel.closed:
-            return
-    script, failure = channel.messages.popleft(), None
+    script, failure = _platform.await_message(channel), None
     try:
         _import_script(script.module, script.start_method)
     except BaseException as error:

@@ -35,11 +35,6 @@ class MainModule(NamedTuple):
         return bool(self.name or self.path)
 
 
-class _Guard(NamedTuple):
-    lines: range
-    names: frozenset[str]
-
-
 def examine() -> MainModule:
     module = sys.modules["__main__"]
     name: str | None = getattr(getattr(module, "__spec__", None), "name", None)
@@ -48,12 +43,14 @@ def examine() -> MainModule:
         return MainModule()  # a notebook, a prompt, or a package's `__main__`
     path = os.path.normpath(os.path.join(vars(multiprocessing.process)["ORIGINAL_DIR"] or "", file))
     guards, lines = _guards(path), list(_running_lines(module))
-    inside = any(line in guard.lines for guard in guards for line in lines)
+    inside = any(
+        guard.lineno <= line <= (guard.end_lineno or 0) for guard in guards for line in lines
+    )
     imported_here = module.__name__ == "__mp_main__"
     if path in _unguarded or not (imported_here or inside or (guards and not lines)):
         _unguarded.add(path)
         return MainModule(unguarded=True)
-    return MainModule(name, path, frozenset().union(*(guard.names for guard in guards)))
+    return MainModule(name, path, frozenset().union(*map(_defined, guards)))
 
 
 def _running_lines(module: ModuleType) -> Iterator[int]:
@@ -66,17 +63,14 @@ def _running_lines(module: ModuleType) -> Iterator[int]:
 
 
 @functools.cache
-def _guards(path: str) -> list[_Guard]:
+def _guards(path: str) -> list[ast.If]:
     try:
         with tokenize.open(path) as file:
             tree = ast.parse(file.read())
     except (OSError, SyntaxError, ValueError):
         return []
-    return [
-        _Guard(range(node.lineno, (node.end_lineno or 0) + 1), frozenset(_defined(node)))
-        for node in ast.walk(tree)
-        if isinstance(node, ast.If) and _asks_for_main(node.test)
-    ]
+    tests = (node for node in ast.walk(tree) if isinstance(node, ast.If))
+    return [node for node in tests if _asks_for_main(node.test)]
 
 
 def _asks_for_main(test: ast.expr) -> bool:

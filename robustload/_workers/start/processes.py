@@ -4,16 +4,15 @@
 """
 
 import gc
-import multiprocessing
 import multiprocessing.context
 import multiprocessing.spawn
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from robustload import _platform
@@ -36,9 +35,7 @@ def method_of(context: Any) -> str | None:
     that makes something other than a process, such as MONAI's threads."""
     if context is None:
         return default_method()
-    if isinstance(kind := context.Process, type) and issubclass(
-        kind, multiprocessing.process.BaseProcess
-    ):
+    if isinstance(context.Process, type) and issubclass(context.Process, BaseProcess):
         return str(context.get_start_method())
     return None
 
@@ -47,17 +44,23 @@ def start(method: str, target: Callable[..., None], arguments: tuple[Any, ...]) 
     """A daemonic process that runs `target(*arguments)`."""
     if method == "forkserver":
         _preload_in_fork_server()
-    with _lock, _not_daemonic(), _without_collection() as collecting:
+    with _lock:
+        parent = multiprocessing.current_process()
+        daemonic, collecting = parent.daemon, gc.isenabled()
         if method == "fork":
-            process = _contexts.get_context("fork").Process(
-                target=_thaw, args=(collecting, target, arguments)
-            )
+            kind = _contexts.get_context("fork").Process
+            target, arguments = _thaw, (collecting, target, arguments)
         else:
-            process = (ForkServerProcess if method == "forkserver" else SpawnProcess)(
-                target=target, args=arguments
-            )
-        process.daemon = True
-        _platform.between_steps(process.start)
+            kind = ForkServerProcess if method == "forkserver" else SpawnProcess
+        process = kind(target=target, args=arguments, daemon=True)
+        try:
+            parent.daemon = False  # a daemon may have no children to orphan, but ours die with it
+            gc.disable()  # a forked child must not collect before it has frozen what it inherits
+            _platform.between_steps(process.start)
+        finally:
+            parent.daemon = daemonic
+            if collecting:
+                gc.enable()
     return process
 
 
@@ -68,22 +71,15 @@ def _thaw(collecting: bool, target: Callable[..., None], arguments: tuple[Any, .
     target(*arguments)
 
 
-class SpawnProcess(multiprocessing.process.BaseProcess):
-    _start_method = "spawn"
-
+class SpawnProcess(multiprocessing.context.SpawnProcess):
     @staticmethod
     def _Popen(process: Any) -> Any:
-        windows = sys.platform == "win32"
-        return _popen(*(("spawn_win32", "__init__") if windows else ("spawn_posix", "_launch")))(
-            process
-        )
-
-    @staticmethod
-    def _after_fork() -> None:
-        """The process is new, and has nothing to clean up."""
+        if sys.platform == "win32":
+            return _popen("spawn_win32", "__init__")(process)
+        return _popen("spawn_posix", "_launch")(process)
 
 
-class ForkServerProcess(multiprocessing.process.BaseProcess):
+class ForkServerProcess(BaseProcess):
     _start_method = "forkserver"
 
     @staticmethod
@@ -121,29 +117,3 @@ def _preload_in_fork_server() -> None:
     wanted = [f"{__package__}.preload", *(sys.modules.keys() & _FORK_SERVER_IMPORTS)]
     listed = vars(forkserver)["_forkserver"]._preload_modules
     forkserver.set_forkserver_preload([*listed, *(name for name in wanted if name not in listed)])
-
-
-@contextmanager
-def _not_daemonic() -> Iterator[None]:
-    """A daemonic process may have no children, lest they be orphaned. Ours die with it."""
-    process = multiprocessing.current_process()
-    if not process.daemon:
-        yield
-        return
-    process.daemon = False
-    try:
-        yield
-    finally:
-        process.daemon = True
-
-
-@contextmanager
-def _without_collection() -> Iterator[bool]:
-    """A forked child must not collect garbage before it has frozen what it inherits."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield collecting
-    finally:
-        if collecting:
-            gc.enable()

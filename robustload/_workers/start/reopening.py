@@ -1,11 +1,16 @@
-"""Send a file that is open for reading to a new process, by opening it again there."""
+"""Send a file that is open for reading to a new process, by opening it again there.
+
+So a dataset that opens its archive in `__init__` works under spawn as it does under fork.
+"""
 
 import gc
 import io
 import itertools
+import operator
 import os
 import threading
 import zipfile
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -19,7 +24,7 @@ _HDF5 = ("h5py._hl.files.File", "h5py._hl.group.Group", "h5py._hl.dataset.Datase
 
 def reduce(value: Any) -> Any:
     """How to rebuild an open file or archive. `NotImplemented` for anything else."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _FILES:
         return _reduce_file(value)
     if kind is zipfile.ZipFile and value.mode == "r":
@@ -34,9 +39,9 @@ def reduce(value: Any) -> Any:
             return _decompress, (kind.__module__, source, value.tell())
     if name in _HDF5 and value.id.valid and value.file.mode == "r" and value.name:
         if name != _HDF5[0]:
-            return _member, (value.file, value.name)
+            return operator.getitem, (value.file, value.name)
         if os.path.isfile(value.filename):
-            return _open_hdf5, (kind, os.path.abspath(value.filename), value.swmr_mode)
+            return partial(kind, swmr=value.swmr_mode), (os.path.abspath(value.filename), "r")
     return NotImplemented
 
 
@@ -92,11 +97,3 @@ def _decompress(module: str, source: Any, position: int) -> Any:
     file = import_module(module).open(source)
     file.seek(position)
     return file
-
-
-def _open_hdf5(kind: type, path: str, swmr: bool) -> Any:
-    return kind(path, "r", swmr=swmr)
-
-
-def _member(file: Any, name: str) -> Any:
-    return file[name]
