@@ -167,21 +167,24 @@ class Probes:
             self._depends_on_sample.add(line)
         return answer
 
+    def watched(self, indices: Sequence[Any], visit: Callable[[Attempt], _T]) -> dict[Any, _T]:
+        """By each sample's key, `visit` of a try that notes the files which it opens."""
+        hear = cache(lambda: blame.hear_opens(self._space.reads.note_file))
+
+        def run(dataset: Any, index: Any) -> tuple[Any, _T]:
+            if _platform.CAN_FORK:
+                hear()
+            load = partial(self._get, dataset, index)
+            return key_of(index), visit(recovery.attempt(self._space, index, load, watch=True))
+
+        return dict(self.each(indices, run))
+
     def files_of(self, index: Any) -> tuple[str, ...]:
         """The files that a sample opens, and those beside it do not."""
         if not self._opens_files:
             return ()
-        hear = cache(lambda: blame.hear_opens(self._space.reads.note_file))
-
-        def opened(dataset: Any, index: Any) -> tuple[Any, list[str]]:
-            if _platform.CAN_FORK:
-                hear()
-            attempt = recovery.attempt(
-                self._space, index, partial(self._get, dataset, index), watch=True
-            )
-            return key_of(index), list(attempt.opened or ())
-
-        found = dict(self.each([*dataset_info.neighbours(self._dataset, index), index], opened))
+        near = dataset_info.neighbours(self._dataset, index)
+        found = self.watched([*near, index], lambda attempt: list(attempt.opened or ()))
         self._opens_files = any(found.values())
         own = found.pop(key_of(index), ())
         return tuple(path for path in own if not any(path in paths for paths in found.values()))

@@ -22,7 +22,6 @@ READING_AND_DECODING = Part("decoding", "in one call")
 
 _HOME = PurePath(Path(__file__).parents[1]).as_posix() + "/"
 _BUILT_IN = "<built-in>"
-_CALLS_DATASET = re.compile(r"robustload/_fetch/(indexed|cursor|stream|pipelines/\w+)\.py")
 _MACHINERY = re.compile(r"robustload/(?!_datasets/|_images/)|.*/contextlib\.py|<frozen ")
 _PLUMBING = re.compile(
     r"robustload/|.*/(contextlib|torch/nn/modules/module|monai/transforms/(transform|compose)"
@@ -71,7 +70,7 @@ def _inside_the_dataset(calls: list[_Call]) -> list[_Call]:
     for depth in range(1, len(calls)):
         file = calls[depth].file
         is_foreign = file != _BUILT_IN and not _MACHINERY.match(file)
-        if is_foreign and _CALLS_DATASET.match(calls[depth - 1].file):
+        if is_foreign and calls[depth - 1].file.startswith("robustload/_fetch/"):
             return calls[depth:]
     return []
 

@@ -3,9 +3,10 @@
 The batch itself is gone, so its samples are loaded again, in a probe, with others to compare.
 """
 
+import operator
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 from robustload import _readers
@@ -14,10 +15,10 @@ from robustload._faults.event import key_of
 from robustload._faults.known import KnownFaults
 from robustload._faults.rules import Rules
 from robustload._faults.trace import current
-from robustload._fetch import recovery
 from robustload._fetch.config import FetchConfig
 from robustload._fetch.probes import Probes
 from robustload._fetch.progress import Progress
+from robustload._fetch.recovery import Attempt
 from robustload._fetch.workspace import Workspace
 from robustload._run import odd_sample
 from robustload._user import blame, dataset_info
@@ -72,28 +73,22 @@ def _load(dataset: Any, indices: list[Any]) -> dict[Any, _Sample]:
     space = Workspace(FetchConfig(dataset, list), KnownFaults(), Progress(), None)
     space.begin(Rules())
     _readers.patch()
-    hear_opens = cache(lambda: blame.hear_opens(space.reads.note_file))
-
-    def visit(dataset: Any, index: Any) -> tuple[Any, _Sample]:
-        hear_opens()
-        attempt = recovery.attempt(space, index, partial(_get, dataset, index), watch=True)
-        if attempt.error is not None:
-            raise attempt.error
-        files = tuple(filter(os.path.isfile, attempt.opened or ()))
-        return key_of(index), _Sample(files, odd_sample.traits_of(attempt.sample))
-
+    blame.hear_opens(space.reads.note_file)  # also where there is no fork: this process is ending
     outer, current.context = current.context, space.reads
     try:
-        samples: dict[Any, _Sample] = dict(Probes(space, _get, list).each(indices, visit))
+        samples = Probes(space, operator.getitem, list).watched(indices, _sample_of)
     finally:
         current.context = outer
-    opened = [path for sample in samples.values() for path in sample.files]
-    shared = {path for path in set(opened) if opened.count(path) > max(len(samples) / 2, 1)}
+    readers = Counter(path for sample in samples.values() for path in sample.files)
+    shared = {path for path, count in readers.items() if count > max(len(samples) / 2, 1)}
     return {
         key: one._replace(files=tuple(path for path in one.files if path not in shared))
         for key, one in samples.items()
     }
 
 
-def _get(dataset: Any, index: Any) -> Any:
-    return dataset[index]
+def _sample_of(attempt: Attempt) -> _Sample:
+    if attempt.error is not None:
+        raise attempt.error
+    files = tuple(filter(os.path.isfile, attempt.opened or ()))
+    return _Sample(files, odd_sample.traits_of(attempt.sample))
