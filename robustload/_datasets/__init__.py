@@ -1,1 +1,1 @@
-"""Datasets for the usual layouts on disk."""
+"""The four datasets, and what they share. A folder holds each of their larger jobs."""

@@ -25,9 +25,8 @@ def spellings(counts: Mapping[str, int], source: str) -> dict[str, str]:
     groups = defaultdict(list)
     for name in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
         groups[_key(tidy(name))].append(name)
-    if meant := [
-        group for group in groups.values() if group[1:] and _differ_on_purpose(group, counts)
-    ]:
+    several = [group for group in groups.values() if len(set(map(tidy, group))) > 1]
+    if meant := [group for group in several if _differ_on_purpose(group, counts)]:
         merged, apart = [tidy(group[0]) for group in groups.values()], set(map(tidy, counts))
         choices = f"classes={sorted(apart)}", f"classes={sorted(merged)}"
         if len(apart) > 100:
@@ -36,7 +35,7 @@ def spellings(counts: Mapping[str, int], source: str) -> dict[str, str]:
             f"{source}: the labels {some(meant[0])} differ only in letter case, and are too common "
             f"to be slips. To keep them apart, pass {choices[0]}; to merge them, {choices[1]}."
         )
-    if several := [group for group in groups.values() if len(set(map(tidy, group))) > 1]:
+    if several:
         notice(
             f"{source}: the spellings in each of {some(several)} count as one class. "
             "To keep them apart, list both in classes=."
@@ -53,14 +52,14 @@ def _differ_on_purpose(group: list[str], counts: Mapping[str, int]) -> bool:
     return any(count >= max(_RECURRING, _SLIPS * most * (len(name) > 2)) for _, count in others)
 
 
-def matches(names: Iterable[str], classes: Iterable[str]) -> dict[str, str]:
+def matches(names: Iterable[Any], classes: Iterable[Any]) -> dict[str, str]:
     """For each name that is among `classes`, its spelling there. An exact match comes first."""
-    exact = {tidy(name): name for name in classes}
+    exact = {tidy(name): name for name in classes if isinstance(name, str)}
     loose = defaultdict(list)
     for name, given in exact.items():
         loose[_key(name)].append(given)
     found = {}
-    for name in names:
+    for name in (name for name in names if isinstance(name, str)):
         if tidy(name) in exact:
             found[name] = exact[tidy(name)]
         elif len(close := loose.get(_key(tidy(name)), [])) == 1:
@@ -70,5 +69,5 @@ def matches(names: Iterable[str], classes: Iterable[str]) -> dict[str, str]:
 
 def spelt_as(names: list[Any], classes: list[Any]) -> list[Any]:
     """The names, each in the spelling that `classes` has for it, if any."""
-    found = matches(*([one for one in both if isinstance(one, str)] for both in (names, classes)))
+    found = matches(names, classes)
     return [found.get(name, name) for name in names]

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from robustload._datasets.csv import labels as csv_labels
 from robustload._datasets.csv.columns import split_cells
+from robustload._datasets.csv.labels import Labels
 from robustload._datasets.csv.layout import Column, Layout, home_of, word
 from robustload._datasets.csv.reading import TableReader
 from robustload._datasets.files import PathArray, absolute
 from robustload._datasets.matching import namesakes
 from robustload._datasets.notices import MAX_BAD, Casualties, charge, notice, some
-from robustload._datasets.pixels import readers as pictures
+from robustload._datasets.pixels.readers import is_ours, suited_reader
 from robustload._images import options
 from robustload._labels.table import ClassesArgument
 from robustload._tables import label_error
@@ -77,7 +77,7 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         options.channels(mode)
         sides = None if size is None else options.size(size)
         # Our readers tell the loader of each file before they open it.
-        self._announces_reads = ours = pictures.is_ours(reader)
+        self._announces_reads = ours = is_ours(reader)
         self.transform = transform
         image_column, label_column, classes = map(as_builtin, (image_column, label_column, classes))
         root = None if root is None else absolute(root)
@@ -87,8 +87,8 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
 
         layout, decode = tables.layout(csv, root)
         self._csv, self._unit = layout.table.name, "row" if layout.table.is_frame else "line"
-        self._finder, names = layout.finder, layout.column(layout.image)
-        self._names, self._lines = PathArray(names), layout.lines()
+        self._finder, names = layout.finder, layout.table.column(layout.image)
+        self._names, self._lines = PathArray(names), layout.table.lines
         self._splits = PathArray(split_cells(layout))  # for a scan, which looks for leaks
         decode.confirm(names)
         repeated = namesakes.keep_spellings_apart(self._finder, names)
@@ -104,18 +104,15 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         self._casualties = list(_conflicts(layout, names, repeated, found))
         charge(self._casualties, max_bad)
         self.labels, self.classes, self.targets = found.spec, found.classes, found.targets
-        self._problems = PathArray(found.problems)
-        if bad := len(self) - found.problems.count(""):
-            first = self._problem(next(row for row, text in enumerate(found.problems) if text))
+        self._problems = found.problems
+        if bad := len(found.problems):
+            first = self._problem(min(found.problems))
             if 2 * bad > len(self):
                 raise label_error(f"{bad} of {len(self)} rows have no usable label. {first}")
             notice(f"{bad} row(s) have no usable label and will fail. {first}", itemized=True)
-
-        reader = pictures.in_mode(reader, mode)
-        chosen = pictures.chosen_options(
-            reader, len(names), lambda row: layout.finder.path(names[row]), value_range
+        self._read = suited_reader(
+            reader, mode, sides, len(names), lambda row: layout.finder.path(names[row]), value_range
         )
-        self._read = pictures.sized_reader(reader, sides, chosen)
 
     def __len__(self) -> int:
         return len(self._names)
@@ -129,7 +126,8 @@ class CsvDataset(Dataset[tuple[Any, Any]]):
         return (self._finder.written(self._names[index]),)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        if self._problems[index]:
+        index = range(len(self._names))[index]
+        if index in self._problems:
             raise label_error(self._problem(index))
         path = self._finder.written(name := self._names[index])
         if not os.path.isfile(path):  # Opening a pipe would wait for ever.
@@ -154,14 +152,14 @@ def as_builtin(argument: Any) -> Any:
 
 
 def _conflicts(
-    layout: Layout, names: list[str], repeated: list[int], found: csv_labels.Labels
+    layout: Layout, names: list[str], repeated: list[int], found: Labels
 ) -> Iterator[Casualties]:
     """The images that have rows of different classes. `repeated` are the rows to look at."""
     ids: dict[str, set[int]] = {}
     for row in repeated if found.targets.dtype == _IDS else ():
         ids.setdefault(names[row], set()).update({int(found.targets[row])} - {-1})
     if torn := [name for name in ids if len(ids[name]) > 1]:
-        boxes = any(_BOX_COLUMN.fullmatch(word(title)) for title in layout.header or ())
+        boxes = any(_BOX_COLUMN.fullmatch(word(title)) for title in layout.header)
         yield Casualties(
             len(torn),
             0 if boxes else len(names) - len(repeated) + len(ids),

@@ -82,10 +82,8 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
         else:
             numbering = number_classes(found, classes, annotations)
         self._pictures = Pictures(reader, size, len(found), found.image_path, value_range)
-        self._ids = numbering.ids
-        self.classes = numbering.classes
-        self.category_ids = numbering.file_ids
-        self.image_ids = self._found.image_ids
+        self.classes, self._ids, self.category_ids = numbering
+        self.image_ids = found.image_ids
         self.labels = Boxes(self.classes)
         self._check = self.labels._for_output()
 
@@ -133,9 +131,8 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
                 f"{problem}, so the boxes may not lie on their objects. Correct the size or, if "
                 "the image was rotated or cropped, use the one that was annotated."
             )
-        trace.repaired(
-            f"{problem}, so the boxes were scaled", self._found.own_source(index) or path
-        )
+        source = self._found.own_source(index) or path
+        trace.repaired(f"{problem}, so the boxes were scaled", source)
 
     def _target(self, index: int, shape: Sequence[float], output: Shape, path: str) -> Target:
         found = self._found
@@ -157,11 +154,8 @@ def collate_detection(samples: Iterable[tuple[Any, Target]]) -> tuple[list[Any],
     return [image for image, _ in samples], [target for _, target in samples]
 
 
-def _boxes(corners: Any, canvas: Sequence[int]) -> torch.Tensor:
-    boxes: torch.Tensor = tv_tensors.BoundingBoxes(
-        corners, format="XYXY", canvas_size=tuple(canvas)
-    )
-    return boxes
+def _boxes(corners: Any, canvas: Sequence[int]) -> Any:
+    return tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=tuple(canvas))
 
 
 def _padded(image: Any, target: Target, multiple: int) -> tuple[Any, Target]:

@@ -7,38 +7,20 @@ that it lies on. A `PathArray` has no object per name, so nothing is copied.
 import os
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import overload
+from dataclasses import dataclass
+from typing import Any, overload
 
 import numpy as np
 
 from robustload._datasets.notices import notice, some
 from robustload._images.sniff import EXTENSIONS
 
-_LITTER = frozenset(
-    {
-        "__macosx",
-        "__pycache__",
-        "thumbs.db",
-        "ehthumbs.db",
-        "desktop.ini",
-        "icon\r",
-        "@eadir",
-        "$recycle.bin",
-        "system volume information",
-        "lost+found",
-        ".ds_store",
-        ".appledouble",
-        ".ipynb_checkpoints",
-        ".git",
-        ".svn",
-        ".dvc",
-        ".cache",
-        ".thumbnails",
-        ".fseventsd",
-        ".spotlight-v100",
-        ".temporaryitems",
-    }
-)
+_MACOS = {"__macosx", ".ds_store", ".appledouble", "icon\r"}
+_MACOS_VOLUME = {".fseventsd", ".spotlight-v100", ".temporaryitems"}
+_WINDOWS = {"thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"}
+_LINUX = {"lost+found", ".cache", ".thumbnails", "@eadir"}
+_TOOLS = {"__pycache__", ".ipynb_checkpoints", ".git", ".svn", ".dvc"}
+_LITTER = _MACOS | _MACOS_VOLUME | _WINDOWS | _LINUX | _TOOLS
 
 
 def is_litter(name: str) -> bool:
@@ -113,6 +95,23 @@ def walk(root: str) -> list[str]:
     return sorted(names)
 
 
+@dataclass(eq=False)
+class EachFile:
+    """A dataset of each file's position and what `read` gives for it, to be read in workers."""
+
+    paths: Sequence[str]
+    read: Callable[[str], Any]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def sample_path(self, index: int) -> str:
+        return self.paths[index]
+
+    def __getitem__(self, index: int) -> tuple[int, Any]:
+        return index, self.read(self.paths[index])
+
+
 class PathArray(Sequence[str]):
     """Strings packed into one buffer. Names that are not UTF-8 come back as they went in."""
 
@@ -143,9 +142,6 @@ class PathArray(Sequence[str]):
 
     def __iter__(self) -> Iterator[str]:
         return map(self.__getitem__, range(len(self)))
-
-    def __repr__(self) -> str:
-        return f"PathArray({len(self)} paths)"
 
 
 def _encode(text: str) -> bytes:

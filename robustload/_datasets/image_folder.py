@@ -2,16 +2,17 @@
 
 import inspect
 import os
+from collections import UserList
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 import torchvision
 
 from robustload._datasets import splits
 from robustload._datasets.files import PathArray, subfolders, walk_entries
-from robustload._datasets.pixels import readers as pictures
+from robustload._datasets.pixels.readers import chosen_options
 from robustload._images import options
 from robustload._images.read import open_image
 from robustload._images.sniff import EXTENSIONS
@@ -84,7 +85,7 @@ class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
             raise FileNotFoundError(f"There are no images in the class folders of {directory!r}.")
         self.labels = Classes(self.classes)
         samples = self.samples  # A subclass's own methods may not work yet.
-        chosen = pictures.chosen_options(loader, len(samples), lambda n: samples[n][0], value_range)
+        chosen = chosen_options(loader, len(samples), lambda n: samples[n][0], value_range)
         self._chosen = loader, chosen
 
     def find_classes(self, directory: str) -> tuple[list[str], dict[str, int]]:
@@ -137,66 +138,46 @@ class ImageFolder(torchvision.datasets.ImageFolder):  # type: ignore[misc]
         )
 
 
-class _Samples(MutableSequence[Sample]):
-    """A list of `(path, class id)`, held in arrays until someone changes it."""
+class _Samples(UserList[Sample]):
+    """A list of `(path, class id)`, held in arrays until something needs the whole of it."""
 
     def __init__(self, paths: PathArray, ids: np.ndarray[Any, Any]) -> None:
         self._paths, self._ids = paths, ids
-        self._list: list[Sample] | None = None
 
-    def _unpacked(self) -> list[Sample]:
-        if self._list is None:
-            self._list = list(self)
-        return self._list
+    @cached_property
+    def data(self) -> list[Sample]:  # type: ignore[override]
+        return list(self)
 
     def __len__(self) -> int:
-        return len(self._paths if self._list is None else self._list)
+        return len(vars(self).get("data", self._paths))
 
     def __getitem__(self, index: Any) -> Any:
-        if self._list is not None:
-            return self._list[index]
+        if "data" in vars(self):
+            return self.data[index]
         if isinstance(index, slice):
             return list(zip(self._paths[index], self._ids[index].tolist(), strict=True))
         position = range(len(self))[index]
         return self._paths[position], self._ids.item(position)
 
     def __iter__(self) -> Iterator[Sample]:
-        if self._list is not None:
-            return iter(self._list)
+        if "data" in vars(self):
+            return iter(self.data)
         return zip(self._paths, self._ids.tolist(), strict=True)
 
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self._unpacked()[index] = value
-
-    def __delitem__(self, index: int | slice) -> None:
-        del self._unpacked()[index]
-
-    def insert(self, index: int, value: Sample) -> None:
-        self._unpacked().insert(index, value)
-
-    def sort(self, *, key: Callable[[Sample], Any] | None = None, reverse: bool = False) -> None:
-        self._unpacked().sort(key=key, reverse=reverse)
-
-    def copy(self) -> list[Sample]:
+    # What makes a new list makes a plain one.
+    def copy(self) -> Any:
         return list(self)
 
-    def __copy__(self) -> list[Sample]:
-        return list(self)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, list | _Samples) and list(self) == list(other)
-
-    def __add__(self, other: Iterable[Sample]) -> list[Sample]:
+    def __add__(self, other: Iterable[Sample]) -> Any:
         return [*self, *other]
 
-    def __radd__(self, other: Iterable[Sample]) -> list[Sample]:
+    def __radd__(self, other: Iterable[Sample]) -> Any:
         return [*other, *self]
 
-    def __mul__(self, times: int) -> list[Sample]:
+    def __mul__(self, times: SupportsIndex) -> Any:
         return list(self) * times
 
-    def __repr__(self) -> str:
-        return repr(list(self))
+    __copy__, __rmul__ = copy, __mul__
 
 
 def _files(folder: str) -> list[str]:

@@ -1,7 +1,8 @@
 """`SegmentationFolder`: images and masks that stay aligned, with one `Mask` for all of them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -67,10 +68,8 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
         paths = self._images
         self._pictures = Pictures(reader, size, len(paths), paths.__getitem__, value_range)
         if labels is None:
-            try:
+            with _named(masks):
                 labels = agreed_spec(summary_of_all(self._masks), images, masks)
-            except LabelError as error:
-                raise _from(masks, error) from None
         self.labels = labels
         self.classes = labels._raw_classes()
         self._by_colour = labels._table.colours
@@ -85,7 +84,9 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         image_path, mask_path = self.sample_path(index)
-        mask = _ids(self.labels, read_values(mask_path, self._by_colour), mask_path)
+        values = read_values(mask_path, self._by_colour)
+        with _named(mask_path):
+            mask = self.labels(values)
         if (turn := _orientation(mask_path)) != 1:  # Painted over its photo, it turns with that.
             mask = torch.from_numpy(color.upright(mask.numpy()[..., None], turn)[..., 0].copy())
         stated = mask.shape[0], mask.shape[1]
@@ -98,7 +99,8 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
         if self.transforms is None:
             return sample
         image, mask = self.transforms(*sample)
-        return image, _ids(self._check, mask, f"{mask_path}, after the transforms")
+        with _named(f"{mask_path}, after the transforms"):
+            return image, self._check(mask)
 
     @cached_property
     def _witnesses(self) -> orientation.Witnesses:
@@ -130,18 +132,14 @@ def _orientation(mask: str) -> int:
     return read_geometry(mask)[2] if is_image(mask) else 1
 
 
-def _ids(spec: Mask, mask: Any, source: str) -> torch.Tensor:
+@contextmanager
+def _named(source: str) -> Iterator[None]:
+    """Begin a `LabelError` with its file. It stays the same error, which the loader pools."""
     try:
-        ids: torch.Tensor = spec(mask)
+        yield
     except LabelError as error:
-        raise _from(source, error) from None
-    return ids
-
-
-def _from(source: str, error: LabelError) -> LabelError:
-    """The same error, which the loader pools with others, under the name of its file."""
-    error.args = (f"{printable(source)}: {error}",)
-    return error
+        error.args = (f"{printable(source)}: {error}",)
+        raise
 
 
 def _nearest(mask: torch.Tensor, height: int, width: int) -> torch.Tensor:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
-from torch.utils.data import Dataset
 
 from robustload._datasets import splits
-from robustload._datasets.files import is_image
+from robustload._datasets.files import EachFile, is_image
 from robustload._datasets.matching.pairing import pair_masks
 from robustload._datasets.notices import muted
 from robustload._images.masks import read_mask
@@ -68,19 +67,8 @@ def agreed_spec(own: Summary, images: str, masks: str) -> Mask:
 
 def summary_of_all(paths: Sequence[str]) -> Summary:
     """Read every mask, in workers. Those that fail are logged and left out."""
-    return summarise(_Summaries(paths))
+    return summarise(EachFile(paths, _read_summary))
 
 
-class _Summaries(Dataset[tuple[int, Summary]]):
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._paths = paths
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    def sample_path(self, index: int) -> str:
-        return self._paths[index]
-
-    def __getitem__(self, index: int) -> tuple[int, Summary]:
-        path = self._paths[index]
-        return index, summary_of(path, read_values(path))
+def _read_summary(path: str) -> Summary:
+    return summary_of(path, read_values(path))

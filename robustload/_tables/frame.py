@@ -1,7 +1,8 @@
 """A pandas DataFrame as a `Table`, so that it is read by the same rules as a file."""
 
-from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from robustload._tables.messages import label_error
 from robustload._tables.table import Table
@@ -19,8 +20,7 @@ def from_frame(frame: Any) -> Table:
     index = frame.index
     if index.nlevels == 1 and (index.name is not None or isinstance(index[0], str)):
         columns.append([str(index.name or ""), *_cells(index)])
-    cells = list(chain.from_iterable(zip(*columns, strict=True)))
-    return Table(_NAME, ",", len(columns), cells, range(-1, len(frame)), is_frame=True)
+    return Table(_NAME, np.array(columns, object).T, np.arange(-1, len(frame)), is_frame=True)
 
 
 def _cells(values: Any) -> list[str]:

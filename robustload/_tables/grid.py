@@ -50,11 +50,11 @@ def _has_numbered_columns(grid: NDArray[Any]) -> bool:
 
 
 def _from_cells(table: Table) -> NDArray[np.float64]:
-    values = {cell: _TRUTH.get(cell.strip().lower(), number(cell)) for cell in set(table.cells)}
-    shape = len(table), table.width
+    texts = table.cells.ravel().tolist()
+    values = {cell: _TRUTH.get(cell.strip().lower(), number(cell)) for cell in set(texts)}
 
     def spread(of: dict[str, Any], dtype: type) -> NDArray[Any]:
-        return np.fromiter(map(of.__getitem__, table.cells), dtype).reshape(shape)
+        return np.fromiter(map(of.__getitem__, texts), dtype).reshape(table.cells.shape)
 
     numeric = spread({cell: value is not None for cell, value in values.items()}, bool)
     filled = spread({cell: bool(cell.strip()) for cell in values}, bool)
@@ -74,7 +74,7 @@ def _from_cells(table: Table) -> NDArray[np.float64]:
 
     if table.overflow:
         raise label_error(
-            f"{table.name}, line {table.lines[table.overflow[0]]}: the row is longer than those "
+            f"{table.name}, line {table.overflow[0]}: the row is longer than those "
             "above it. Every row of a mask needs the same number of cells."
         )
     if len(bad := np.argwhere(~numeric[top:, left:right])):

@@ -9,10 +9,14 @@ import io
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from robustload._tables.messages import label_error
 from robustload._tables.text import TextDecoder
@@ -25,30 +29,37 @@ _SEPARATOR_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of `width` cells each, as text."""
+    """Rows that all have the same number of cells, as text."""
 
     name: str
-    delimiter: str
-    width: int
-    cells: list[str]
-    lines: Sequence[int]
+    cells: NDArray[np.object_]
+    lines: NDArray[np.integer]
     """The line on which each row starts or, in a DataFrame, the row's position."""
-    overflow: list[int] = field(default_factory=list)
-    """The rows that held more than `width` cells, and were cut."""
-    multiline: list[int] = field(default_factory=list)
-    """The rows in which a quoted cell runs over several lines."""
+    delimiter: str = ","
+    overflow: tuple[int, ...] = ()
+    """The lines of the rows that held more cells, and were cut."""
     is_frame: bool = False
-    """The table comes from a DataFrame: row 0 is the header, and every other row is data."""
+    """The table comes from a DataFrame: its first row is the header, and all others are data."""
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def row(self, index: int) -> list[str]:
-        return [cell.strip() for cell in self.cells[index * self.width : (index + 1) * self.width]]
+    @property
+    def width(self) -> int:
+        return int(self.cells.shape[1])
 
-    def column(self, index: int, start: int = 0, stop: int | None = None) -> list[str]:
-        end = None if stop is None else stop * self.width
-        return list(map(str.strip, self.cells[start * self.width + index : end : self.width]))
+    def row(self, index: int) -> list[str]:
+        return list(map(str.strip, self.cells[index]))
+
+    def column(self, index: int) -> list[str]:
+        return list(map(str.strip, self.cells[:, index]))
+
+    def select(self, rows: Any) -> "Table":
+        """The table of some rows, given as numpy takes them: by a slice, positions or flags."""
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
+
+    def head(self, count: int = HEAD) -> list[list[str]]:
+        return list(map(self.row, range(len(self))[:count]))
 
 
 def read_table(
@@ -65,10 +76,7 @@ def read_table(
         else:
             delimiter = _delimiter(text, within_cells)
         width = max(map(len, _head(text, delimiter)), default=1)
-        table = _split(text, name, delimiter, width)
-    if not len(table):
-        raise label_error(f"{name} is empty.")
-    return table
+        return _split(text, name, delimiter, width)
 
 
 @contextmanager
@@ -113,7 +121,7 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
             if (row and row[0].strip()) or "".join(row).strip():
                 if len(row) != width:
                     if "".join(row[width:]).strip():
-                        overflow.append(len(lines))
+                        overflow.append(line)
                     row = (row + [""] * width)[:width]
                 cells += row
                 lines.append(line)
@@ -123,6 +131,7 @@ def _split(text: str, name: str, delimiter: str, width: int) -> Table:
             f"{name}, line {line}: a quotation mark is not closed at the end of its cell "
             f'({error}). Close it, and write a quotation mark inside a cell as "".'
         ) from None
-    broken = (at // width for at, cell in enumerate(cells) if "\n" in cell)
-    multiline = sorted(set(broken)) if '"' in text else []
-    return Table(name, delimiter, width, cells, lines, overflow, multiline)
+    if not cells:
+        raise label_error(f"{name} is empty.")
+    rows = np.fromiter(cells, object, len(cells)).reshape(-1, width)
+    return Table(name, rows, np.array(lines), delimiter, tuple(overflow))

@@ -89,6 +89,10 @@ class TextDecoder:
             self._words.update(dict.fromkeys(_WORD.findall(data)))
         return _CODE_FENCE.sub("", text) if "```" in text else text
 
+    def read(self, path: str) -> str:
+        with open(path, "rb", buffering=0) as file:
+            return self(file.read(), path)
+
     @contextmanager
     def suspected(self) -> Iterator[None]:
         """Let a wrong encoding take the blame for a `LabelError`, which garbled text can cause."""

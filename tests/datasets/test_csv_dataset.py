@@ -116,6 +116,11 @@ def test_a_first_row_whose_file_is_missing_is_no_header(table):
     assert (len(dataset), dataset.classes) == (2, ["cat", "dog"])
 
 
+def test_a_folder_named_like_an_id_does_not_hide_its_image(table, tmp_path):
+    (tmp_path / "002").mkdir()
+    assert contents(table("id,label\n001,a\n002,b\n")) == [(0, "a"), (1, "b")]
+
+
 def test_a_name_that_fits_two_files_is_not_guessed(table, tmp_path):
     flat_image(tmp_path / "001.jpg")
     with pytest.raises(LabelError, match=r"line 2.*001\.jpg.*001\.png"):
@@ -243,6 +248,14 @@ def test_fractions_are_values_to_regress_on(table):
     assert [target.item() for _, target in dataset] == [1.5, 20.25, 3]
     points = table(labelled("10,20", "3,4", header="image,x,y"), label_column=["x", "y"])
     assert (points.labels, points[0][1].tolist()) == (Values(), [10, 20])
+
+
+def test_a_blank_among_several_columns_of_values_costs_its_row(table):
+    text = labelled("10,20", "3,", "5,6", header="image,x,y")
+    points = table(text, label_column=["x", "y"])
+    assert points[2][1].tolist() == [5, 6]
+    with pytest.raises(LabelError, match=r"line 3: column 'y' holds '', not a number\.$"):
+        points[1]
 
 
 def test_the_image_is_read_as_asked(table, tmp_path):

@@ -349,6 +349,11 @@ def test_a_coco_bbox_is_read_as_its_outline_or_area_shows(opened, record):
     assert set(scenes_of(opened(coco(*[record] * 12)))[0]) == {("car", BOX)}
 
 
+def test_a_coco_file_with_nan_in_it_is_read_by_its_outlines_too(opened):
+    record = {"bbox": [24, 12, 32, 16], **OUTLINE, "area": float("nan")}
+    assert set(scenes_of(opened(coco(*[record] * 12)))[0]) == {("car", BOX)}
+
+
 def test_corners_are_told_by_the_areas_of_masks_too(opened):
     dataset = opened(coco(*[{"bbox": [20, 10, 30, 18], "area": 60}] * 12))
     assert set(scenes_of(dataset)[0]) == {("car", (20, 10, 30, 18))}

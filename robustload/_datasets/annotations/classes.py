@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +19,7 @@ from robustload._tables import fold, label_error
 LEFT_OUT = 0
 
 
-@dataclass(frozen=True)
-class Numbering:
+class Numbering(NamedTuple):
     classes: list[Any]
     """The name of each id, from the background on."""
     ids: NDArray[np.int64]
@@ -43,8 +41,7 @@ def agreed_numbering(
             if not has_same_names(found, their_images, other, encoding):
                 reference = read_annotations(their_images, other, format, encoding)
                 theirs = number_classes(reference, None, other).classes[1:]
-    unnamed = found.format == "yolo" and found.names == list(map(str, found.ids))
-    if theirs and (not len(found.boxes) or (unnamed and len(found.ids) <= len(theirs))):
+    if theirs and (not len(found.boxes) or (_unnamed(found) and len(found.ids) <= len(theirs))):
         return number_classes(found, theirs, annotations)
     alone = number_classes(found, None, annotations)
     own = class_names.spelt_as(alone.classes[1:], theirs)
@@ -53,38 +50,28 @@ def agreed_numbering(
 
 
 def number_classes(found: Annotations, classes: ClassesArgument, source: str) -> Numbering:
-    counts = found.counts().tolist()
     distinct = _distinct_names(found)
+    counts: list[int] = np.bincount(found.codes, minlength=len(distinct)).tolist()
     used = Counter(dict(zip(distinct, counts, strict=True)))
-    aliases = None
     if classes is None:
-        names = [name for name in distinct if _is_class(name, used[name], found.format)]
-        if found.ids:
-            _report_spare_classes(found, distinct, counts, names, source)
-        else:
-            aliases = class_names.spellings({name: used[name] for name in names}, source)
-            names = sorted(set(aliases.values()))
-        wanted = {name: id_ for id_, name in enumerate(names, 1)}
+        wanted = {name: id_ for id_, name in enumerate(_own_classes(found, used, source), 1)}
     else:
         wanted = _wanted(classes, distinct, found.format)
     if not wanted:
         raise label_error(f"There are no boxes in {source}, and no classes were given.")
 
-    listed = (raw for raw in wanted if isinstance(raw, str))
-    aliases = aliases or class_names.matches({*distinct, *found.names}, listed)
-    # Unless `classes` tells them apart, a name stands for all the categories that have it.
+    aliases = class_names.matches({*distinct, *found.names}, wanted)
     id_of = {name: wanted[alias] for name, alias in aliases.items()}
+    # Unless `classes` tells them apart, a name stands for all the categories that have it.
     ids = [
         id_of.get(own, id_of.get(shared, LEFT_OUT))
         for own, shared in zip(distinct, found.names, strict=True)
     ]
     if found.ids and not any(ids):
         ids = _by_id(found, wanted)
-    left_out = Counter[str]()
-    for name, id_, count in zip(distinct, ids, counts, strict=True):
-        left_out[name] += count * (id_ == LEFT_OUT)
-    if left_out := +left_out:
-        if left_out == +used:
+    unwanted = [name for name, id_ in zip(distinct, ids, strict=True) if id_ == LEFT_OUT]
+    if left_out := Counter({name: used[name] for name in unwanted if used[name]}):
+        if left_out == used:
             raise label_error(
                 f"None of the classes [{some(list(wanted), 100)}] is among the labels in "
                 f"{source}, which are [{some(sorted(left_out), 100)}]. Pass those as classes=, or "
@@ -94,11 +81,8 @@ def number_classes(found: Annotations, classes: ClassesArgument, source: str) ->
     # Of two categories with one name, the way back leads to the one with more boxes.
     order = sorted(range(len(found.ids)), key=counts.__getitem__)
     file_ids = {ids[code]: found.ids[code] for code in order if ids[code] != LEFT_OUT}
-    return Numbering(
-        [BACKGROUND, *Table(wanted, first=1).raws()],
-        np.array(ids, np.int64),
-        dict(sorted(file_ids.items())),
-    )
+    names = [BACKGROUND, *Table(wanted, first=1).raws()]
+    return Numbering(names, np.array(ids, np.int64), dict(sorted(file_ids.items())))
 
 
 def _distinct_names(found: Annotations) -> list[str]:
@@ -115,22 +99,29 @@ def _distinct_names(found: Annotations) -> list[str]:
     ]
 
 
-def _is_class(name: str, boxes: int, format: str) -> bool:
-    """Some tools list the background among the classes. In YOLO every name is a class."""
-    return name != BACKGROUND if format == "yolo" else boxes > 0 or not _is_background(name)
-
-
-def _report_spare_classes(
-    found: Annotations, distinct: list[str], counts: list[int], names: list[str], source: str
-) -> None:
-    spare = [distinct[code] for code in found.parents if not counts[code]]
+def _own_classes(found: Annotations, used: Counter[str], source: str) -> list[str]:
+    """The classes in id order, where none are given. `used` counts each distinct name's boxes."""
+    # Some tools list the background among the classes. In YOLO every name is a class.
+    if found.format == "yolo":
+        names = [name for name in used if name != BACKGROUND]
+    else:
+        names = [name for name in used if used[name] or not _is_background(name)]
+    if not found.ids:
+        return sorted({*class_names.spellings({n: used[n] for n in names}, source).values()})
+    spare = [name for code, name in enumerate(used) if code in found.parents and not used[name]]
     if (real := [name for name in names if name not in spare]) != names:
         notice(
             f"{source}: {some(spare)} has no boxes and is only the parent of other categories, "
             f"but takes a class id. To drop it, pass classes={real}."
         )
-    if renamed := sorted(set(distinct) - set(found.names) - set(spare)):
+    if renamed := sorted(set(used) - set(found.names) - set(spare)):
         notice(f"{source}: classes that share a name are kept apart, as {some(renamed)}")
+    return names
+
+
+def _unnamed(found: Annotations) -> bool:
+    """Whether these are YOLO ids that no file gives names to."""
+    return found.format == "yolo" and found.names == list(map(str, found.ids))
 
 
 def _is_background(name: object) -> bool:
@@ -157,8 +148,6 @@ def _by_id(found: Annotations, wanted: dict[Any, int]) -> list[int]:
     `wanted` then lists the files' own ids, or gives names to YOLO ids that have none.
     """
     numbers = {parse_whole(raw): id_ for raw, id_ in wanted.items()}
-    unnamed = found.format == "yolo" and found.names == list(map(str, found.ids))
-    if not unnamed or all(isinstance(raw, int) for raw in numbers):
+    if not _unnamed(found) or all(isinstance(raw, int) for raw in numbers):
         return [numbers.get(parse_whole(id_), LEFT_OUT) for id_ in found.ids]
-    ids = [*wanted.values(), *[LEFT_OUT] * len(found.ids)]
-    return ids[: len(found.ids)]
+    return [*wanted.values(), *[LEFT_OUT] * len(found.ids)][: len(found.ids)]

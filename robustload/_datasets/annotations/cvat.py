@@ -2,56 +2,42 @@
 
 import os
 import re
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from robustload._datasets.annotations import geometry
-from robustload._datasets.annotations.documents import LINE, as_written, parse_xml
-from robustload._datasets.annotations.model import (
-    TURNED,
-    Annotations,
-    BadBox,
-    Box,
-    Parsed,
-    as_number,
-    collect,
-    find_images,
-    finite,
-)
-from robustload._datasets.files import PathArray
+from robustload._datasets.annotations import documents, geometry
+from robustload._datasets.annotations.documents import LINE, as_number, finite
+from robustload._datasets.annotations.model import Annotations, BadBox, Parsed
 from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, fold, label_error, tidy
 
-_ATTRIBUTES = {
+_CORNERS = ("tl", "bl", "tr", "br")
+_ATTRIBUTES: dict[str, Sequence[str]] = {
     "box": ("xtl", "ytl", "xbr", "ybr"),
     "ellipse": ("cx", "cy", "rx", "ry"),
     "mask": ("left", "top", "width", "height"),
-    "cuboid": tuple(
-        axis + corner + face
-        for face in "12"
-        for corner in ("tl", "bl", "tr", "br")
-        for axis in "xy"
-    ),
+    "cuboid": [axis + corner + face for face, corner, axis in product("12", _CORNERS, "xy")],
 }
 _WITHOUT_AREA = ("tag", "points", "polyline", "skeleton")
 
 
 def read(root: str, path: str, decode: TextDecoder) -> Annotations:
-    document = parse_xml(Path(path).read_bytes(), path, decode)
+    document = documents.parse_xml(Path(path).read_bytes(), path, decode)
     if document.tag == "annotation":
         raise label_error(f"{path} is one file. Give the folder of annotation files.")
     if document.tag != "annotations" or document.find("image") is None:
         raise label_error(f"{path} is not a CVAT file: it needs <image>s within <annotations>.")
-    names, images = zip(*named_images(document.findall("image"), root, path), strict=True)
+    images = named_images(document.findall("image"), root, path)
     labels = [
         tidy(label.findtext("name", ""))
         for label in document.iterfind("meta/*/labels/label")
         if label.findtext("type", "").strip() not in _WITHOUT_AREA
     ]
-    parsed = (_parse_image(image, path) for image in images)
-    finder = find_images(names, root, path)
-    return collect("cvat", finder, PathArray(names), path, parsed, filter(None, labels))
+    names, parsed = [name for name, _ in images], (_parse_image(one, path) for _, one in images)
+    return Annotations("cvat", root, names, path, parsed, filter(None, labels))
 
 
 def named_images(images: list[Element], root: str, path: str) -> list[tuple[str, Element]]:
@@ -80,13 +66,13 @@ def _parse_image(image: Element, path: str) -> Parsed:
         try:
             boxes.append((_box(shape, path), group))
         except LabelError as error:
-            bad.append(BadBox(str(error), as_written(shape)))
+            bad.append(BadBox(str(error), documents.as_written(shape)))
     size = as_number(image.get("height")), as_number(image.get("width"))
     skipped = [shape.tag for shape in image if shape.tag in _WITHOUT_AREA]
     return Parsed(geometry.merge_groups(boxes), size, skipped, bad=bad)
 
 
-def _box(shape: Element, path: str) -> Box:
+def _box(shape: Element, path: str) -> geometry.Box:
     line = int(shape.attrib[LINE])
     where = f"{path}, line {line}"
 
@@ -109,7 +95,5 @@ def _box(shape: Element, path: str) -> Box:
     elif shape.tag != "box":
         corners = geometry.around_points(corners)
     degrees = finite(shape.get("rotation") or "0", where)
-    if not geometry.is_turned(corners, degrees):
-        return Box(attribute("label"), corners, line)
-    corners = geometry.around_turned(corners, degrees, ellipse=shape.tag == "ellipse")
-    return Box(attribute("label"), corners, line, TURNED)
+    box = geometry.Box(attribute("label"), corners, line)
+    return geometry.turned(box, degrees, ellipse=shape.tag == "ellipse")

@@ -1,22 +1,48 @@
-"""Parse JSON and XML annotation files, with errors that name the line.
+"""Parse annotation files of plain text, JSON and XML, with errors that name the line.
 
 XML entities are never expanded, so a file can neither read another nor fill the memory.
 """
 
 import json
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder, tostring
 from xml.parsers import expat
 
-from robustload._tables import TextDecoder, label_error
+from robustload._tables import TextDecoder, label_error, number
 
 LINE = "source line"
 """The attribute that holds an element's line. No file can have an attribute of this name."""
 
 _DECLARATION = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w.-]+)""")
+
+
+def as_number(value: object) -> float:
+    """A number or its text as a number of a usable size, and anything else as NaN."""
+    if isinstance(value, str):
+        value = number(value)
+    return value if isinstance(value, (float, int)) and -1e30 < value < 1e30 else math.nan
+
+
+def finite(text: str, where: str) -> float:
+    """The number in `text`, or an error that begins with `where`."""
+    value = number(text)
+    if value is None or not abs(value) < 1e30:
+        raise label_error(f"{where}: {text[:40]!r} is not a finite number.")
+    return value
+
+
+def rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The number and the fields of each line that is neither blank nor a comment."""
+    for position, line in enumerate(text.split("\n"), 1):
+        fields = line.replace(";", " ").replace(", ", " ").split()
+        if len(fields) < 5:
+            fields = " ".join(fields).replace(",", " ").split()
+        if fields and not fields[0].startswith("#"):
+            yield position, fields
 
 
 def parse_json(text: str, path: str, object_hook: Callable[[Any], Any] | None = None) -> Any:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robustload._datasets.annotations.model import REPEATED, TURNED, Annotations
+from robustload._datasets.annotations.geometry import REPEATED, TURNED
+from robustload._datasets.annotations.model import Annotations
 from robustload._datasets.notices import Casualties
 from robustload._images.dataset_depth import spread
 from robustload._images.sniff import read_header
@@ -46,7 +47,7 @@ def fit(found: Annotations, index: int, shape: Sequence[float], output: Sequence
     boxes = (inside * ([output[1], output[0]] * 2)).astype(np.float32)
     keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     clipped = (np.abs(inside - shares) > _ROUNDING).any(axis=1)
-    marks = np.zeros(len(given)) if found.marks is None else found.marks[found.span(index)]
+    marks = found.marks[found.span(index)]
     repairs = {}
     for box in np.flatnonzero(clipped | ~keep | (marks > 0)).tolist():
         if marks[box] == REPEATED:

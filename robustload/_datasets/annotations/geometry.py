@@ -2,8 +2,19 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
-from robustload._datasets.annotations.model import Box
+TURNED, REPEATED = 1, 2
+"""Marks for a box that stands for a rotated one, and for a box that its file has listed before."""
+
+
+class Box(NamedTuple):
+    name: str
+    """The box's class as its file gives it, by name or by id."""
+    corners: Sequence[float]
+    place: int
+    """The box's line or, in JSON, its position in its list."""
+    mark: int = 0
 
 
 def around_points(coordinates: Sequence[float]) -> list[float]:
@@ -16,19 +27,20 @@ def around_centre(x: float, y: float, half_width: float, half_height: float) -> 
     return [x - half_width, y - half_height, x + half_width, y + half_height]
 
 
-def is_turned(corners: Sequence[float], degrees: float) -> bool:
-    """Whether rotating a box changes it. A box of negative size stays so, to be refused later."""
-    return degrees % 180 > 0 and corners[0] <= corners[2] and corners[1] <= corners[3]
+def turned(box: Box, degrees: float, ellipse: bool = False) -> Box:
+    """The box around a box, or around the ellipse in a box, rotated about its centre.
 
-
-def around_turned(corners: Sequence[float], degrees: float, ellipse: bool = False) -> list[float]:
-    """The box around a box, or around the ellipse in a box, rotated about its centre."""
-    left, top, right, bottom = corners
+    CVAT stores a shape as it was before the rotation, in each format that it exports.
+    A box of negative size stays so, to be refused later.
+    """
+    left, top, right, bottom = box.corners
+    if not (degrees % 180 > 0 and left <= right and top <= bottom):
+        return box
     across, down = (right - left) / 2, (bottom - top) / 2
     cos, sin = (abs(function(math.radians(degrees))) for function in (math.cos, math.sin))
     reaches = (across * cos, down * sin), (across * sin, down * cos)
     halves = (math.hypot(*reach) if ellipse else sum(reach) for reach in reaches)
-    return around_centre(left + across, top + down, *halves)
+    return box._replace(corners=around_centre(left + across, top + down, *halves), mark=TURNED)
 
 
 def merge_groups(shapes: Iterable[tuple[Box, Hashable]]) -> list[Box]:

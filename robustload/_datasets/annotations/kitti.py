@@ -1,6 +1,8 @@
 """KITTI: a line for each object, with its class, three numbers, and its corners in pixels."""
 
-from robustload._datasets.annotations.model import BadBox, Box, Parsed, finite, rows
+from robustload._datasets.annotations.documents import finite, rows
+from robustload._datasets.annotations.geometry import Box
+from robustload._datasets.annotations.model import BadBox, Parsed
 from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, fold, label_error, number, tidy
 
@@ -15,9 +17,9 @@ def looks_like(fields: list[str]) -> bool:
     return len(fields) - 1 in _NUMBERS and all((number(text) or 0) > 2 for text in fields[6:8])
 
 
-def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
+def parse(path: str, decode: TextDecoder) -> Parsed:
     boxes, bad = [], []
-    for line, fields in rows(decode(data, path)):
+    for line, fields in rows(decode.read(path)):
         where = f"{path}, line {line}"
         words = 1  # A class name may have spaces in it.
         while words < len(fields) and number(fields[words]) is None:

@@ -4,9 +4,9 @@ import json
 import math
 from typing import Any
 
-from robustload._datasets.annotations.documents import parse_json
-from robustload._datasets.annotations.geometry import around_centre, around_points, merge_groups
-from robustload._datasets.annotations.model import BadBox, Box, Parsed, as_number
+from robustload._datasets.annotations import geometry
+from robustload._datasets.annotations.documents import as_number, parse_json
+from robustload._datasets.annotations.model import BadBox, Parsed
 from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, fold, label_error, tidy
 
@@ -16,8 +16,8 @@ _RECTANGLES = ("rectangle", "oriented_rectangle", "rotation")
 _OUTLINES = ("polygon", "circle", "mask")
 
 
-def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
-    document = parse_json(decode(data, path), path)
+def parse(path: str, decode: TextDecoder) -> Parsed:
+    document = parse_json(decode.read(path), path)
     shapes = document.get("shapes") if isinstance(document, dict) else None
     if not isinstance(shapes, list) or not all(isinstance(shape, dict) for shape in shapes):
         raise label_error(f"{path} is not a labelme file: it needs a list of objects at 'shapes'.")
@@ -33,12 +33,12 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
         try:
             if not name:
                 raise label_error(f"{where}: this shape has no label.")
-            box = Box(name, _corners(kind, shape.get("points"), where), place)
+            box = geometry.Box(name, _corners(kind, shape.get("points"), where), place)
             boxes.append((box, None if group is None else str(group)))
         except LabelError as error:
             bad.append(BadBox(str(error), json.dumps(shape, ensure_ascii=False)[:300]))
     size = as_number(document.get("imageHeight")), as_number(document.get("imageWidth"))
-    return Parsed(merge_groups(boxes), size, skipped, bad=bad)
+    return Parsed(geometry.merge_groups(boxes), size, skipped, bad=bad)
 
 
 def _corners(kind: str, points: Any, where: str) -> list[float]:
@@ -50,7 +50,7 @@ def _corners(kind: str, points: Any, where: str) -> list[float]:
         raise label_error(f"{where}: points is {str(points)[:80]}, not two or more of [x, y].")
     if kind == "circle":  # the centre, and a point on the rim
         radius = math.dist(values[:2], values[2:4])
-        return around_centre(values[0], values[1], radius, radius)
-    left, top, right, bottom = around_points(values)
+        return geometry.around_centre(values[0], values[1], radius, radius)
+    left, top, right, bottom = geometry.around_points(values)
     last = kind == "mask"  # A mask's second point is its last pixel, not that pixel's far corner.
     return [left, top, right + last, bottom + last]

@@ -6,32 +6,21 @@ An annotation that cannot be read is a message kept with its image, so it costs 
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from robustload._datasets.annotations.geometry import Box
 from robustload._datasets.files import PathArray
 from robustload._datasets.matching import namesakes
 from robustload._datasets.matching.finder import Finder, locate
 from robustload._datasets.notices import Casualties, notice, some
-from robustload._tables import label_error, number
+from robustload._tables import label_error
 
-TURNED, REPEATED = 1, 2
-"""Marks for a box that stands for a rotated one, and for a box that its file has listed before."""
-
-MOST_UNREAD = 1000
+_MOST_UNREAD = 1000
 _PLACES = {"coco": "annotations[{}]", "labelme": "shapes[{}]"}
-
-
-class Box(NamedTuple):
-    name: str
-    corners: Sequence[float]
-    place: int
-    """The box's line or, in JSON, its position in its list."""
-    mark: int = 0
 
 
 class BadBox(NamedTuple):
@@ -56,40 +45,68 @@ class Parsed(NamedTuple):
     bad: Sequence[BadBox] = ()
 
 
-@dataclass(frozen=True)
 class Annotations:
-    format: str
-    finder: Finder
-    images: PathArray
-    """Names for `finder`."""
-    sources: PathArray | str
-    """Each image's annotation file (empty if it has none), or the one file that they share."""
-    problems: PathArray
-    """For each image, why its annotation cannot be used. Empty if it can."""
-    sizes: NDArray[np.float32]
-    """The height and width that each annotation states, or zeros."""
-    starts: NDArray[np.int64]
-    """Image `i` has the boxes from `starts[i]` to `starts[i + 1]`."""
-    boxes: NDArray[np.float32]
-    """Left, top, right, bottom: in pixels or, for YOLO, as shares of the sides."""
-    codes: NDArray[np.int64]
-    """Each box's position in `names`."""
-    places: NDArray[np.int64]
-    """Each box's line or, in JSON, its position in its list."""
-    names: list[str]
-    ids: list[Any] = field(default_factory=list)
+    """The annotations of `images`, which are names in the folder `root`, packed into arrays.
+
+    `sources` has each image's annotation file (empty if it has none), or is the one file that they
+    share. `names` are classes that may have no box.
+    """
+
+    ids: Sequence[Any] = ()
     """The id that the files use for each name. Empty where they use the names themselves."""
     image_ids: NDArray[Any] | None = None
-    casualties: tuple[Casualties, ...] = ()
+    casualties: Sequence[Casualties] = ()
     """The files or annotations that are left out."""
-    marks: NDArray[np.uint8] | None = None
-    """For each box 0, `TURNED` or `REPEATED`."""
-    parents: tuple[int, ...] = ()
+    parents: Sequence[int] = ()
     """The positions in `names` of the COCO categories that others give as their supercategory."""
-    settings: str = ""
+    settings = ""
     """The file that names YOLO's classes."""
-    unread: dict[int, Parsed] = field(default_factory=dict)
-    """For the first images with a bad box, the boxes that the arrays lack. A scan shows them."""
+
+    def __init__(
+        self,
+        format: str,
+        root: str,
+        images: list[str],
+        sources: list[str] | str,
+        annotations: Iterable[Parsed],
+        names: Iterable[str] = (),
+    ) -> None:
+        self.format, self.images = format, PathArray(images)
+        self.sources = sources if isinstance(sources, str) else PathArray(sources)
+        self.finder = _finder(images, root, sources) if isinstance(sources, str) else Finder(root)
+        self.unread: dict[int, Parsed] = {}
+        """For the first images with a bad box, the boxes that the arrays lack, for a scan."""
+        sizes, corners, codes, places = array("f"), array("f"), array("q"), array("q")
+        marks, starts, problems, skipped = array("B"), [0], list[str](), list[str]()
+        known = {name: code for code, name in enumerate(dict.fromkeys(names))}
+        for index, parsed in enumerate(annotations):
+            if parsed.bad:
+                if len(self.unread) < _MOST_UNREAD:
+                    self.unread[index] = parsed
+                parsed = Parsed([], problem=parsed.bad[0].problem)
+            for name, box, place, mark in parsed.boxes:
+                corners.extend(box)
+                codes.append(known.setdefault(name, len(known)))
+                places.append(place)
+                marks.append(mark)
+            sizes.extend(parsed.size)
+            starts.append(len(codes))
+            problems.append(parsed.problem)
+            skipped += parsed.skipped
+        if kinds := Counter(skipped).most_common():
+            notice(f"shapes that outline no object are left out: {some(kinds)}")
+        self.names = list(known)
+        self.problems = PathArray(problems)
+        """For each image, why its annotation cannot be used. Empty if it can."""
+        self.sizes = np.array(sizes, np.float32).reshape(-1, 2)
+        """The height and width that each annotation states, or zeros."""
+        self.starts = np.array(starts, np.int64)
+        """Image `i` has the boxes from `starts[i]` to `starts[i + 1]`."""
+        self.boxes = np.array(corners, np.float32).reshape(-1, 4)
+        """Left, top, right, bottom: in pixels or, for YOLO, as shares of the sides."""
+        self.codes = np.array(codes, np.int64)
+        """Each box's position in `names`."""
+        self.places, self.marks = np.array(places, np.int64), np.array(marks, np.uint8)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -120,59 +137,8 @@ class Annotations:
         place = _PLACES.get(self.format, "line {}").format(self.places[self.starts[index] + box])
         return f"{self.own_source(index) or self.sources}, {place}"
 
-    def counts(self) -> NDArray[np.int64]:
-        """The number of boxes for each name."""
-        return np.bincount(self.codes, minlength=len(self.names))
 
-
-def collect(
-    format: str,
-    finder: Finder,
-    images: PathArray,
-    sources: PathArray | str,
-    annotations: Iterable[Parsed],
-    names: Iterable[str] = (),
-) -> Annotations:
-    """Pack each image's annotation into arrays. `names` are classes that may have no box."""
-    sizes, corners, codes, places = array("f"), array("f"), array("q"), array("q")
-    marks, starts, problems, skipped = array("B"), [0], list[str](), Counter[str]()
-    known = {name: code for code, name in enumerate(dict.fromkeys(names))}
-    unread: dict[int, Parsed] = {}
-    for parsed in annotations:
-        if parsed.bad:
-            if len(unread) < MOST_UNREAD:
-                unread[len(problems)] = parsed
-            parsed = Parsed([], problem=parsed.bad[0].problem)
-        for box in parsed.boxes:
-            corners.extend(box.corners)
-            codes.append(known.setdefault(box.name, len(known)))
-            places.append(box.place)
-            marks.append(box.mark)
-        sizes.extend(parsed.size)
-        starts.append(len(codes))
-        problems.append(parsed.problem)
-        if parsed.skipped:
-            skipped.update(parsed.skipped)
-    if skipped:
-        notice(f"shapes that outline no object are left out: {some(skipped.most_common())}")
-    return Annotations(
-        format=format,
-        finder=finder,
-        images=images,
-        sources=sources,
-        problems=PathArray(problems),
-        sizes=np.array(sizes, np.float32).reshape(-1, 2),
-        starts=np.array(starts, np.int64),
-        boxes=np.array(corners, np.float32).reshape(-1, 4),
-        codes=np.array(codes, np.int64),
-        places=np.array(places, np.int64),
-        names=list(known),
-        marks=np.array(marks, np.uint8),
-        unread=unread,
-    )
-
-
-def find_images(names: Sequence[str], root: str, path: str) -> Finder:
+def _finder(names: Sequence[str], root: str, path: str) -> Finder:
     """The finder for the images that the one annotation file at `path` lists."""
     if (finder := locate(names, root)) is None:
         raise label_error(
@@ -183,27 +149,3 @@ def find_images(names: Sequence[str], root: str, path: str) -> Finder:
     fix = "Give the folder that holds the images of all those names."
     namesakes.check_dropped_folders(finder, names, path, fix)
     return finder
-
-
-def rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    """The number and the fields of each line that is neither blank nor a comment."""
-    for position, line in enumerate(text.split("\n"), 1):
-        fields = line.replace(";", " ").replace(", ", " ").split()
-        if len(fields) < 5:
-            fields = " ".join(fields).replace(",", " ").split()
-        if fields and not fields[0].startswith("#"):
-            yield position, fields
-
-
-def as_number(value: object) -> float:
-    """A number or its text as a number of a usable size, and anything else as NaN."""
-    parsed = number(value) if isinstance(value, str) else value
-    return parsed if isinstance(parsed, int | float) and abs(parsed) < 1e30 else np.nan
-
-
-def finite(text: str, where: str) -> float:
-    """The number in `text`, or an error that begins with `where`."""
-    value = number(text)
-    if value is None or not abs(value) < 1e30:
-        raise label_error(f"{where}: {text[:40]!r} is not a finite number.")
-    return value

@@ -1,34 +1,25 @@
 """Recognise an annotation format from the files, and read it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 
 from robustload._datasets.annotations import coco, cvat, kitti, labelme, other_formats, voc, yolo
-from robustload._datasets.annotations.model import Annotations, Parsed, collect, rows
+from robustload._datasets.annotations.documents import rows
+from robustload._datasets.annotations.model import Annotations, Parsed
 from robustload._datasets.annotations.yolo_settings import ANY_KEYPOINTS, NAME_LISTS, find_settings
-from robustload._datasets.files import PathArray, is_image, walk
-from robustload._datasets.matching.finder import Finder
+from robustload._datasets.files import is_image, walk
 from robustload._datasets.matching.pairing import Pairing, extension, pair
-from robustload._datasets.notices import Casualties, notice, some
+from robustload._datasets.notices import notice, some
 from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, label_error, number
 
-FORMATS = {
-    "kitti": ".txt",
-    "yolo": ".txt",
-    "voc": ".xml",
-    "coco": ".json",
-    "labelme": ".json",
-    "cvat": ".xml",
-    "yolo-pose": ".txt",
-    "yolo-seg": ".txt",
-}
-"""Each format, and the extension of its files."""
-
+FORMATS = ("kitti", "yolo", "voc", "coco", "labelme", "cvat", "yolo-pose", "yolo-seg")
+_EXTENSIONS = {"voc": ".xml", "cvat": ".xml", "coco": ".json", "labelme": ".json"}
+"""The other formats' files end in `.txt`."""
 _ONE_FILE = {"coco": coco.read, "cvat": cvat.read}
 _FILE_PER_IMAGE = {"kitti": kitti.parse, "voc": voc.parse, "labelme": labelme.parse}
 
@@ -38,7 +29,7 @@ def read_annotations(
 ) -> Annotations:
     """Read a folder, or a COCO or CVAT file. Only input that is wrong throughout raises."""
     if format is not None and (format := format.lower()) not in FORMATS:
-        raise ValueError(f"format must be None or one of {some(list(FORMATS))}, not {format!r}")
+        raise ValueError(f"format must be None or one of {some(FORMATS)}, not {format!r}")
     read = _read_file if os.path.isfile(annotations) else _read_folder
     decode = TextDecoder(encoding)
     with decode.suspected():
@@ -85,14 +76,10 @@ def _read_file(images: str, path: str, format: str | None, decode: TextDecoder) 
 
 
 def _read_folder(images: str, folder: str, format: str | None, decode: TextDecoder) -> Annotations:
-    files = walk(folder)
+    files = [name for name in walk(folder) if os.path.basename(name).lower() not in NAME_LISTS]
 
     def having(suffix: str) -> list[str]:
-        return [
-            name
-            for name in files
-            if extension(name) == suffix and os.path.basename(name).lower() not in NAME_LISTS
-        ]
+        return [name for name in files if extension(name) == suffix]
 
     def read_only(documents: list[str]) -> Annotations:
         if len(documents) != 1:
@@ -101,91 +88,71 @@ def _read_folder(images: str, folder: str, format: str | None, decode: TextDecod
         return _read_file(images, os.path.join(folder, documents[0]), format, decode)
 
     if format in _ONE_FILE:
-        return read_only(having(FORMATS[format]))
+        return read_only(having(_EXTENSIONS[format]))
     pictures = list(filter(is_image, files if images == folder else walk(images)))
-
-    def paired(suffix: str) -> Pairing:
-        return pair(images, pictures, folder, having(suffix))
-
+    paired = partial(pair, images, pictures, folder)
     if format:
-        return _read_pairs(format, paired(FORMATS[format]), decode)
-    xml, text = paired(".xml"), paired(".txt")
+        return _read_pairs(format, paired(having(_EXTENSIONS.get(format, ".txt"))), decode)
+    xml, text = paired(having(".xml")), paired(having(".txt"))
     if not (xml.pairs or text.pairs):
         if documents := having(".json"):
-            json = paired(".json")
-            if json.pairs and not _is_coco(os.path.join(folder, json.pairs[0][1])):
+            json = paired(documents)
+            first = _content(folder, json.pairs[0][1]) if json.pairs else b""
+            if json.pairs and (b'"shapes"' in first or b'"images"' not in first):
                 return _read_pairs("labelme", json, decode)
             return read_only(documents)
-        if len(xml.lone_partners) == 1 and _is_cvat(os.path.join(folder, xml.lone_partners[0])):
+        if len(xml.lone_partners) == 1 and b"<annotations" in _content(folder, *xml.lone_partners):
             return read_only(xml.lone_partners)
-        _refuse_other_formats([os.path.join(folder, n) for n in files if not is_image(n)][:5])
+        for name in [name for name in files if not is_image(name)][:5]:
+            if problem := other_formats.describe(os.path.join(folder, name)):
+                raise label_error(problem)
     if (len(xml.pairs), len(xml.lone_partners)) >= (len(text.pairs), len(text.lone_partners)):
         return _read_pairs("voc", xml, decode)
-    lines = _first_lines(folder, [name for _, name in text.pairs], decode)
+    lines = _first_lines(folder, (name for _, name in text.pairs), decode)
     votes = [kitti.looks_like(fields) for _, fields in lines]
     return _read_pairs("kitti" if 2 * sum(votes) > len(votes) else "yolo", text, decode)
 
 
-def _read_bytes(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read()
-
-
-def _is_coco(path: str) -> bool:
-    """Whether a JSON file that is named like one of the images is COCO, and not labelme."""
-    return b'"images"' in (content := _content(path)) and b'"shapes"' not in content
-
-
-def _is_cvat(path: str) -> bool:
-    return b"<annotations" in _content(path)
-
-
-def _content(path: str) -> bytes:
+def _content(folder: str, name: str) -> bytes:
     """A file's bytes, in which ASCII can be found under any of the documented encodings."""
     with suppress(OSError):
-        return _read_bytes(path).replace(b"\0", b"")
+        return Path(folder, name).read_bytes().replace(b"\0", b"")
     return b""
 
 
-def _refuse_other_formats(paths: list[str]) -> None:
-    for problem in filter(None, map(other_formats.describe, paths)):
-        raise label_error(problem)
-
-
-def _first_lines(folder: str, names: list[str], decode: TextDecoder) -> list[tuple[str, list[str]]]:
+def _first_lines(
+    folder: str, names: Iterable[str], decode: TextDecoder
+) -> list[tuple[str, list[str]]]:
     """The place and the fields of a few lines from each of the first files that hold any."""
 
     def lines(name: str) -> list[tuple[str, list[str]]]:
-        path = os.path.join(folder, name)
         with suppress(OSError, LabelError):
-            first = islice(rows(decode(_read_bytes(path), path)), 5)
+            first = islice(rows(decode.read(path := os.path.join(folder, name))), 5)
             return [(f"{path}, line {line}", fields) for line, fields in first]
         return []
 
-    files = islice(filter(None, map(lines, names)), 50)
-    return list(chain.from_iterable(files))
+    return list(chain.from_iterable(islice(filter(None, map(lines, names)), 50)))
 
 
 def _read_pairs(format: str, pairing: Pairing, decode: TextDecoder) -> Annotations:
     """Read a format that has one file for each image."""
     if format in _FILE_PER_IMAGE:
-        casualties = pairing.casualties("label file")
-        parse = partial(_FILE_PER_IMAGE[format], decode=decode)
-        return _parse_files(format, pairing, pairing.pairs, parse, casualties)
-    backgrounds, casualties = _yolo_backgrounds(pairing, decode)
+        return _parse_files(format, pairing, partial(_FILE_PER_IMAGE[format], decode=decode))
     settings = find_settings(pairing.partner_root, pairing.image_root, decode)
     if format != "yolo":
         settings = settings._replace(keypoint_values=ANY_KEYPOINTS * (format == "yolo-pose"))
     elif not settings.keypoint_values:
-        lines = _first_lines(pairing.partner_root, [name for _, name in pairing.pairs], decode)
+        lines = _first_lines(pairing.partner_root, (name for _, name in pairing.pairs), decode)
         settings = settings._replace(keypoint_values=yolo.keypoint_values(lines))
-    samples = sorted(pairing.pairs + [(image, "") for image in backgrounds])
-    parse = partial(yolo.parse, decode=decode, settings=settings)
-    return yolo.with_ids(_parse_files("yolo", pairing, samples, parse, casualties), settings)
+    if pairing.pairs:
+        _add_backgrounds(pairing, decode)
+    found = _parse_files("yolo", pairing, partial(yolo.parse, decode=decode, settings=settings))
+    yolo.name_ids(found, settings)
+    return found
 
 
-def _yolo_backgrounds(pairing: Pairing, decode: TextDecoder) -> tuple[list[str], list[Casualties]]:
-    """The images that count as background, and the files that are left out.
+def _add_backgrounds(pairing: Pairing, decode: TextDecoder) -> None:
+    """Pair the images that lack a YOLO file with none, so that they count as background.
 
     While a file of boxes has no image, any image without a label file may be the one it is for.
     """
@@ -195,43 +162,31 @@ def _yolo_backgrounds(pairing: Pairing, decode: TextDecoder) -> tuple[list[str],
         return any(len(fields) > 4 and number(fields[1]) is not None for _, fields in lines)
 
     strays = list(filter(has_boxes, pairing.lone_partners))
-    if not pairing.pairs:
-        return [], pairing.casualties("label file")
     if others := sorted(set(pairing.lone_partners).difference(strays)):
-        notice(
-            f"{len(others)} file(s) in {pairing.partner_root} are not used: {some(others)}",
-            itemized=True,
-        )
-    if strays:
-        images, *rest = replace(pairing, lone_partners=strays).casualties("label file")
-        advice = f"They are background only once no label file is left over: {some(strays, 3)}."
-        return [], [images._replace(advice=advice), *rest]
-    if lone := pairing.lone_images:
+        unused = f"{len(others)} file(s) in {pairing.partner_root} are not used: {some(others)}"
+        notice(unused, itemized=True)
+    pairing.lone_partners = strays
+    pairing.advice = f"They are background only once no label file is left over: {some(strays, 3)}."
+    if not strays and (lone := pairing.lone_images):
         notice(
             f"{len(lone)} image(s) in {pairing.image_root} have no label file and count as "
             f"background, as is usual with YOLO: {some(lone)}",
             itemized=True,
         )
-    return lone, replace(pairing, lone_images=[], lone_partners=[]).casualties("label file")
+        pairing.pairs = sorted(pairing.pairs + [(image, "") for image in lone])
+        pairing.lone_images = []
 
 
-def _parse_files(
-    format: str,
-    pairing: Pairing,
-    samples: list[tuple[str, str]],
-    parse: Callable[[bytes, str], Parsed],
-    casualties: list[Casualties],
-) -> Annotations:
-    """Parse each sample: an image's name and its annotation's, which may be empty."""
-    sources = [name and os.path.join(pairing.partner_root, name) for _, name in samples]
+def _parse_files(format: str, pairing: Pairing, parse: Callable[[str], Parsed]) -> Annotations:
+    def parsed(path: str) -> Parsed:
+        try:
+            return parse(path) if path else Parsed([])
+        except (LabelError, OSError) as error:
+            return Parsed([], problem=str(error))
 
-    def parsed() -> Iterator[Parsed]:
-        for path in sources:
-            try:
-                yield parse(_read_bytes(path), path) if path else Parsed([])
-            except (LabelError, OSError) as error:
-                yield Parsed([], problem=str(error))
-
-    images = PathArray([image for image, _ in samples])
-    found = collect(format, Finder(pairing.image_root), images, PathArray(sources), parsed())
-    return replace(found, casualties=tuple(casualties))
+    casualties = pairing.casualties("label file")
+    images = [image for image, _ in pairing.pairs]
+    sources = [name and os.path.join(pairing.partner_root, name) for _, name in pairing.pairs]
+    found = Annotations(format, pairing.image_root, images, sources, map(parsed, sources))
+    found.casualties = casualties
+    return found

@@ -4,19 +4,21 @@ Corners are taken as written: some tools count from 0 and some from 1, and no fi
 """
 
 import math
+from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from robustload._datasets.annotations.documents import LINE, as_written, parse_xml
-from robustload._datasets.annotations.geometry import around_turned, is_turned
-from robustload._datasets.annotations.model import TURNED, BadBox, Box, Parsed, as_number, finite
+from robustload._datasets.annotations import documents
+from robustload._datasets.annotations.documents import LINE, as_number, finite
+from robustload._datasets.annotations.geometry import Box, turned
+from robustload._datasets.annotations.model import BadBox, Parsed
 from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, label_error, tidy
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
-    root = parse_xml(data, path, decode)
+def parse(path: str, decode: TextDecoder) -> Parsed:
+    root = documents.parse_xml(Path(path).read_bytes(), path, decode)
     if root.tag != "annotation":
         raise label_error(
             f"{path}, line {root.get(LINE)}: a Pascal VOC file starts with <annotation>, "
@@ -32,13 +34,11 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
 
     def box(item: Element) -> Box:
         name, line = child(item, "name")[0], int(item.attrib[LINE])
-        corners = [finite(*child(item, f"bndbox/{tag}")) for tag in _CORNERS]
-        # CVAT stores a rotated box as it was before the rotation, and the angle as an attribute.
+        found = Box(name, [finite(*child(item, f"bndbox/{tag}")) for tag in _CORNERS], line)
         for attribute in item.iterfind("attributes/attribute"):
-            degrees = as_number(attribute.findtext("value"))
-            if tidy(attribute.findtext("name", "")) == "rotation" and is_turned(corners, degrees):
-                return Box(name, around_turned(corners, degrees), line, TURNED)
-        return Box(name, corners, line)
+            if tidy(attribute.findtext("name", "")) == "rotation":
+                return turned(found, as_number(attribute.findtext("value")))
+        return found
 
     boxes, bad = [], []
     for item in root.iter("object"):
@@ -47,6 +47,6 @@ def parse(data: bytes, path: str, decode: TextDecoder) -> Parsed:
         except LabelError as error:
             corners = [as_number(item.findtext(f"bndbox/{tag}")) for tag in _CORNERS]
             drawable = () if any(map(math.isnan, corners)) else corners
-            bad.append(BadBox(str(error), as_written(item), corners=drawable))
+            bad.append(BadBox(str(error), documents.as_written(item), corners=drawable))
     height, width = (as_number(root.findtext(f"size/{tag}")) for tag in ("height", "width"))
     return Parsed(boxes, (height, width), bad=bad)

@@ -4,21 +4,12 @@ After the id come a box, a box with a score, a box with keypoints, or the points
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from robustload._datasets.annotations.geometry import around_centre, around_points
-from robustload._datasets.annotations.model import (
-    REPEATED,
-    Annotations,
-    BadBox,
-    Box,
-    Parsed,
-    as_number,
-    finite,
-    rows,
-)
+from robustload._datasets.annotations.documents import as_number, finite, rows
+from robustload._datasets.annotations.geometry import REPEATED, Box, around_centre, around_points
+from robustload._datasets.annotations.model import Annotations, BadBox, Parsed
 from robustload._datasets.annotations.yolo_settings import ANY_KEYPOINTS, MOST_CLASSES, Settings
 from robustload._faults.types import LabelError
 from robustload._tables import TextDecoder, label_error, number
@@ -31,10 +22,10 @@ _MARGIN = 0.02
 _AS_POSES = "pass format='yolo-pose'"
 
 
-def parse(data: bytes, path: str, decode: TextDecoder, settings: Settings) -> Parsed:
-    """One label file's boxes, named by their ids until `with_ids` supplies the names."""
+def parse(path: str, decode: TextDecoder, settings: Settings) -> Parsed:
+    """One label file's boxes, named by their ids until `name_ids` supplies the names."""
     boxes, bad, seen = [], [], set()
-    for line, (label, *fields) in rows(decode(data, path)):
+    for line, (label, *fields) in rows(decode.read(path)):
         where, values = f"{path}, line {line}", []
         try:
             values = [finite(text, where) for text in _shape_fields(fields, settings, where)]
@@ -48,12 +39,11 @@ def parse(data: bytes, path: str, decode: TextDecoder, settings: Settings) -> Pa
     return Parsed(boxes, bad=bad)
 
 
-def with_ids(found: Annotations, settings: Settings) -> Annotations:
-    """The annotations with a name for every id, whether or not this split has a box of that id."""
+def name_ids(found: Annotations, settings: Settings) -> None:
+    """Give the annotations a name for every id, whether or not this split has a box of that id."""
     used = np.array(list(map(int, found.names)), np.int64)
-    names = list(
-        settings.names or map(str, range(settings.class_count or used.max(initial=-1) + 1))
-    )
+    count = settings.class_count or used.max(initial=-1) + 1
+    names = list(settings.names or map(str, range(count)))
     if blank := [id_ for id_ in used.tolist() if not names[id_]]:  # Its tool skipped blank lines.
         names = list(filter(None, names))
         if used.max() >= len(names):
@@ -61,9 +51,8 @@ def with_ids(found: Annotations, settings: Settings) -> Annotations:
                 f"{settings.path}, line {blank[0] + 1} is blank, but boxes have its id. Write the "
                 "name of that class there."
             )
-    names = [name or f"{UNNAMED}{line})" for line, name in enumerate(names, 1)]
-    ids = list(range(len(names)))
-    return replace(found, codes=used[found.codes], names=names, ids=ids, settings=settings.path)
+    found.names = [name or f"{UNNAMED}{line})" for line, name in enumerate(names, 1)]
+    found.codes, found.ids, found.settings = used[found.codes], range(len(names)), settings.path
 
 
 def keypoint_values(lines: list[tuple[str, list[str]]]) -> int:
@@ -81,16 +70,15 @@ def keypoint_values(lines: list[tuple[str, list[str]]]) -> int:
         fitting = (_is_pose(values[: 4 + count], each) for _, values in long)
         return 0 if count % each else sum(fitting) / len(long)
 
+    odd = extra % 2  # No outline has an odd length.
     flags = {flag for _, values in long for flag in values[6::3]}
-    if not extra % 3 and flags <= {0, 1, 2} and (extra % 2 or 2 in flags or poses(3) > 0.5):
+    if not extra % 3 and flags <= {0, 1, 2} and (odd or 2 in flags or poses(3) > 0.5):
         return extra
     if 2 * sum(_is_rectangle(values) for _, values in long) > len(long):
         return 0
     count = extra - (extra % 3 == 1)  # The box's own score may follow.
     bare, scored = poses(2), poses(3, count)
-    if (scored > 0.5 and extra % 2) or (
-        scored > 0.9 and bare < 0.5
-    ):  # No outline has an odd length.
+    if (scored > 0.5 and odd) or (scored > 0.9 and bare < 0.5):
         return count
     if max(bare, scored) > 0.5:
         raise label_error(
@@ -157,11 +145,10 @@ def _class_id(text: str, settings: Settings, where: str) -> str:
 
 def _corners(values: list[float], where: str) -> list[float]:
     if (largest := max(map(abs, values))) > _FURTHEST:
+        poses = f" If the line holds keypoints, {_AS_POSES}." if len(values) > 4 else ""
         raise label_error(
             f"{where}: YOLO coordinates run from 0 to 1, but one is {largest:g}. If these are "
-            "pixels, divide them by the image's width and height."
-            + f" If the line holds keypoints, {_AS_POSES}."
-            * (len(values) > 4)
+            f"pixels, divide them by the image's width and height.{poses}"
         )
     if len(values) > 4:
         return around_points(values)

@@ -5,7 +5,6 @@ That is in a list of names or in Ultralytics' YAML file, near the labels.
 
 import os
 import re
-from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from robustload._labels.table import parse_whole
 from robustload._tables import TextDecoder, label_error, tidy
 
 NAME_LISTS = frozenset({"classes.txt", "_classes.txt", "labels.txt", "obj.names.txt"})
+_TYPES = (".names", ".yaml", ".yml")
 MOST_CLASSES = 100_000
 ANY_KEYPOINTS = -1
 _KEYS = re.compile(r"""(?:^|[{,])[ \t\xa0"']*+(?:names|nc|kpt_shape)\b""", re.I | re.M)
@@ -59,18 +59,17 @@ def find_settings(annotations: str, images: str, decode: TextDecoder) -> Setting
     return (best[0] if best else Settings())._replace(keypoint_values=keypoint_values)
 
 
-def _candidates(folder: Path) -> Iterator[Path]:
-    for name in sorted(os.listdir(folder) if os.access(folder, os.R_OK) else []):
-        fits = name.lower() in NAME_LISTS or name.lower().endswith((".names", ".yaml", ".yml"))
-        path = folder / name if fits and not is_litter(name) else None
-        if path and os.path.isfile(path) and os.access(path, os.R_OK):
-            yield path
+def _candidates(folder: Path) -> list[Path]:
+    names = sorted(os.listdir(folder) if os.access(folder, os.R_OK) else [])
+    names = [name for name in names if name.lower() in NAME_LISTS or name.lower().endswith(_TYPES)]
+    paths = [folder / name for name in names if not is_litter(name)]
+    return [path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
 
 
 def _read(path: Path, decode: TextDecoder, strict: bool) -> Settings:
     """What one file says. Unless `strict`, a file that cannot be read says nothing."""
     try:
-        text = decode(path.read_bytes(), str(path))
+        text = decode.read(str(path))
         if strict and not text.strip():
             notice(f"{path} is empty, so it gives no class names")
         if path.suffix.lower() in (".yaml", ".yml"):

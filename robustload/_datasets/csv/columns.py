@@ -28,29 +28,18 @@ def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> l
         several = [wanted] if isinstance(wanted, str | int) else wanted
         return [column_index(table, head, column) for column in several]
 
-    def cells(column: int) -> list[str]:
-        return table.column(column, layout.rows.start, layout.rows.start + HEAD)
-
+    cells = table.select(slice(HEAD)).column
     others = [column for column in range(layout.width) if column != layout.image]
     words = {column: word(str(layout.title(column))) for column in others}
     if layout.header:
         others = [column for column in others if layout.header[column]]
     sizes = {"width", "height"} if {"width", "height"} <= set(words.values()) else set()
-    plausible = [
-        c
-        for c in others
-        if not (_BOOKKEEPING.fullmatch(words[c]) or words[c] in sizes)
-        and not any(map(is_image, cells(c)))
-    ]
+    plausible = [c for c in others if not (_BOOKKEEPING.fullmatch(words[c]) or words[c] in sizes)]
+    plausible = [c for c in plausible if not any(map(is_image, cells(c)))]
     # Numbers that never recur are no classes. Unless they count up, they may be measurements.
-    unique = [
-        c
-        for c in plausible
-        if (words[c].endswith("id") or not LABEL_WORDS.fullmatch(words[c]))
-        and _never_recur(cells(c))
-        and _never_recur(layout.column(c))
-    ]
-    plausible = [c for c in plausible if c not in unique or not _count_up(layout.column(c))]
+    vague = [c for c in plausible if words[c].endswith("id") or not LABEL_WORDS.fullmatch(words[c])]
+    unique = [c for c in vague if _never_recur(cells(c)) and _never_recur(table.column(c))]
+    plausible = [c for c in plausible if c not in unique or not _count_up(table.column(c))]
     named = [c for c in plausible if LABEL_WORDS.fullmatch(words[c]) and c not in unique]
     flags = [c for c in plausible if _is_flag(cells(c))]
     if len(named) == 1 or (len(plausible) == 1 and plausible[0] not in unique):
@@ -69,11 +58,11 @@ def label_columns(layout: Layout, wanted: Column | Sequence[Column] | None) -> l
 
 def split_cells(layout: Layout) -> list[str]:
     """Each row's split, if a column has a title such as `split`, or fastai's `is_valid`."""
-    for column, title in enumerate(map(word, layout.header or ())):
+    for column, title in enumerate(map(word, layout.header)):
         if title == "isvalid":
-            return ["valid" if flag(cell) else "train" for cell in layout.column(column)]
+            return ["valid" if flag(cell) else "train" for cell in layout.table.column(column)]
         if _SPLIT.fullmatch(title):
-            return layout.column(column)
+            return layout.table.column(column)
     return []
 
 

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from robustload._datasets.csv import labels as csv_labels
 from robustload._datasets.csv.columns import BLANK
+from robustload._datasets.csv.labels import Labels, from_column
 from robustload._datasets.notices import notice
 from robustload._labels.binary import Binary
 from robustload._labels.table import ClassesArgument
@@ -16,9 +16,7 @@ _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 _MOST_TARGETS = 2**31
 
 
-def from_column(
-    cells: list[str], separator: str, classes: ClassesArgument, source: str
-) -> csv_labels.Labels:
+def from_lists(cells: list[str], separator: str, classes: ClassesArgument, source: str) -> Labels:
     """For each cell, a row with 1 for each class that the cell lists.
 
     The labels are numbered as they would be if each had a row of its own.
@@ -26,7 +24,7 @@ def from_column(
     split = {cell: _split(cell, separator) for cell in set(cells)}
     rows = np.repeat(np.arange(len(cells)), [len(split[cell]) for cell in cells])
     labels = [label for cell in cells for label in split[cell]]
-    single = csv_labels.from_column(labels, classes, source)
+    single = from_column(labels, classes, source)
     if not single.classes:
         raise label_error(f"{source}: the labels have fractions, so they are not classes.")
     if len(cells) * len(single.classes) > _MOST_TARGETS:
@@ -36,12 +34,11 @@ def from_column(
         )
     targets = np.zeros((len(cells), len(single.classes)), np.float32)
     targets[rows, single.targets] = 1
-    problems = [""] * len(cells)
-    for at in np.flatnonzero(single.targets < 0).tolist():
-        targets[rows[at]], problems[rows[at]] = np.nan, single.problems[at]
+    problems = {int(rows[at]): problem for at, problem in single.problems.items()}
+    targets[list(problems)] = np.nan
     if blank := sum(not split[cell] for cell in cells):
         notice(f"{source}: {blank} row(s) list no label, so all their targets are 0")
-    return csv_labels.Labels(Binary(), single.classes, targets, problems)
+    return Labels(Binary(), single.classes, targets, problems)
 
 
 def refuse_unsplit(cells: list[str], classes: ClassesArgument, source: str) -> None:

@@ -36,8 +36,8 @@ class Labels:
     classes: list[Any]
     targets: NDArray[Any]
     """A row with a problem holds -1 or NaN."""
-    problems: list[str]
-    """For each row, what is wrong with its label. Empty if nothing is."""
+    problems: dict[int, str]
+    """What is wrong with the label of each row that has a bad one."""
 
 
 def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labels:
@@ -59,30 +59,23 @@ def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labe
     if classes is None:
         fractions = [filled[cell] for cell in numbers if cell not in whole]
         if numeric and (len(fractions) > 1 or 3 * sum(fractions) > len(cells)):
-            targets, problems = _numbers(cells, "the label", source)
-            return Labels(Values(), [], targets, problems)
+            return Labels(Values(), [], *_numbers(cells, "the label", source))
         classes = _count(whole, source) if numeric else None
-    spellings = None
     if classes is None:
-        spellings = class_names.spellings(filled, source)
-        classes = sorted(set(spellings.values()))
+        classes = sorted(set(class_names.spellings(filled, source).values()))
 
     spec = Classes(classes)
     known = list(classes) if isinstance(classes, Mapping) else spec._raw_classes()
-    names = [name for name in known if isinstance(name, str)]
-    raws = whole | (spellings or class_names.matches(counts, names))
-    if numeric and len(names) == len(known) and not any(raw in names for raw in raws.values()):
-        # The table has ids, and `classes` gives them names.
-        table = Classes(len(spec._raw_classes()))._table
-    else:
-        table = spec._table
+    named, table = class_names.matches(counts, known), spec._table
+    if numeric and not named and all(isinstance(name, str) for name in known):
+        table = Classes(len(spec._raw_classes()))._table  # `classes` gives names to the ids.
+    raws = whole | named
     ids = {cell: id_ for cell, raw in raws.items() if (id_ := table.id_of(raw)) is not None}
     unknown = {cell: count for cell, count in filled.items() if cell not in ids}
     one_based = min(whole.values(), default=0) == 1 and [*map(whole.get, unknown)] == [len(known)]
     if unknown and (not ids or one_based or max(unknown.values()) >= _RECURRING):
-        found = sorted(
-            {whole.get(cell, cell) for cell in filled}, key=lambda v: (type(v) is str, v)
-        )
+        labels = {whole.get(cell, cell) for cell in filled}
+        found = sorted(labels, key=lambda label: (type(label) is str, label))
         advice = f"classes={found}" if len(found) <= 100 else "a list of them all as classes="
         raise label_error(
             f"{source}: the label(s) {some(list(unknown))} are not among the classes "
@@ -99,11 +92,11 @@ def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labe
 def from_columns(columns: Mapping[Any, list[str]], missing: float | None, source: str) -> Labels:
     """The targets for several columns: flags from 0 to 1 or, if most lie outside, values."""
     arrays = []
-    problems: list[str] = []
+    problems: dict[int, str] = {}
     for title, cells in columns.items():
         values, wrong = _numbers(cells, f"column {title!r}", source, blanks=True)
         arrays.append(values)
-        problems = [a or b for a, b in zip(problems, wrong, strict=True)] if problems else wrong
+        problems = wrong | problems
     targets = np.stack(arrays, axis=1)
     unit, unsure = (targets >= 0) & (targets <= 1), targets == -1
     binary = 4 * (unit | unsure).sum() >= 3 * np.isfinite(targets).sum()
@@ -115,11 +108,9 @@ def from_columns(columns: Mapping[Any, list[str]], missing: float | None, source
     for row in np.flatnonzero(~usable.all(axis=1)).tolist():
         title = titles[column := int(usable[row].argmin())]
         fillable = binary and not abs(targets[row, column] + 1) > 0
-        problems[row] = problems[row] or (
-            f"column {title!r} holds {columns[title][row]!r}, not "
-            + ("0 or 1" if binary else "a number")
-            + ". To count blanks and -1 as negative, pass missing=0" * fillable
-        )
+        fix = ". To count blanks and -1 as negative, pass missing=0" if fillable else ""
+        wanted, cell = "0 or 1" if binary else "a number", columns[title][row]
+        problems.setdefault(row, f"column {title!r} holds {cell!r}, not {wanted}{fix}")
     return Labels(Binary(missing=missing) if binary else Values(), titles, targets, problems)
 
 
@@ -141,7 +132,7 @@ def _count(whole: dict[str, int], source: str) -> int:
 
 def _numbers(
     cells: list[str], what: str, source: str, blanks: bool = False
-) -> tuple[NDArray[np.float32], list[str]]:
+) -> tuple[NDArray[np.float32], dict[int, str]]:
     """The cells as numbers, and the problem of each. `blanks` are left to the caller."""
     distinct = dict.fromkeys(cells)
     values = {cell: v for cell in distinct if (v := flag(cell)) is not None and abs(v) < 1e38}
@@ -165,5 +156,5 @@ def _spread(cells: list[str], values: Mapping[str, float], dtype: type) -> NDArr
     return np.fromiter(map(values.__getitem__, cells), dtype, len(cells))
 
 
-def _problems(cells: list[str], wrong: dict[str, str]) -> list[str]:
-    return [wrong.get(cell, "") for cell in cells] if wrong else [""] * len(cells)
+def _problems(cells: list[str], wrong: dict[str, str]) -> dict[int, str]:
+    return {row: wrong[cell] for row, cell in enumerate(cells) if cell in wrong} if wrong else {}

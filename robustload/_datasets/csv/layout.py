@@ -13,13 +13,11 @@ from functools import cached_property
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robustload._datasets.files import is_image, subfolders
-from robustload._datasets.matching.finder import Finder, locate
+from robustload._datasets.matching.finder import Finder, locate, probes
 from robustload._datasets.notices import notice, some
 from robustload._tables import Table, fold, label_error, number
-from robustload._tables.table import HEAD
 
 Column = str | int
 
@@ -39,98 +37,78 @@ _IMAGE_FOLDERS = ("images", "imgs", "img", "jpegimages")
 @dataclass(frozen=True)
 class Layout:
     table: Table
-    finder: Finder
-    header: list[str] | None
+    """The rows of data, without titles, header and totals."""
+    header: list[str]
+    """Empty if there is none."""
     image: int
-    rows: slice
-    kept: list[bool] | None
-    """Which of `rows` are data, if the header comes again among them."""
-
-    def column(self, index: int) -> list[str]:
-        cells = self.table.column(index, self.rows.start, self.rows.stop)
-        return cells if self.kept is None else list(compress(cells, self.kept))
-
-    def lines(self) -> NDArray[np.int32]:
-        lines = np.array(self.table.lines[self.rows], np.int32)
-        return lines if self.kept is None else lines[self.kept]
+    finder: Finder
 
     def title(self, index: int) -> Column:
         """What the user calls the column."""
-        return (self.header and self.header[index]) or index
+        return self.header[index] if self.header and self.header[index] else index
 
     @cached_property
     def width(self) -> int:
         """The number of cells in the header or, without one, in most rows."""
-        data = range(len(self.table))[self.rows][:HEAD]
         if self.table.is_frame:
             return self.table.width
-        rows = [self.header] if self.header else map(self.table.row, data)
+        rows = [self.header] if self.header else self.table.head()
         widths = Counter(max(compress(range(len(row)), row)) + 1 for row in rows)
         return max(widths.most_common(1)[0][0], self.image + 1)
 
     def overlong(self) -> list[int]:
-        """The samples with too many cells, whose values may lie in the wrong columns."""
-        extra = np.isin(self.lines(), [self.table.lines[row] for row in self.table.overflow])
+        """The rows with too many cells, whose values may lie in the wrong columns."""
+        extra = np.isin(self.table.lines, self.table.overflow)
         for index in range(self.width, self.table.width):
-            extra |= np.fromiter(map(bool, self.column(index)), bool)
-        return list(np.flatnonzero(extra))
+            extra |= np.fromiter(map(bool, self.table.column(index)), bool)
+        return list(map(int, np.flatnonzero(extra)))
 
 
-def find_layout(
-    table: Table, root: str | None, image_column: Column | None, any_type: bool
-) -> Layout:
-    """Find the header, the data rows and the image column.
+def find_layout(table: Table, root: str | None, column: Column | None, any_type: bool) -> Layout:
+    """Find the header, the data rows and, unless `column` gives it, the image column.
 
     With `any_type`, names may also be those of files that only the user's reader knows.
     """
-    head = [table.row(row) for row in range(min(len(table), HEAD))]
-    sample = head[:30] + [table.row(row) for row in range(30, len(table), len(table) // 30 + 1)]
-    columns = (
-        range(table.width) if image_column is None else [column_index(table, head, image_column)]
-    )
-    names = {column: [row[column] for row in sample] for column in columns}
+    sample, top = table.select(probes(len(table))), table.head(1 if table.is_frame else 30)
+    columns = range(table.width) if column is None else [column_index(table, top, column)]
+    names = {index: sample.column(index) for index in columns}
     finders = _finders(table, root, _worth_trying(names), any_type)
     hits = {
-        column: len({path for name in _names(names[column]) for path in finder.matches(name)})
-        for column, finder in finders.items()
+        index: len({path for name in _names(names[index]) for path in finder.matches(name)})
+        for index, finder in finders.items()
     }
-    likely = [column for column in hits if 2 * hits[column] > max(hits.values())]
+    likely = [index for index in hits if 2 * hits[index] > max(hits.values())]
     for clue in _TIE_BREAKERS:
-        likely = [column for column in likely if clue(names[column])] or likely
+        likely = [index for index in likely if clue(names[index])] or likely
     if len(likely) > 1:
-        titles = [
-            column if finders[column].matches(head[0][column]) else head[0][column] or column
-            for column in likely
-        ]
+        titles = [at if finders[at].matches(top[0][at]) else top[0][at] or at for at in likely]
         raise label_error(
             f"{table.name}: the image column could be {some(titles)}. "
             f"Say which, as in image_column={titles[0]!r}."
         )
-    image = likely[0]
-    finder = finders[image]
+    image, finder = likely[0], finders[likely[0]]
     finder.any_type = any_type
     if table.is_frame:
-        return Layout(table, finder, table.row(0), image, slice(1, len(table)), None)
+        return Layout(table.select(slice(1, None)), top[0], image, finder)
     layout = _rows(table, finder, image, names[image])
-    _refuse_joined_rows(layout)
+    _refuse_joined_rows(table, layout)
     return layout
 
 
-def _refuse_joined_rows(layout: Layout) -> None:
+def _refuse_joined_rows(whole: Table, layout: Layout) -> None:
     """Raise if two stray quotation marks have made one cell of the rows between them."""
-    table = layout.table
 
     def is_row(line: str) -> bool:
-        cells = line.split(table.delimiter)
+        cells = line.split(whole.delimiter)
         name = cells[layout.image].strip() if len(cells) >= layout.width else ""
         return bool(name) and (is_image(name) or bool(layout.finder.matches(name)))
 
-    for row in table.multiline:
-        first, *others = table.delimiter.join(table.row(row)).split("\n")
-        if (row < layout.rows.start or is_row(first)) and any(map(is_row, others)):
-            line = table.lines[row]
+    # Only the last row, and those after which a line is skipped, can run over several lines.
+    for row in [*np.flatnonzero(np.diff(whole.lines) > 1).tolist(), -1]:
+        line, (first, *others) = whole.lines[row], whole.delimiter.join(whole.row(row)).split("\n")
+        if any(map(is_row, others)) and (line < layout.table.lines[0] or is_row(first)):
             raise label_error(
-                f"{table.name}, line {line}: a quotation mark joins the lines up to "
+                f"{whole.name}, line {line}: a quotation mark joins the lines up to "
                 f"{line + len(others)} into one row. Close it at the end of its cell, or remove it."
             )
 
@@ -161,38 +139,26 @@ def _finders(
 ) -> dict[int, Finder]:
     """A finder for each column that names images or, failing that, files of another type."""
     home = root or home_of(table)
-    if found := _search_folders(table.name, home, root is None, names, any_type=False):
-        return found
-    found = _search_folders(table.name, home, root is None, names, any_type=True)
-    if found and any_type:
-        return found
-    examples = [values[-1][:100] for values in names.values() if values]
-    files = [path for c in found for name in names[c] for path in found[c].matches(name)]
-    raise label_error(
-        f"{table.name}: no column names an image in {home} (one row has {some(examples)}). "
-        + (f"To read files such as {files[0]}, pass a reader= that knows them. " if files else "")
-        + "If the table has rows of images, pass root=, the folder that their names start from."
-    )
-
-
-def _search_folders(
-    path: str, home: str, beside: bool, names: dict[int, list[str]], any_type: bool
-) -> dict[int, Finder]:
-    """The finders of the likeliest folder that holds any of the named files."""
-    for folders in _likely_folders(path, home, beside):
-        found = {
-            folder: finders
-            for folder in folders
-            if (finders := _in_folder(os.path.join(home, folder), names, any_type))
-        }
-        if len(found) > 1:
-            raise label_error(
-                f"{path}: the images could be in {some(list(found))}. Pass root= or, if they are "
-                "spread over those folders, begin each name with its folder."
-            )
-        if found:
-            return found.popitem()[1]
-    return {}
+    examples = some([cells[-1][:100] for cells in names.values() if cells])
+    problem = f"{table.name}: no column names an image in {home} (one row has {examples})."
+    fix = "If the table has rows of images, pass root=, the folder that their names start from."
+    for other_types in (False, True):
+        for folders in _likely_folders(table.name, home, beside=root is None):
+            found = {at: _in_folder(os.path.join(home, at), names, other_types) for at in folders}
+            holding = [folder for folder in folders if found[folder]]
+            if len(holding) > 1:
+                raise label_error(
+                    f"{table.name}: the images could be in {some(holding)}. Pass root= or, if "
+                    "they are spread over those folders, begin each name with its folder."
+                )
+            if holding and (any_type or not other_types):
+                return found[holding[0]]
+            if holding:
+                column, finder = next(iter(found[holding[0]].items()))
+                file = next(filter(None, map(finder.matches, names[column])))[0]
+                fix = f"To read files such as {file}, pass a reader= that knows them. {fix}"
+                raise label_error(f"{problem} {fix}")
+    raise label_error(f"{problem} {fix}")
 
 
 def _likely_folders(path: str, home: str, beside: bool) -> Iterator[list[str]]:
@@ -240,23 +206,20 @@ def _rows(table: Table, finder: Finder, image: int, sample: list[str]) -> Layout
     headers = [row for row in range(start) if len(filled(row)) >= min(2, len(filled(start)))]
     top = max(headers, key=header_score, default=None)
     unused = [*range(start if top is None else top + 1, start), *range(stop, len(names))]
-    if unused:
-        lines = some([table.lines[row] for row in unused])
-        notice(f"{table.name}: line(s) {lines} name no image and are left out")
-    kept = None
-    if top is not None and names[top] and names[top] in names[start:stop]:
-        kept = [name != names[top] for name in names[start:stop]]
-    header = None if top is None else table.row(top)
-    return Layout(table, finder, header, image, slice(start, stop), kept)
+    if lines := table.lines[unused].tolist():
+        notice(f"{table.name}: line(s) {some(lines)} name no image and are left out")
+    header, data = [] if top is None else table.row(top), table.select(slice(start, stop))
+    if header and header[image] and header[image] in names[start:stop]:  # tables that were joined
+        data = data.select([name != header[image] for name in names[start:stop]])
+    return Layout(data, header, image, finder)
 
 
 def column_index(table: Table, head: list[list[str]], column: Column) -> int:
-    """The position of a column that the user named."""
+    """The position of a column that the user named. Any row of `head` may be the header."""
     if isinstance(column, int):
         if not -table.width <= column < table.width:
             raise label_error(f"{table.name} has no column {column}: it has {table.width}.")
         return column % table.width
-    head = head[: 1 if table.is_frame else 30]
     for spelling in (str, word):
         for row in head:
             found = [index for index, cell in enumerate(row) if spelling(cell) == spelling(column)]

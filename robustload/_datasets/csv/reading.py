@@ -4,14 +4,14 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 from robustload._datasets import class_names, splits
-from robustload._datasets.csv import label_lists as csv_label_lists
-from robustload._datasets.csv import labels as csv_labels
 from robustload._datasets.csv.columns import label_columns
+from robustload._datasets.csv.label_lists import from_lists, refuse_unsplit
+from robustload._datasets.csv.labels import Labels, from_column, from_columns
 from robustload._datasets.csv.layout import Column, Layout, find_layout
 from robustload._datasets.files import absolute
 from robustload._datasets.notices import muted, some
@@ -40,9 +40,7 @@ class TableReader:
         with decode.suspected():
             return find_layout(table, root, self.image_column, self.any_type), decode
 
-    def agreed_labels(
-        self, layout: Layout, decode: TextDecoder, root: str | None
-    ) -> csv_labels.Labels:
+    def agreed_labels(self, layout: Layout, decode: TextDecoder, root: str | None) -> Labels:
         """The labels, with the ids that they have in the training table beside this one, if any."""
         found, path = self.labels(layout, decode, None), layout.table.name
         if not found.classes or layout.table.is_frame or not (other := splits.reference_for(path)):
@@ -56,53 +54,55 @@ class TableReader:
             agreed = splits.agreed_classes(own, theirs, path, other)
             return found if agreed == found.classes else self.labels(layout, decode, agreed)
 
-    def labels(
-        self, layout: Layout, decode: TextDecoder, classes: ClassesArgument
-    ) -> csv_labels.Labels:
+    def labels(self, layout: Layout, decode: TextDecoder, classes: ClassesArgument) -> Labels:
         """The labels of this table alone."""
-        wanted, missing, separator = self.label_column, self.missing, self.separator
-        source = layout.table.name
+        table, source, separator = layout.table, layout.table.name, self.separator
+        columns, several = self._columns(layout, decode, classes)
+        cells = {title: table.column(column) for title, column in columns.items()}
+        decode.confirm(chain(map(str, cells) if several else (), *cells.values()))
+        overlong, delimiter = layout.overlong(), table.delimiter
+        excess = f"the row has over {layout.width} cells. Quote any cell that holds {delimiter!r}"
+        if 2 * len(overlong) > len(table):
+            raise label_error(f"{source}, line {table.lines[overlong[0]]}: {excess}.")
+        for values, row in product(cells.values(), overlong):
+            values[row] = ""
+        first = next(iter(cells.values()))
+        if separator:
+            found = from_lists(first, separator, classes, source)
+        elif several:
+            found = from_columns(cells, self.missing, source)
+        elif self.missing is not None:
+            raise ValueError("missing= fills columns of 0 and 1: give label_column as a list")
+        else:
+            if separator is None:
+                refuse_unsplit(first, classes, source)
+            found = from_column(first, classes, source)
+        found.problems.update(dict.fromkeys(overlong, excess))
+        return found
+
+    def _columns(
+        self, layout: Layout, decode: TextDecoder, classes: ClassesArgument
+    ) -> tuple[dict[Column, int], bool]:
+        """The label columns by their titles, and whether each is a target of its own."""
+        wanted, separator, source = self.label_column, self.separator, layout.table.name
         if wanted is None and not separator and isinstance(classes, list) and len(classes) > 1:
-            wanted = classes if set(classes) <= set(layout.header or ()) else None
+            wanted = classes if set(classes) <= set(layout.header) else None
         with decode.suspected():
             columns = label_columns(layout, wanted)
         several = len(columns) > 1 or not isinstance(wanted, str | int | None)
-        if separator and (len(columns) != 1 or missing is not None):
+        titles = some(list(map(layout.title, columns)), 50)
+        if separator and (len(columns) != 1 or self.missing is not None):
             raise ValueError(
                 "label_separator= splits the cells of one label_column, without missing="
             )
         if several and not separator and classes is not None:
             ordered = label_columns(layout, classes) if isinstance(classes, Sequence) else []
             if sorted(ordered) != sorted(columns):
-                titles = some(list(map(layout.title, columns)), 50)
                 raise label_error(
                     f"{source}: classes must list the label columns, which are {titles}."
                 )
             columns = ordered
-        cells = {layout.title(column): layout.column(column) for column in columns}
-        if not 0 < len(cells) == len(columns):
-            titles = some(list(map(layout.title, columns)), 50)
+        by_title = {layout.title(column): column for column in columns}
+        if not 0 < len(by_title) == len(columns):
             raise label_error(f"{source}: the label columns need distinct names, not [{titles}].")
-        decode.confirm(chain(map(str, cells) if several else (), *cells.values()))
-        overlong = layout.overlong()
-        for values in cells.values():
-            for row in overlong:
-                values[row] = ""
-        delimiter = layout.table.delimiter
-        excess = f"the row has over {layout.width} cells. Quote any cell that holds {delimiter!r}"
-        if 2 * len(overlong) > len(lines := layout.lines()):
-            raise label_error(f"{source}, line {lines[overlong[0]]}: {excess}.")
-        if separator:
-            found = csv_label_lists.from_column(cells.popitem()[1], separator, classes, source)
-        elif several:
-            found = csv_labels.from_columns(cells, missing, source)
-        elif missing is None:
-            column = cells.popitem()[1]
-            if separator is None:
-                csv_label_lists.refuse_unsplit(column, classes, source)
-            found = csv_labels.from_column(column, classes, source)
-        else:
-            raise ValueError("missing= fills columns of 0 and 1: give label_column as a list")
-        for row in overlong:
-            found.problems[row] = excess
-        return found
+        return by_title, several

@@ -5,7 +5,7 @@ An affix is used only if it pairs nearly all the files, so that a coincidence pa
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Literal, NamedTuple
 
@@ -30,13 +30,15 @@ class Affix(NamedTuple):
         has = name.startswith(self.text) if self.place == "prefix" else self.text in name
         return folder + slash + name.replace(self.text, "", 1) if has else None
 
+    def remover(self, stem_of: Callable[[str], str]) -> Callable[[str], str | None]:
+        """The function from a file's name to what is left of its stem, if anything is."""
+        return lambda name: self.remove(stem_of(name)) or None
+
 
 def learn(images: list[str], masks: list[str], one_folder: bool) -> list[tuple[Affix, Affix]]:
     """The image affix and the mask affix that pair most stems, followed by any rival pairs."""
-    image_keys = {
-        affix: _keys(affix, images) for affix in _candidates([] if one_folder else images)
-    }
-    mask_keys = {affix: _keys(affix, masks) for affix in _candidates(masks)}
+    image_keys = _keys(_candidates([] if one_folder else images), images)
+    mask_keys = _keys(_candidates(masks), masks)
     shared = {
         (ours, theirs): image_keys[ours] & mask_keys[theirs]
         for ours, theirs in product(image_keys, mask_keys)
@@ -52,8 +54,8 @@ def learn(images: list[str], masks: list[str], one_folder: bool) -> list[tuple[A
     return [best, *(both for both in rivals if 2 * len(shared[both] & shared[best]) >= count)]
 
 
-def _keys(affix: Affix, stems: list[str]) -> set[str]:
-    return set(filter(None, map(affix.remove, stems)))
+def _keys(candidates: list[Affix], stems: list[str]) -> dict[Affix, set[str]]:
+    return {affix: set(filter(None, map(affix.remove, stems))) for affix in candidates}
 
 
 def _is_plausible(ours: Affix, theirs: Affix) -> bool:
@@ -69,13 +71,10 @@ def _candidates(stems: list[str]) -> list[Affix]:
     names = [stem.rpartition("/")[2] for stem in stems[:: len(stems) // _MOST_SAMPLES + 1]]
     counts = Counter(affix for name in names for affix in dict.fromkeys(_affixes(name)))
     common = [a for a, count in counts.most_common() if 10 * count >= len(names)]
-    by_place = (
-        [affix for affix in common if affix.place == place][:_MOST_CANDIDATES]
-        for place in ("suffix", "prefix", "infix")
-    )
-    return list(
-        dict.fromkeys([Affix(), *_within_words(names), *(a for some in by_place for a in some)])
-    )
+    found = [Affix(), *_within_words(names)]
+    for place in ("suffix", "prefix", "infix"):
+        found += [affix for affix in common if affix.place == place][:_MOST_CANDIDATES]
+    return found
 
 
 def _affixes(name: str) -> Iterator[Affix]:

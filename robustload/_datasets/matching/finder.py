@@ -10,8 +10,8 @@ import re
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache
-from itertools import chain
+from functools import lru_cache, partial
+from itertools import chain, product
 
 import numpy as np
 
@@ -25,10 +25,12 @@ _TICK_NS = 20_000_000
 _SAME_EXTENSION = {"jpeg": "jpg", "tiff": "tif"}
 _OTHER_EXTENSION = re.compile(r"\.(?!(txt|xml|json|csv|tsv|ya?ml)$)\d?[a-z]\w{0,7}(\.gz)?$", re.I)
 """That of a file which a user's reader may know. Files of labels and notes are never meant."""
+_ZEROS = re.compile(r"^0+(?=\d)")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NO_SUCH_NAME = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL)
 _DEEPEST = 64
 """The most trailing parts of a name that are matched loosely."""
+_Choice = Callable[[list[str]], Iterable[str]]
 
 
 class Finder:
@@ -42,24 +44,31 @@ class Finder:
         self, root: str, parts: int = 0, unpadded: bool = False, any_type: bool = False
     ) -> None:
         self.root, self.parts, self.unpadded, self.any_type = root, parts, unpadded, any_type
+        self._prefix = os.path.join(root, "")
         self.exact = frozenset[str]()
         """Names that must be spelt as their files are, though they may lack the extension."""
-
-    @cached_property
-    def _prefix(self) -> str:
-        return os.path.join(self.root, "")
 
     def matches(self, name: str) -> list[str]:
         """The files that fit the name best."""
         if os.path.isfile(written := self.written(name)):
             return [written]
         folder, base = os.path.split(written)
-        if name in self.exact:
-            found = _search(folder, lambda listing: listing.files(base, False, self.any_type))
-            return [path for path in found if _stem(os.path.basename(path)) == base]
-        return _search(
-            _folder(folder), lambda listing: listing.files(base, self.unpadded, self.any_type)
-        )
+        exact = name in self.exact
+        best = partial(self._best, base, exact)
+        return _search(folder if exact else _folder(folder), base, os.path.isfile, best)
+
+    def _best(self, name: str, exact: bool, files: list[str]) -> list[str]:
+        """Those of a folder's `files` that fit `name` most closely."""
+        wanted = _spelling(name)
+        tests: list[Callable[[str], bool]] = [lambda form: form == name]
+        if not exact:
+            tests.append(lambda form: _spelling(form) == wanted)
+            tests.append(lambda form: self.unpadded and _ZEROS.sub("", _spelling(form)) == wanted)
+        for any_type, fits in product((False, self.any_type), tests):
+            stems = {file: _stem(file) if any_type or is_image(file) else file for file in files}
+            if found := [file for file in files if fits(file) or fits(stems[file])]:
+                return found
+        return []
 
     def path(self, name: str) -> str:
         """The file or, if there is not exactly one, where the name points."""
@@ -94,16 +103,14 @@ def _why_missing(path: str) -> str:
     except OSError as error:
         if error.errno not in _NO_SUCH_NAME:
             raise  # Storage that is failing must not pass for a typo.
-        return (
-            "is too long for a file name" if error.errno == errno.ENAMETOOLONG else "does not exist"
-        )
+        too_long = error.errno == errno.ENAMETOOLONG
+        return "is too long for a file name" if too_long else "does not exist"
     return "is a folder, a pipe or a device, not a file"
 
 
-def _probes(names: Sequence[str]) -> list[str]:
-    """A few names from the start, and a few from all over."""
-    spread = range(0, len(names), len(names) // 30 + 1)
-    return [name for index in sorted({*spread, *range(len(names))[:30]}) if (name := names[index])]
+def probes(count: int) -> list[int]:
+    """A few of `count` positions from the start, and a few from all over."""
+    return sorted({*range(min(count, 30)), *range(0, count, count // 30 + 1)})
 
 
 def locate(names: Sequence[str], root: str, any_type: bool = False) -> Finder | None:
@@ -112,7 +119,7 @@ def locate(names: Sequence[str], root: str, any_type: bool = False) -> Finder | 
     Paths written on another machine, or from another folder, lose their leading parts. That is
     decided once for all names, so a missing file is never exchanged for its namesake.
     """
-    tried = _probes(names)
+    tried = [names[index] for index in probes(len(names)) if names[index]]
     split = {tuple(parts_of(name)) for name in tried}
     padded = any(re.match(r"0\d", parts[-1]) for parts in split)
     unpadded = not padded and 2 * len(split) > len(tried)  # numbers that recur are labels
@@ -169,49 +176,25 @@ class _Listing:
     def is_current(self) -> bool:
         return self._settled and os.stat(self._folder).st_mtime_ns == self._modified
 
-    def _near(self, name: str) -> list[str]:
+    def near(self, name: str) -> list[str]:
+        """The names that may be spellings of this one."""
         key = _key(name)
         start, stop = np.searchsorted(self._keys, (key, key + 1))
         return sorted({self._names[index] for index in self._order[start:stop]})
 
-    def folders(self, name: str) -> list[str]:
-        return self._paths(near for near in self._near(name) if _folded(near) == _folded(name))
 
-    def files(self, name: str, unpadded: bool, any_type: bool) -> list[str]:
-        """The paths of the files that fit the name best. See `Finder` for the arguments."""
-        near = self._near(name)
-        forms = [(file, file) for file in near]
-        forms += [(file, _stem(file)) for file in near if is_image(file)]
-        best = _best(name, forms, unpadded)
-        if any_type and not best:
-            best = _best(name, [(file, _stem(file)) for file in near], unpadded)
-        return list(filter(os.path.isfile, self._paths(sorted(best))))
+def _search(folder: str, name: str, is_kind: Callable[[str], bool], choose: _Choice) -> list[str]:
+    """The paths of what `choose` takes from a folder's entries of one kind that are near `name`.
 
-    def _paths(self, names: Iterable[str]) -> list[str]:
-        return [os.path.join(self._folder, name) for name in names]
-
-
-def _best(name: str, forms: list[tuple[str, str]], unpadded: bool) -> set[str]:
-    """Among pairs of a file and a way to name that file, the files that fit `name` most closely."""
-    wanted = _spelling(name)
-    return (
-        {file for file, form in forms if form == name}
-        or {file for file, form in forms if _spelling(form) == wanted}
-        or {file for file, form in forms if unpadded and _unpad(_spelling(form)) == wanted}
-    )
-
-
-def _unpad(name: str) -> str:
-    return re.sub(r"^0+(?=\d)", "", name)
-
-
-def _search(folder: str, look: Callable[[_Listing], list[str]]) -> list[str]:
-    """Apply `look` to a folder's cached listing, and to a fresh one if that finds nothing.
-
-    The folder is listed again only if it has changed.
+    The folder is listed again only if nothing is found, and it has changed.
     """
     if not os.path.isdir(folder) or not os.access(folder, os.R_OK):
         return []
+
+    def look(listing: _Listing) -> list[str]:
+        near = [entry for entry in listing.near(name) if is_kind(os.path.join(folder, entry))]
+        return [os.path.join(folder, entry) for entry in choose(near)]
+
     cached = _cached_listing(folder)
     if cached and ((found := look(cached[0])) or cached[0].is_current()):
         return found
@@ -229,5 +212,6 @@ def _folder(path: str, depth: int = _DEEPEST) -> str:
     parent, name = os.path.split(path)
     if not (name and depth) or os.path.isdir(path):
         return path
-    found = _search(_folder(parent, depth - 1), lambda names: names.folders(name))
+    alike = partial(filter, lambda entry: _folded(entry) == _folded(name))
+    found = _search(_folder(parent, depth - 1), name, os.path.isdir, alike)
     return found[0] if len(found) == 1 else path

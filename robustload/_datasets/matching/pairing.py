@@ -7,8 +7,8 @@ partner share a name, and every file that is left over is reported.
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from robustload._datasets.files import is_image, walk
 from robustload._datasets.matching import affixes
@@ -28,21 +28,38 @@ _PARTNER_WORDS = _affix(
 _NEXT_WORD = re.compile(r"[-_. ]+(?=[^\W\d])")
 _GRIDS = (".npy", ".csv", ".tsv", ".txt")
 _IMAGE_WORDS = _affix("images?|img|leftimg8bit|sat|rgb|input|raw|training|test")
+_Key = Callable[[str], str | None]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pairing:
-    """Names relative to the two folders. `pairs` is in the images' sorted order."""
+    """Names relative to the two folders. Every file is lone until `match` finds it a partner."""
 
     image_root: str
-    partner_root: str
-    pairs: list[tuple[str, str]]
     lone_images: list[str]
+    partner_root: str
     lone_partners: list[str]
-    ambiguous: list[tuple[str, ...]]
+    pairs: list[tuple[str, str]] = field(default_factory=list)
+    """In the images' sorted order."""
+    ambiguous: list[tuple[str, ...]] = field(default_factory=list)
     """Images and partners, more than two to a group, that all share one name."""
     by_affix: bool = False
     """The names differ by an affix that is not among the usual ones, and was learnt from them."""
+    advice: str = ""
+    """What to do about the lone images."""
+
+    def match(self, image_keys: list[_Key], partner_keys: list[_Key]) -> None:
+        """Group the lone files for which these functions give the same key."""
+        ours = _grouped(self.lone_images, image_keys)
+        theirs = _grouped(self.lone_partners, partner_keys)
+        shared = [key for key in ours if key in theirs]
+        groups = [(*ours[key], *theirs[key]) for key in shared]
+        self.pairs = sorted(self.pairs + [group for group in groups if len(group) == 2])
+        self.ambiguous += [group for group in groups if len(group) > 2]
+        images = {name for key in shared for name in ours[key]}
+        partners = {name for key in shared for name in theirs[key]}
+        self.lone_images = [name for name in self.lone_images if name not in images]
+        self.lone_partners = [name for name in self.lone_partners if name not in partners]
 
     def casualties(self, partner: str) -> list[Casualties]:
         """The files without a partner, or an error if there is no pair at all.
@@ -51,39 +68,26 @@ class Pairing:
         """
         clashes = f"These share one name, so rename or remove the extras: {some(self.ambiguous)}"
         if not self.pairs:
+            names = (some(lone, 5) or "none" for lone in (self.lone_images, self.lone_partners))
+            examples = "Images: {}. {kind}s: {}.".format(*names, kind=partner.capitalize())
             raise label_error(
                 f"No image in {self.image_root} has a {partner} of the same name in "
-                f"{self.partner_root}. "
-                + (
-                    clashes
-                    if self.ambiguous
-                    else f"Images: {some(self.lone_images, 5) or 'none'}. "
-                    f"{partner.capitalize()}s: {some(self.lone_partners, 5) or 'none'}."
-                )
+                f"{self.partner_root}. {clashes if self.ambiguous else examples}"
             )
         if self.by_affix:
             image, other = self.pairs[0]
             notice(f"files in {self.partner_root} are paired as {other!r} is with {image!r}")
-        images, partners = self.lone_images, self._stray_partners()
         samples = len(self.pairs) + len(self.ambiguous)
+
+        def lone(names: list[str], kind: str, root: str, lacks: str) -> Casualties:
+            message = f"{len(names)} of the {kind}s in {root} have no {lacks} and are left out"
+            return Casualties(len(names), samples + len(names), f"{message}: {some(names)}")
+
+        unclear = f"{len(self.ambiguous)} sample(s) in {self.image_root} are left out. {clashes}"
         return [
-            Casualties(
-                len(images),
-                samples + len(images),
-                f"{len(images)} of the images in {self.image_root} have no {partner} and are left "
-                f"out: {some(images)}",
-            ),
-            Casualties(
-                len(partners),
-                samples + len(partners),
-                f"{len(partners)} of the {partner}s in {self.partner_root} have no image and are "
-                f"left out: {some(partners)}",
-            ),
-            Casualties(
-                len(self.ambiguous),
-                samples,
-                f"{len(self.ambiguous)} sample(s) in {self.image_root} are left out. {clashes}",
-            ),
+            lone(self.lone_images, "image", self.image_root, partner)._replace(advice=self.advice),
+            lone(self._stray_partners(), partner, self.partner_root, "image"),
+            Casualties(len(self.ambiguous), samples, unclear),
         ]
 
     def _stray_partners(self) -> list[str]:
@@ -120,44 +124,16 @@ def pair_masks(images: str, masks: str) -> Pairing:
     for stem in (_folded, _bare_stem)[: 1 if found.pairs else 2]:
         stems = list(map(stem, image_names)), list(map(stem, mask_names))
         if learnt := affixes.learn(*stems, one_folder):
-            other = _pair_by_affixes(found, image_names, mask_names, stem, learnt)
+            other = Pairing(images, image_names, masks, mask_names, by_affix=True)
+            ours, theirs = (dict.fromkeys(side) for side in zip(*learnt, strict=True))
+            other.match([a.remover(stem) for a in ours], [a.remover(stem) for a in theirs])
+            if one_folder:  # Each file was a candidate for both sides.
+                unused = set(other.lone_partners)
+                other.lone_images = [name for name in other.lone_images if name in unused]
+                other.lone_partners = []
             if len(other.pairs) + len(other.ambiguous) > len(found.pairs) + len(found.ambiguous):
                 return other
     return found
-
-
-def _pair_by_affixes(
-    roots: Pairing,
-    images: list[str],
-    masks: list[str],
-    stem: Callable[[str], str],
-    learnt: list[tuple[affixes.Affix, affixes.Affix]],
-) -> Pairing:
-    """Pair files that are named alike but for an affix. Files under rival affixes are ambiguous."""
-
-    def grouped(names: list[str], own: Iterable[affixes.Affix]) -> dict[str, list[str]]:
-        groups = defaultdict(list)
-        for name in names:
-            for key in {affix.remove(stem(name)) for affix in own}:
-                if key:
-                    groups[key].append(name)
-        return groups
-
-    ours = grouped(images, {affix for affix, _ in learnt})
-    theirs = grouped(masks, {affix for _, affix in learnt})
-    groups = [(*ours[key], *theirs[key]) for key in ours if key in theirs]
-    taken_images = {name for key in theirs for name in ours.get(key, ())}
-    taken_masks = {name for key in ours for name in theirs.get(key, ())}
-    if os.path.samefile(roots.image_root, roots.partner_root):
-        taken_images, taken_masks = taken_images | taken_masks, set(masks)
-    return replace(
-        roots,
-        pairs=sorted((group[0], group[1]) for group in groups if len(group) == 2),
-        lone_images=[name for name in images if name not in taken_images],
-        lone_partners=[name for name in masks if name not in taken_masks],
-        ambiguous=[group for group in groups if len(group) > 2],
-        by_affix=True,
-    )
 
 
 def _outside(root: str, other: str) -> list[str]:
@@ -171,32 +147,20 @@ def _outside(root: str, other: str) -> list[str]:
 
 def pair(image_root: str, images: list[str], partner_root: str, partners: list[str]) -> Pairing:
     """Pair two lists of relative names."""
-    pairs: list[tuple[str, str]] = []
-    ambiguous: list[tuple[str, ...]] = []
+    found = Pairing(image_root, images, partner_root, partners)
     for image_key, partner_key in _NAME_RULES:
         # Folders are ignored only if they never agree: train/1.png is not val/1.png.
-        if not (images and partners) or (image_key is _bare_image and pairs):
-            break
-        candidates = _grouped(partners, partner_key)
-        taken_images: set[str] = set()
-        taken_partners: set[str] = set()
-        for key, group in _grouped(images, image_key).items():
-            if others := candidates.get(key):
-                if len(group) == len(others) == 1:
-                    pairs.append((group[0], others[0]))
-                else:
-                    ambiguous.append((*group, *others))
-                taken_images.update(group)
-                taken_partners.update(others)
-        images = [name for name in images if name not in taken_images]
-        partners = [name for name in partners if name not in taken_partners]
-    return Pairing(image_root, partner_root, sorted(pairs), images, partners, ambiguous)
+        if found.lone_images and found.lone_partners and not (image_key is _bare and found.pairs):
+            found.match([image_key], [partner_key])
+    return found
 
 
-def _grouped(names: list[str], key: Callable[[str], str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
+def _grouped(names: list[str], keys: list[_Key]) -> dict[str, list[str]]:
+    groups = defaultdict[str, list[str]](list)
     for name in names:
-        groups[key(name)].append(name)
+        for key_of in keys:
+            if (key := key_of(name)) is not None and name not in groups[key][-1:]:
+                groups[key].append(name)
     return groups
 
 
@@ -224,19 +188,15 @@ def _plain_partner(name: str) -> str:
     return _PARTNER_WORDS.sub("", _folded(name), count=1)
 
 
-def _bare_image(name: str) -> str:
+def _bare(name: str) -> str:
     return _plain_image(os.path.basename(name))
 
 
-def _bare_partner(name: str) -> str:
-    return _bare_image(_plain_partner(name) + ".")
-
-
-_NAME_RULES: tuple[tuple[Callable[[str], str], Callable[[str], str]], ...] = (
+_NAME_RULES: tuple[tuple[_Key, _Key], ...] = (
     (fold, _folded),  # a.jpg, a.jpg.txt
     (_stem, _stem),  # a.jpg, a.png
     (_folded, _folded),  # a.jpg, A.PNG
     (_folded, _plain_partner),  # a.jpg, a_mask.png
     (_plain_image, _plain_partner),  # img_1.jpg, mask_1.png
-    (_bare_image, _bare_partner),  # day/a.jpg, a.png
+    (_bare, lambda name: _bare(_plain_partner(name) + ".")),  # day/a.jpg, a.png
 )

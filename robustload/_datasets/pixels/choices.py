@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import Dataset
 
+from robustload._datasets.files import EachFile
 from robustload._datasets.notices import notice
 from robustload._images import chain, color, dataset_depth, pages, sniff
 from robustload._images.depth import DatasetRange
@@ -30,24 +30,16 @@ class _PixelFacts(NamedTuple):
 
 
 def reader_options(
-    count: int,
-    path_of: Callable[[int], str],
-    value_range: tuple[float, float] | None,
-    *,
-    scales: bool,
-    drops_alpha: bool,
+    count: int, path_of: Callable[[int], str], scales: bool, drops_alpha: bool
 ) -> dict[str, Any]:
     """The arguments for `read_image` that suit all of `count` images, or a `LabelError`.
 
     `scales`: the reader needs a range for deep images. `drops_alpha`: its mode has no alpha.
     """
-    decides = scales and value_range is None
-    indices = dataset_depth.spread(range(count), _HEADERS if decides or drops_alpha else 0)
-    facts = _measure(_worth_decoding(map(path_of, indices), decides, drops_alpha))
+    paths = map(path_of, dataset_depth.spread(range(count), _HEADERS))
+    facts = _measure(_worth_decoding(paths, scales, drops_alpha))
     options: dict[str, Any] = {}
-    if value_range is not None:
-        options["value_range"] = DatasetRange(value_range, "given")
-    elif decides:
+    if scales:
         deep = [one.deep for one in facts if one.deep]
         action, decided, problem = dataset_depth.decide(deep)
         if action == "stop":
@@ -83,8 +75,9 @@ def _measure(paths: list[str]) -> list[_PixelFacts]:
         return []
     method = multiprocessing.get_start_method(allow_none=True)
     forks = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
+    files: Any = EachFile(paths, _facts_of)
     loader = DataLoader(
-        _Measured(paths),
+        files,
         batch_size=1,
         collate_fn=list,
         generator=torch.Generator(),
@@ -92,26 +85,16 @@ def _measure(paths: list[str]) -> list[_PixelFacts]:
         on_error="skip",
         max_bad=None,
     )
-    return [facts for batch in loader for facts in batch]
+    return [facts for batch in loader for _, facts in batch]
 
 
-class _Measured(Dataset[_PixelFacts]):
-    def __init__(self, paths: list[str]) -> None:
-        self._paths = paths
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    def sample_path(self, index: int) -> str:
-        return self._paths[index]
-
-    def __getitem__(self, index: int) -> _PixelFacts:
-        path, deep, backdrop = self._paths[index], None, None
-        with suppress(OSError):
-            decoded = pages.whole_image(*chain.admit(*load(path, chain.EAGER), chain.MAX_PIXELS))
-            header = decoded.header
-            if dataset_depth.is_deep(header):
-                deep = dataset_depth.measure(decoded.pixels, header, path)
-            if header.transparent and header.kind == "u":
-                backdrop = color.backdrop(color.expand(decoded.pixels, header), decoded.peak)
-        return _PixelFacts(path, deep, backdrop)
+def _facts_of(path: str) -> _PixelFacts:
+    deep, backdrop = None, None
+    with suppress(OSError):
+        decoded = pages.whole_image(*chain.admit(*load(path, chain.EAGER), chain.MAX_PIXELS))
+        header = decoded.header
+        if dataset_depth.is_deep(header):
+            deep = dataset_depth.measure(decoded.pixels, header, path)
+        if header.transparent and header.kind == "u":
+            backdrop = color.backdrop(color.expand(decoded.pixels, header), decoded.peak)
+    return _PixelFacts(path, deep, backdrop)

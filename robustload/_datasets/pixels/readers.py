@@ -12,6 +12,7 @@ from robustload._datasets.pixels import orientation
 from robustload._datasets.pixels.choices import reader_options
 from robustload._datasets.pixels.shapes import Shape
 from robustload._images import options
+from robustload._images.depth import DatasetRange
 from robustload._images.read import open_image, read_image
 from robustload._images.sniff import read_geometry
 
@@ -82,28 +83,30 @@ def chosen_options(
         return {}
     usual = "UNCHANGED" if getattr(reader, "func", reader) is read_image else "RGB"
     opaque = options.channels(bound.get("mode", usual)) in (1, 3)
-    return reader_options(
-        count,
-        path_of,
-        None if value_range is None else options.value_range(value_range),
-        scales=free and dtype is torch.uint8,
-        drops_alpha=opaque and bound.get("background") is None,
-    )
+    drops_alpha = opaque and bound.get("background") is None
+    scales = free and dtype is torch.uint8 and value_range is None
+    given = None if value_range is None else DatasetRange(options.value_range(value_range), "given")
+    chosen = reader_options(count, path_of, scales, drops_alpha) if scales or drops_alpha else {}
+    return chosen if given is None else chosen | {"value_range": given}
 
 
-def in_mode(reader: Reader | None, mode: str) -> Reader:
-    """The reader, with `mode` if it is ours and has none. RGB cannot be told from no choice."""
-    if reader is None:
-        return partial(read_image, mode=mode)
-    takes_mode = is_ours(reader) and mode != "RGB" and "mode" not in _bound(reader)
-    return partial(reader, mode=mode) if takes_mode else reader
-
-
-def sized_reader(reader: Reader, size: Size, chosen: dict[str, Any]) -> Reader:
+def suited_reader(
+    reader: Reader | None,
+    mode: str,
+    size: Size,
+    count: int,
+    path_of: Callable[[int], str],
+    value_range: Sequence[float] | None,
+) -> Reader:
     """The call that gives a path's image at `size`. Our own readers resize while they decode."""
-    if is_ours(reader) and _bound(reader).get("size") is None:
-        return partial(reader, size=size, **chosen)
-    return partial(_read_with, partial(reader, **chosen), size=size)
+    ours, bound = is_ours(reader), _bound(reader)
+    # A reader of ours takes the `mode` if it has none. RGB cannot be told from no choice.
+    if reader is None or (ours and mode != "RGB" and "mode" not in bound):
+        reader = partial(reader or read_image, mode=mode)
+    reader = partial(reader, **chosen_options(reader, count, path_of, value_range))
+    if ours and bound.get("size") is None:
+        return partial(reader, size=size)
+    return partial(_read_with, reader, size=size)
 
 
 def _bound(reader: Reader | None) -> dict[str, Any]:
