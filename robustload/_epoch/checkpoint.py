@@ -3,15 +3,16 @@
 import copy
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+import msgspec
 import numpy as np
 from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset
 
 from robustload import _tree
-from robustload._epoch import state_check
+from robustload._epoch.state_checksum import checksum
 from robustload._fetch.config import WorkerState
 from robustload._sampling import samplers
 from robustload._sampling.indices import CannotResume, SamplerPlace
@@ -21,6 +22,16 @@ from robustload._user.dataset_info import length_of
 FORMAT = 2
 """Format 2 adds the position's `offset`, and its substitutes are copies. The rest of an epoch that
 began under format 1 keeps that format's substitutes, and so its number."""
+_POSITION_KEYS = {
+    "states": "marks",
+    "own_iterator": "sampler_iterator",
+    "own_at": "sampler_states_at",
+    "epoch": "sampler_epoch",
+    "at_iter": "rng_at_iter",
+    "at_first_draw": "rng_at_first_draw",
+    "at_draws": "rng_at_draws",
+}
+"""A state's `position` holds the fields of `EpochPlace` and `SamplerPlace`, some by other names."""
 
 
 @dataclass(frozen=True)
@@ -73,49 +84,45 @@ class Checkpoint:
         }
         if self.dataset:
             state["dataset"] = self.dataset[0]
-        return copied(state | {"checksum": state_check.checksum(state)})
+        return copied(state | {"checksum": checksum(state)})
 
     @classmethod
     def from_dict(cls, state: Any) -> "Checkpoint":
         """Raises `ValueError` for what is no whole state."""
-        state_check.check(state, FORMAT)
-        state = copied(state)
-        sampler, place = SamplerPlace(own=state["samplers"]), None
-        if (position := state["position"]) is not None:
-            sampler, place = _places(position, state["samplers"])
-            place = replace(place, format=state["format"])
-        return cls(
-            loader=state["loader"],
-            rank=state["rank"],
-            initial_seed=state["initial_seed"],
-            random=state["rng"],
-            epoch=state["epoch"],
-            dtypes=state["dtypes"],
-            sampler=sampler,
-            place=place,
-            dataset=[state["dataset"]] if "dataset" in state else (),
-        )
+        if not isinstance(state, dict) or not isinstance(state.get("format"), int):
+            raise ValueError("this is no state from a robustload DataLoader's state_dict()")
+        if (number := state["format"]) > FORMAT:
+            raise ValueError(f"this state has format {number}; upgrade robustload to load it")
+        try:
+            if "checksum" in state and state["checksum"] != checksum(state):
+                raise ValueError("it does not match its checksum")
+            return msgspec.convert(_fields(copied(state)), cls)
+        except (AttributeError, KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
+            why = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"this state is damaged: {why}. Use an earlier checkpoint.") from None
 
     def check_fits(self, loader: Any) -> None:
-        now, sampler = settings_of(loader), samplers.sampler_of(loader)
-        free = set() if self.mid_epoch else {"num_workers", "drop_last", "number of ranks"}
+        """Raises `CannotResume` if the loader differs in a setting that the state depends on."""
+        now = settings_of(loader)
+        free = set() if self.mid_epoch else {"num_workers", "drop_last"}
         if not isinstance(loader.dataset, IterableDataset):
             free.add("num_workers")
-        stock = (
-            type(sampler).__iter__ is DistributedSampler.__iter__ and self.sampler.epoch is not None
-        )
-        stock &= loader.batch_sampler is None or type(loader.batch_sampler) is BatchSampler
-        if now["number of ranks"] != self.loader["number of ranks"] and (
-            stock or not self.mid_epoch
-        ):
+        other_ranks = now["number of ranks"] != self.loader.get("number of ranks")
+        if other_ranks and (not self.mid_epoch or self._can_share_anew(loader)):
             free |= {"number of ranks", "batch_size"}
         for name, value in now.items():
-            if name not in free and (saved := self.loader[name]) != value:
+            if name not in free and (saved := self.loader.get(name)) != value:
                 raise CannotResume(
                     f"the state was saved with {name} {saved!r}, and this loader has {name} "
                     f"{value!r}",
                     "Build the loader as it was, or start the epoch afresh.",
                 )
+
+    def _can_share_anew(self, loader: Any) -> bool:
+        """Only torch's own samplers are known to share an epoch's order out among the ranks."""
+        stock = type(samplers.sampler_of(loader)).__iter__ is DistributedSampler.__iter__
+        stock &= loader.batch_sampler is None or type(loader.batch_sampler) is BatchSampler
+        return stock and self.sampler.epoch is not None
 
 
 def settings_of(loader: Any) -> dict[str, Any]:
@@ -131,56 +138,34 @@ def settings_of(loader: Any) -> dict[str, Any]:
 
 
 def _position(place: EpochPlace, sampler: SamplerPlace) -> dict[str, Any]:
-    batches = {number: _plain(indices) for number, indices in sampler.batches.items()}
-    return {
-        "finished": place.finished,
-        "delivered": place.delivered,
-        "base_seed": place.base_seed,
-        "pipe_seed": place.pipe_seed,
-        "marks": list(map(_plain_state, place.states)),
-        "pending": [list(task) for task in place.pending],
-        "next_worker": place.next_worker,
-        "last_clean": None,
-        "rng_at_iter": sampler.at_iter,
-        "rng_at_first_draw": sampler.at_first_draw,
-        "rng_at_draws": sampler.at_draws,
-        "sampler_epoch": sampler.epoch,
-        "sampler_iterator": sampler.own_iterator,
-        "sampler_states_at": sampler.own_at,
-        "drawn": sampler.drawn,
-        "exhausted": sampler.exhausted,
-        "recent": {number: batches[number] for number in batches if number < place.handed_out},
-        "ahead": [batches[number] for number in range(place.handed_out, sampler.drawn)],
-    } | ({"offset": sampler.offset} if place.format > 1 else {})
+    fields = vars(place) | vars(sampler)
+    del fields["format"], fields["own"]  # those are at the top of the state
+    if place.format == 1:
+        del fields["offset"]
+    batches, handed_out = fields.pop("batches"), fields.pop("handed_out")
+    fields["recent"] = {n: _plain(batch) for n, batch in batches.items() if n < handed_out}
+    fields["ahead"] = [_plain(batches[n]) for n in range(handed_out, sampler.drawn)]
+    fields["states"] = list(map(_plain_state, place.states))
+    fields["pending"] = list(map(list, place.pending))
+    return {_POSITION_KEYS.get(name, name): value for name, value in fields.items()}
 
 
-def _places(position: dict[str, Any], own: dict[str, Any]) -> tuple[SamplerPlace, EpochPlace]:
-    drawn, own_iterator = position["drawn"], position["sampler_iterator"]
-    handed_out = drawn - len(position["ahead"])
-    sampler = SamplerPlace(
-        own=own,
-        own_iterator=own_iterator,
-        own_at=position.get("sampler_states_at", drawn if own or own_iterator is not None else 0),
-        epoch=position["sampler_epoch"],
-        at_iter=position["rng_at_iter"],
-        at_first_draw=position["rng_at_first_draw"],
-        at_draws=position.get("rng_at_draws"),
-        drawn=drawn,
-        exhausted=position["exhausted"],
-        batches=position["recent"] | dict(enumerate(position["ahead"], handed_out)),
-        offset=position.get("offset", 0),
-    )
-    place = EpochPlace(
-        finished=position["finished"],
-        delivered=position["delivered"],
-        base_seed=position["base_seed"],
-        pipe_seed=position["pipe_seed"],
-        states=position["marks"],
-        pending=[(number, worker) for number, worker in position["pending"]],
-        handed_out=handed_out,
-        next_worker=position["next_worker"],
-    )
-    return sampler, place
+def _fields(state: dict[str, Any]) -> dict[str, Any]:
+    """The values of a state of any release, under the names of a `Checkpoint`'s fields."""
+    sampler, place = {"own": state["samplers"]}, None
+    if (position := state["position"]) is not None:
+        if (state["format"] > 1) != ("offset" in position):
+            raise ValueError("its format is not that of its content")
+        has_own = state["samplers"] or position["sampler_iterator"] is not None
+        position.setdefault("sampler_states_at", position["drawn"] if has_own else 0)
+        position.setdefault("rng_at_draws", None)
+        place = position | {name: position[key] for name, key in _POSITION_KEYS.items()}
+        handed_out = position["drawn"] - len(position["ahead"])
+        batches = position["recent"] | dict(enumerate(position["ahead"], handed_out))
+        place |= {"format": state["format"], "handed_out": handed_out, "batches": batches}
+        sampler |= place
+    dataset = [state["dataset"]] if "dataset" in state else []
+    return state | {"random": state["rng"], "sampler": sampler, "place": place, "dataset": dataset}
 
 
 def _plain_state(state: WorkerState) -> Any:

@@ -14,7 +14,11 @@ from robustload._sampling import samplers
 from robustload._sampling.indices import CannotResume, IndexSource, SamplerPlace, share_of
 from robustload._user import rng
 
-_DIFFER = "Random augmentations may differ from those of an unbroken run."
+
+def _warn(news: str) -> None:
+    logger.warning(
+        "robustload: %s. Random augmentations may differ from those of an unbroken run.", news
+    )
 
 
 def fresh_states(
@@ -43,25 +47,17 @@ def for_another_rank(saved: Checkpoint, rank: int, own_random: rng.Snapshot | No
             states = fresh_states(saved, replace(place, states=()), len(states), rank)
         place = replace(place, states=states)
     if saved.mid_epoch:
-        logger.warning(
-            "robustload: rank %d resumes from rank %d's state. %s", rank, saved.rank, _DIFFER
-        )
+        _warn(f"rank {rank} resumes from rank {saved.rank}'s state")
     sampler = replace(saved.sampler, own={}, own_iterator=None, own_at=0)
-    return replace(
-        saved, random=own_random or saved.random, sampler=sampler, place=place, dataset=()
-    )
+    random = own_random or saved.random
+    return replace(saved, random=random, sampler=sampler, place=place, dataset=())
 
 
 def for_other_workers(
     saved: Checkpoint, place: EpochPlace, source: IndexSource, workers: int
 ) -> EpochPlace:
     """The batches that were being loaded are handed out anew."""
-    logger.warning(
-        "robustload: resuming with num_workers=%d from a state of %d. %s",
-        workers,
-        len(place.states),
-        _DIFFER,
-    )
+    _warn(f"resuming with num_workers={workers} from a state of {len(place.states)}")
     first = place.handed_out - len(place.pending)
     source.batches |= {
         new: source.batches[old] for new, (old, _) in enumerate(place.pending, first)
@@ -87,12 +83,9 @@ def for_other_ranks(
                 "Give the DistributedSampler the same seed and shuffle.",
             )
     world, rank = samplers.ranks(sampler)
-    logger.warning(
-        "robustload: resuming on %d ranks from a state of %d. %s", world, before, _DIFFER
-    )
-    start = SamplerPlace(
-        epoch=saved.sampler.epoch, offset=saved.sampler.offset + done * size * before
-    )
+    _warn(f"resuming on {world} ranks from a state of {before}")
+    offset = saved.sampler.offset + done * size * before
+    start = SamplerPlace(epoch=saved.sampler.epoch, offset=offset)
     states = fresh_states(saved, place, loader.num_workers, rank)
     return start, replace(
         place, delivered=0, states=states, pending=(), handed_out=0, next_worker=0, format=FORMAT

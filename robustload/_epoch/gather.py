@@ -63,9 +63,8 @@ def gather(outputs: Iterable[Any], batches: Batches, dataset: Any, batched: bool
         missing = torch.nan if values.is_floating_point() or values.is_complex() else 0
         return torch.cat([values, values.new_full((1, *values.shape[1:]), missing)])[rows]
 
-    return Gathered(
-        _tree.map_leaves(in_order, _joined([values for _, values in found])), ok, dataset
-    )
+    joined = _joined([values for _, values in found])
+    return Gathered(_tree.map_leaves(in_order, joined), ok, dataset)
 
 
 def _own_rows(

@@ -61,11 +61,7 @@ class EqualSteps:
         has_batch, has_none_kept = votes.bool()
         if not (has_batch.any() if self._pad else has_batch.all()):
             self._end(made)
-        if (
-            made is not None
-            and self._pad
-            and (made[1].delivered.bit_count() == 1 or not self._kept)
-        ):
+        if self._pad and made and (not self._kept or made[1].delivered.bit_count() == 1):
             batches.add(fields := batches.take_back())
             self._kept.append((copied(made[0]), fields))
         if self._pad and (has_none_kept & ~has_batch).any():

@@ -14,10 +14,8 @@ from torch.utils import data
 
 from robustload._cache import batches_ahead
 from robustload._sampling.indices import IndexSource
+from robustload._sampling.samplers import RANDOM, SELF_CONTAINED
 from robustload._user import generators
-
-_WITHOUT_GENERATOR = (data.SequentialSampler, data.DistributedSampler, range, list)
-_WITH_GENERATOR = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 
 
 class Forecast:
@@ -56,16 +54,15 @@ def _batches(source: IndexSource) -> Iterator[Any]:
 
 def _copy_of(sampler: Any, source: IndexSource) -> Any:
     """A sampler that gives this epoch's indices from their start, or else gives none."""
-    if type(sampler) in _WITHOUT_GENERATOR:
+    if type(sampler) in SELF_CONTAINED:
         return sampler
-    if type(sampler) not in _WITH_GENERATOR:
+    if type(sampler) not in RANDOM:
         return ()
-    if sampler.generator is not None and sampler.generator.device.type != "cpu":
-        return ()
-    names = [name for name, one in source.samplers.random.held.items() if one is sampler.generator]
-    if sampler.generator in (None, torch.default_generator):
-        names = ["torch"]
-    if not names or (state := source.state_at_first_draw(names[0])) is None:
+    own = sampler.generator or torch.default_generator
+    names = (name for name, one in source.samplers.random.by_name.items() if one is own)
+    at_first_draw = source.at_first_draw or {}
+    state = next((at_first_draw[name] for name in names if name in at_first_draw), None)
+    if state is None or own.device.type != "cpu":
         return ()
     twin = copy.copy(sampler)
     twin.generator = generator = torch.Generator()

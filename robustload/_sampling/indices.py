@@ -25,11 +25,6 @@ WINDOW = 16
 _LISTED = 512
 _CANDIDATES = 32
 _KEPT_DRAWS = 64
-_DRAW_AT_ONCE = (
-    *(data.SequentialSampler, data.RandomSampler, data.DistributedSampler, range, list),
-    *(data.SubsetRandomSampler, data.WeightedRandomSampler),
-)
-"""Samplers that leave the global generators alone after their first index."""
 
 
 class CannotResume(ValueError):
@@ -118,15 +113,14 @@ class IndexSource:
         # torch's BatchSampler hides its sampler's iterator, so its batching is done here.
         self.stock = of_batches if type(of_batches) is data.BatchSampler else None
         self._iterator = iterator if self.stock is None else None
+        sampler = samplers.of_indices
         if start.offset:
-            self._iterator = iter(
-                share_of(samplers.of_indices, start.offset, *of_loader.ranks(samplers.of_indices))
-            )
+            self._iterator = iter(share_of(sampler, start.offset, *of_loader.ranks(sampler)))
         plain = self.stock is not None or not samplers.batched
-        self._watch = not (
-            samplers.stream or (plain and type(samplers.of_indices) in _DRAW_AT_ONCE)
-        )
-        self._at_first_draw = start.at_first_draw
+        stock = plain and type(sampler) in (*of_loader.RANDOM, *of_loader.SELF_CONTAINED)
+        self._watch = not (samplers.stream or stock)
+        """The sampler may draw from the global generators after its first index too."""
+        self.at_first_draw = start.at_first_draw
         self._at_draws = dict(start.at_draws or {})
         self._own_after_first: Mapping[str, Any] = {}
 
@@ -139,15 +133,13 @@ class IndexSource:
         return self.batches[number]
 
     def around(self, number: int, where: Where) -> list[Any]:
-        """These are the sampler's, so none is of another split. They depend on the number alone."""
+        """Indices to take substitutes for a batch from. They are the sampler's, so none is of
+        another split, and they depend on the batch's number alone."""
         if where == "listed":
             return self._listed()
         found, later = list[Any](), where == "later"
-        for other in (
-            range(number + 1, number + _CANDIDATES)
-            if later
-            else range(number - 1, number - WINDOW - 1, -1)
-        ):
+        earlier = range(number - 1, number - WINDOW - 1, -1)
+        for other in range(number + 1, number + _CANDIDATES) if later else earlier:
             known = other in self.batches or other >= self.drawn
             if len(found) < _CANDIDATES and known and (batch := self.get(other)) is not EXHAUSTED:
                 found += batch if self.samplers.batched else [batch]
@@ -167,23 +159,19 @@ class IndexSource:
         """How many batches may be drawn sooner than torch would, without moving any generator that
         the program can see. torch's `RandomSampler` draws again at its end."""
         sampler = self.samplers.of_indices
+        if self._watch or self.samplers.stream:
+            return 0
         shared = type(sampler) is data.RandomSampler and sampler.generator is not None
-        in_parts = shared and (
-            sampler.replacement or sampler.num_samples > len(sampler.data_source)
-        )
-        if in_parts or self._watch or self.samplers.stream:
+        if shared and (sampler.replacement or sampler.num_samples > len(sampler.data_source)):
             return 0
         return (length_of(self.samplers.of_batches) or 1) - 1
-
-    def state_at_first_draw(self, generator: str) -> Any:
-        return (self._at_first_draw or {}).get(generator)
 
     def place(self) -> tuple[SamplerPlace, rng.Snapshot]:
         """Where the samplers stand, and the states that the generators have there, if not now's."""
         drawn, random = self.drawing or (self.drawn, {})
         place = replace(
             self._start,
-            at_first_draw=self._at_first_draw,
+            at_first_draw=self.at_first_draw,
             at_draws=dict(self._at_draws),
             drawn=drawn,
             exhausted=self.exhausted and not self.drawing,
@@ -213,48 +201,44 @@ class IndexSource:
         """Bring a new source to a saved place. No sample is loaded. Without `verify` the place is
         another rank's, so this sampler's own indices take the place of the saved ones."""
         self.batches = dict(place.batches)
-        if not self.samplers.stream:
-            self.samplers.random.restore(place.at_first_draw or {})
-            if place.own_iterator is not None:
-                own_state.load(self._open(), place.own_iterator)
-            again, always_drew = self._draw_again(place)
-            same = _keys(again) == _keys({number: place.batches[number] for number in again})
-            # A state of the first release lacks its draws. A sampler that draws afresh for every
-            # batch goes on from such a state all the same, as it did then.
-            excused = place.at_draws is None and always_drew
-            if same or not verify:  # a state holds arrays of indices only as lists
-                self.batches = (self.batches if verify else {}) | again
-            elif not excused:
-                raise CannotResume(
-                    "the sampler now gives other indices than it gave then",
-                    "Give it state_dict and load_state_dict, a generator of its own, or an `epoch` "
-                    "attribute and set_epoch.",
-                )
         self.drawn, self.exhausted = place.drawn, place.exhausted
-
-    def _draw_again(self, place: SamplerPlace) -> tuple[dict[int, Any], bool]:
-        """The batches that the place has too, and whether each draw took random numbers."""
-        random, again, always_drew = self.samplers.random, {}, True
+        if self.samplers.stream:
+            return
+        random, again = self.samplers.random, {}
+        random.restore(place.at_first_draw or {})
+        if place.own_iterator is not None:
+            own_state.load(self._open(), place.own_iterator)
+        # A state of the first release lacks its draws. A sampler that draws afresh for every batch
+        # goes on from such a state all the same, as it did then.
+        excused = place.at_draws is None
         for number in range(place.own_at, place.drawn):
-            if place.at_draws and number in place.at_draws:
-                random.restore(place.at_draws[number])
-            before = random.snapshot() if always_drew else {}
+            random.restore((place.at_draws or {}).get(number, {}))
+            before = random.snapshot() if excused else {}
             if (indices := self._next()[0]) is EXHAUSTED:
                 raise CannotResume(
                     f"the sampler now gives {number} batches, and the state is from batch "
                     f"{place.drawn}",
                     "Build the loader as it was.",
                 )
-            always_drew = always_drew and bool(rng.moved(before, random.snapshot()))
+            excused = excused and bool(rng.moved(before, random.snapshot()))
             if number in place.batches:
                 again[number] = indices
-        return again, always_drew
+        if not verify:
+            self.batches = again
+        elif all(_key(again[number]) == _key(place.batches[number]) for number in again):
+            self.batches |= again  # a state holds arrays of indices only as lists
+        elif not excused:
+            raise CannotResume(
+                "the sampler now gives other indices than it gave then",
+                "Give it state_dict and load_state_dict, a generator of its own, or an `epoch` "
+                "attribute and set_epoch.",
+            )
 
     def _draw(self) -> None:
         random, number = self.samplers.random, self.drawn
         first = number == self._start.drawn
         before = random.snapshot() if first or self._watch or random.held else {}
-        self._at_first_draw = self._at_first_draw or before
+        self.at_first_draw = self.at_first_draw or before
         self.drawing = number, before
         drawn, error = call_user_code(self._next)
         if error is not None:
@@ -308,8 +292,5 @@ def detached(indices: Any) -> Any:
     return indices
 
 
-def _keys(batches: Mapping[int, Any]) -> dict[int, str]:
-    return {
-        number: repr(plain_index(list(indices) if isinstance(indices, range) else indices))
-        for number, indices in batches.items()
-    }
+def _key(indices: Any) -> str:
+    return repr(plain_index(list(indices) if isinstance(indices, range) else indices))

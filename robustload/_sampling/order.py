@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from torch.utils import data
 
+from robustload._sampling.samplers import RANDOM
 from robustload._user import generators
 
-_RANDOM = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 _DRAWS = re.compile("rand|shuffle|permut|choice|multinomial|generator|rng", re.I)
 _WRAPPERS = 8
 
@@ -20,7 +20,7 @@ def order_of(loader: Any) -> Literal["shuffled", "looks shuffled", "fixed", "unk
     for _ in range(_WRAPPERS):
         flag = getattr(sampler, "shuffle", None)
         flag = bool(flag) if isinstance(flag, int) else None
-        if isinstance(sampler, _RANDOM) or flag:
+        if isinstance(sampler, RANDOM) or flag:
             return "shuffled"
         if flag is None and _draws(type(sampler)):
             return "looks shuffled"

@@ -3,22 +3,25 @@
 import os
 from typing import Any
 
-from torch.utils.data import BatchSampler
+from torch.utils import data
 
 from robustload import _torch
 from robustload._user import generators, rng
 from robustload._user.dataset_info import length_of
+
+RANDOM = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
+"""torch's samplers that have a `generator`."""
+SELF_CONTAINED = (data.SequentialSampler, data.DistributedSampler, range, list)
+"""Those whose order depends on nothing outside them."""
 
 
 def sampler_of(loader: Any) -> Any:
     """The sampler of single indices, or a batch sampler that has none."""
     if loader.batch_sampler is None:
         return loader.sampler
-    return _unbatched(getattr(loader.batch_sampler, "sampler", loader.batch_sampler))
-
-
-def _unbatched(sampler: Any) -> Any:
-    return getattr(sampler, "sampler", sampler) if isinstance(sampler, BatchSampler) else sampler
+    sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler)
+    nested = isinstance(sampler, data.BatchSampler)
+    return getattr(sampler, "sampler", sampler) if nested else sampler
 
 
 def ranks(sampler: Any = None) -> tuple[int, int]:
