@@ -6,7 +6,7 @@ other stream, or a pipeline that does not come out the same, is replayed from it
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any
 
 from robustload._faults import classify, policy
 from robustload._faults.event import Incident
@@ -14,13 +14,15 @@ from robustload._faults.types import LoadError
 from robustload._fetch import pipelines, progress
 from robustload._fetch.config import WorkerState
 from robustload._fetch.pipelines.crossing import Crossing
-from robustload._fetch.pipelines.guard import Guard
+from robustload._fetch.pipelines.guard import WRAPPER, Guard
 from robustload._fetch.rows import Abandoned
 from robustload._fetch.source import SPARE_EVERY
 from robustload._fetch.workspace import Workspace
 from robustload._user import attributes, fingerprint, own_state, rng
 from robustload._user.boundary import call_user_code
 
+END = object()
+"""What `Cursor.take` gives once the stream has no more samples."""
 _KEPT_DIGESTS = 8
 _REPLAYS, _FREE_REPLAY = 3, 1000
 """Restarts by choice may read a stream so many times over, and so many samples more."""
@@ -43,11 +45,11 @@ class Cursor:
         self.state = state.copy()
         self.state.setdefault("holes", not state.get("count"))
         self.state["pins"] = dict(state.get("pins", {}))
-        self._told = WorkerState()
+        self._told: dict[str, Any] = {}
+        """The state as the main process has it."""
         self.guard: Guard | None = None
         """Of the iterator's pipelines, where the program has imported a library for those."""
-        self.take: Callable[[Any], Any] = next
-        """Gives the iterator's next sample, or a pipeline's hole."""
+        self.pull: Callable[[Any], Any] = next
         self._mark: dict[str, Any] | None = None
         """Of the batch in hand."""
         self.iterator: Iterator[Any] | None = None
@@ -57,33 +59,51 @@ class Cursor:
         self.ended = state.get("ended", False)
         self.careful = state.get("careful", False)
         self.owed = state.get("owed", 0)
-        self.checking = False
-        """A restart is yet to be confirmed by the samples that follow it."""
+        self._from_state = self._checking = False
+        """It was restarted from its own `state_dict`, and no sample has confirmed that yet."""
         self.spare: list[tuple[int, Any, bool]] = []
         """At most one: a sample's position, a copy of it, and whether its labels were checked."""
         self._spare_at: int | None = state.get("spare", {}).get("index")
         self._digests = dict(state.get("digests", {}))
         self._space, self._dataset = space, space.config.dataset
-        self._stateful = stateful
+        self._stateful, self._slots = stateful, space.progress.slots
         self._counters = pipelines.epoch_counters(self._dataset)
         for path in self._counters.keys() & state.get("epochs", {}).keys():
             self._counters[path].epoch = state["epochs"][path]
         self._iterator_stateful = False
         self._containers: dict[str, object] | None = None
         self._replayed = 0
-        self._from_state = False
         self._second_chance = "dataset" in state
 
     def open(self, place: Any = None) -> None:
         if pipelines.adapt_libraries():
             self.guard = Guard(self._space, self.state, place)
-            self.take = Crossing.of_wrapper(self.guard).pull
+            crossing = Crossing(self.guard, WRAPPER, in_step=True)
+            self.guard.to_wrapper, self.pull = crossing.inward, crossing.pull
         self.state.setdefault("start", self._space.random.snapshot())
         if self._stateful and not self.count:
             self.state.setdefault("dataset", own_state.state_of(self._dataset))
         self._containers = self._containers or _containers(self._dataset)
         iterator = self.iterator = iter(self._dataset)
         self._iterator_stateful = iterator is not self._dataset and own_state.gives_state(iterator)
+
+    def take(self, position: int) -> Any:
+        """The iterator's next sample, a pipeline's hole, or `END`."""
+        self._slots[progress.POSITION] = position
+        try:
+            sample = self.pull(self.iterator)
+        except StopIteration:
+            sample = END
+        if sample is END:
+            # A state taken between two epochs may say "at the end", where the dataset itself would
+            # have gone on to the next epoch.
+            if not position and self._second_chance:
+                self._second_chance = False
+                self.open()
+                return self.take(position)
+        elif self._checking and sample is not None and type(sample) is not Incident:
+            self._confirm(position, sample)
+        return sample
 
     def can_restart(self, transient: bool) -> bool:
         """Whether to start again for the sake of one sample, though the iterator could go on.
@@ -105,9 +125,8 @@ class Cursor:
     def rewind(self, at_batch: rng.Snapshot) -> None:
         """Bring a fresh iterator to `count`. `at_batch`: the random state after the last batch."""
         state, space, start = self.state, self._space, self.state.get("count", 0)
-        slots = space.progress.slots
-        slots[progress.POSITION], slots[progress.PHASE] = 0, progress.REPLAY
-        self._from_state = self.checking = "dataset" in state or "iterator" in state
+        self._slots[progress.POSITION], self._slots[progress.PHASE] = 0, progress.REPLAY
+        self._from_state = self._checking = "dataset" in state or "iterator" in state
         try:
             with space.unheard():
                 if self._from_state:
@@ -148,28 +167,24 @@ class Cursor:
             own_state.load(self.iterator, self.state["iterator"])
 
     def _replay(self, positions: range) -> None:
-        slots = self._space.progress.slots
         self._replayed += len(positions)
         for position in positions:
-            slots[progress.POSITION] = position
-            sample, error = call_user_code(self.take, self.iterator)
-            if isinstance(error, StopIteration) and self.reopen_if_empty(position):
-                sample, error = call_user_code(self.take, self.iterator)
-            if isinstance(error, Abandoned):
+            sample, error = call_user_code(self.take, position)
+            if isinstance(error, Abandoned | Diverged):
                 raise error
-            if type(sample) is Incident or (
-                position in self.failed and not isinstance(error, StopIteration)
-            ):
+            if sample is END:
+                raise Diverged.at(position, "its end")
+            if type(sample) is Incident or position in self.failed:
                 continue
             if error is not None and classify.cause_of(error) in policy.TRANSIENT:
                 raise error
             if error is not None:
                 raise Diverged.at(position, classify.describe(error)) from error
-            self.confirm(position, sample)
+            self._confirm(position, sample)
             if position == self._spare_at and not self.spare:
                 self.spare = [(position, sample, False)]
 
-    def confirm(self, position: int, sample: Any) -> None:
+    def _confirm(self, position: int, sample: Any) -> None:
         """Raise `Diverged` if this is not the sample that the stream gave here before."""
         digests = self._digests
         digest: Callable[[Any], int] = fingerprint.digest
@@ -177,9 +192,9 @@ class Cursor:
             digests, digest = self.state["prints"], fingerprint.first_release_digest
         if self._from_state:  # trusted, unless it turns out to hold no position
             varied = len(set(digests.values())) > 1
-            if self.checking and position and varied and digest(sample) == digests.get(0):
+            if self._checking and position and varied and digest(sample) == digests.get(0):
                 raise Diverged.at(position, "its first sample, despite its state_dict,")
-            self.checking = False
+            self._checking = False
         elif position in digests and digests[position] != digest(sample):
             raise Diverged.at(position, "another sample")
 
@@ -212,44 +227,33 @@ class Cursor:
     def keep_spare(self, position: int, sample: Any) -> None:
         self.spare, self._spare_at = [(position, sample, True)], position
 
-    def reopen_if_empty(self, position: int) -> bool:
-        """A state taken between two epochs may say "at the end", where the dataset itself would
-        have gone on to the next epoch."""
-        if position or not self._second_chance:
-            return False
-        self._second_chance = False
-        self.open()
-        return True
-
-    def advance(self) -> WorkerState:
+    def advance(self) -> Any:
         """Move `state` to here, and return what has changed in it."""
-        digests = sorted(self._digests.items())
-        self._digests = dict(digests[:1] + digests[-_KEPT_DIGESTS:])
-        changes = WorkerState(count=self.count, digests=dict(self._digests))
-        if not self.state.get("count"):
-            changes.update({"start": self.state.get("start", {}), "holes": True})
-        if self._spare_at != self.state.get("spare", {}).get("index"):
-            changes["spare"] = {"index": self._spare_at}
+        state, digests = self.state, sorted(self._digests.items())
+        self._digests, self._mark = dict(digests[:1] + digests[-_KEPT_DIGESTS:]), None
+        now: Any = WorkerState(
+            count=self.count,
+            digests=dict(self._digests),
+            start=state.get("start", {}),
+            holes=state["holes"],
+            spare={"index": self._spare_at},
+            failed=list(self.failed),
+            careful=self.careful,
+            ended=self.ended and not self.owed,
+            owed=self.owed,
+        )
+        if self.guard is not None:
+            now["mark"] = None if self.guard.replays else state.get("mark")
+            now["pins"], now["damaged"] = dict(state["pins"]), state.get("damaged", {})
+            now["epochs"] = {path: int(stage.epoch) for path, stage in self._counters.items()}
+        told, self._told = self._told, now
+        changes: Any = {key: now[key] for key in now if key not in told or now[key] != told[key]}
         if self._stateful:
             changes["dataset"] = own_state.state_of(self._dataset)
         if self._iterator_stateful:
             changes["iterator"] = own_state.state_of(self.iterator)
-        if len(self.failed) > len(self.state.get("failed", ())):
-            changes["failed"] = list(self.failed)
-        if self.ended or self.careful or self.owed or self.state.get("owed"):
-            ended = self.ended and not self.owed
-            changes.update({"careful": self.careful, "ended": ended, "owed": self.owed})
-        self.state.update(changes)
-        return changes if self.guard is None else changes | self._of_pipelines()
-
-    def _of_pipelines(self) -> WorkerState:
-        state, self._mark = self.state, None
-        usable = self.guard is not None and not self.guard.replays
-        now = WorkerState(mark=state.get("mark") if usable else None)
-        now.update({"pins": dict(state["pins"]), "damaged": state.get("damaged", {})})
-        now["epochs"] = {path: int(stage.epoch) for path, stage in self._counters.items()}
-        told, self._told, state["mark"] = self._told, now, now["mark"]
-        return cast(WorkerState, {key: now[key] for key in now if now[key] != told.get(key, 0)})  # type: ignore[literal-required]
+        state.update(now | changes | {"pins": state["pins"]})  # the guard goes on adding to these
+        return changes
 
 
 def _containers(dataset: Any) -> dict[str, object]:

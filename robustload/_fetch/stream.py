@@ -20,7 +20,7 @@ from robustload._faults.event import Blame, Incident
 from robustload._faults.types import Cause
 from robustload._fetch import progress, recovery
 from robustload._fetch.config import Orders, WorkerState
-from robustload._fetch.cursor import Cursor, Diverged
+from robustload._fetch.cursor import END, Cursor, Diverged
 from robustload._fetch.holes import good_rows
 from robustload._fetch.pipelines.guard import Guard, fetching, origin_in_stream, place
 from robustload._fetch.recovery import Answer, Attempt, Loaded, Origin
@@ -59,12 +59,10 @@ class StreamSource:
         self._doubt: _Doubt | None = None
         self._harmless: set[CodeType] = set()
         self._obstacle: Incident | None = None
-        rules, may_filter = (
-            self._space.rules,
-            self._config.batched and self._config.collate_fn is not default_collate,
-        )
+        rules = self._space.rules
+        may_filter = self._config.batched and self._config.collate_fn is not default_collate
         self._keeps_spare = outcome.may_repeat(rules) or outcome.needs_form(rules) or may_filter
-        self._space.reads.fallback = cursor.careful and self._space.rules.rescue
+        self._space.reads.fallback = cursor.careful and rules.rescue
         if at_once and not cursor.count and not cursor.ended:
             with fetching(self._guard):
                 cursor.open()
@@ -110,28 +108,22 @@ class StreamSource:
 
     def _load(self, rows: Rows) -> bool:
         """Add samples until the batch is full or the stream ends. False at `None` or a hole."""
-        cursor, space, slots, samples = self._cursor, self._space, self._slots, rows.samples
+        cursor, space, samples = self._cursor, self._space, rows.samples
         if cursor.iterator is None and not cursor.state.get("ended"):
             cursor.rewind(self._before)
         if self._hole is not None:
             return False
         if cursor.count == self._first and cursor.guard is not None:
             cursor.begin_mark(self._before)
-        slots[progress.PHASE], start, take = progress.SAMPLE, perf_counter(), cursor.take
+        self._slots[progress.PHASE], start = progress.SAMPLE, perf_counter()
         while len(samples) < self._size and not cursor.ended:
-            position = slots[progress.POSITION] = cursor.count
-            try:
-                sample = take(cursor.iterator)
-            except StopIteration:
-                if not cursor.reopen_if_empty(position):
-                    self._end(rows)
-                take = cursor.take
-                continue
+            position = cursor.count
+            if (sample := cursor.take(position)) is END:
+                self._end(rows)
+                break
             if sample is None or type(sample) is Incident:
                 self._hole = sample
                 return False
-            if cursor.checking:
-                cursor.confirm(position, sample)
             cursor.count = position + 1
             samples.append(sample)
             rows.indices.append(position)
@@ -215,10 +207,8 @@ class StreamSource:
         if cause == "none" or self._diverged:
             return False, True
         if cursor.iterator is None or inspect.isgenerator(cursor.iterator):
-            is_last = (
-                cursor.iterator is not None and length_of(self._config.dataset) == cursor.count + 1
-            )
-            return transient or len(tries) == 1, is_last
+            is_last = length_of(self._config.dataset) == cursor.count + 1
+            return transient or len(tries) == 1, is_last and cursor.iterator is not None
         may_help = transient or (self._space.rules.rescue and not cursor.careful)
         can_retry = may_help and cursor.can_restart(transient)
         self._be_careful(not transient)  # even without a restart, so that later reads are rescued
@@ -230,37 +220,31 @@ class StreamSource:
 
     def again(self, tries: Sequence[Attempt], watch: bool) -> Attempt:
         cursor, space, old = self._cursor, self._space, self._cursor.iterator
-        old_guard = cursor.guard, cursor.take
+        old_guard, index = (cursor.guard, cursor.pull), tries[0].index
         self._be_careful(watch)
-        self._rows.samples[:] = map(
-            copied, self._rows.samples
-        )  # the replay may edit what they hold
-        random, was_replaying = space.random.snapshot(), tries[0].index != cursor.count
+        samples = self._rows.samples
+        samples[:] = map(copied, samples)  # the replay may edit what they hold
+        random = space.random.snapshot()
         with fetching(self._guard):
-            attempt = recovery.attempt(
-                space, tries[0].index, lambda: self._restart(was_replaying), watch=watch
-            )
+            attempt = recovery.attempt(space, index, lambda: self._restart(index), watch=watch)
         alive = not (old is None or old is self._config.dataset or inspect.isgenerator(old))
         if alive and attempt.error is not None and cursor.iterator is None:
             # The old iterator has outlived its fault, and goes on where the new one cannot.
             cursor.iterator, self._diverged = old, isinstance(attempt.error, Diverged)
-            cursor.guard, cursor.take = old_guard
+            cursor.guard, cursor.pull = old_guard
             space.random.restore(random)
             return tries[-1]
         self._refuse_if_final(attempt.error, tries[0])
         self._error = attempt.error
         return attempt._replace(draws=None, drew=False)
 
-    def _restart(self, only_rewind: bool) -> Any:
+    def _restart(self, failed_at: int) -> Any:
         cursor = self._cursor
         cursor.rewind(self._before)
-        if only_rewind:
+        if failed_at != cursor.count:  # the fault was in a replay, which has now got through
             return _NOTHING
-        self._slots[progress.POSITION], self._slots[progress.PHASE] = cursor.count, progress.SAMPLE
-        sample = self._next_or_nothing()
-        if sample is _NOTHING and cursor.reopen_if_empty(cursor.count):
-            sample = self._next_or_nothing()
-        if sample is _NOTHING:
+        self._slots[progress.PHASE] = progress.SAMPLE
+        if (sample := cursor.take(cursor.count)) is END:
             cursor.iterator = None
             raise Diverged.at(cursor.count, "its end")
         if sample is None:
@@ -268,15 +252,7 @@ class StreamSource:
         if type(sample) is Incident:
             self._hole = sample
             return _NOTHING
-        if cursor.checking:
-            cursor.confirm(cursor.count, sample)
         return sample
-
-    def _next_or_nothing(self) -> Any:
-        try:
-            return self._cursor.take(self._cursor.iterator)
-        except StopIteration:
-            return _NOTHING
 
     def find_out(self, question: policy.Question, tries: Sequence[Attempt]) -> Answer:
         """A replay has compared the samples that it passed, and a stream has no others to try."""

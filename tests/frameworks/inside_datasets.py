@@ -454,6 +454,44 @@ def test_a_row_that_always_crashes_its_worker_is_lost(pipeline, folder):
     assert lost.kind == "crash" and "row 7 of shard" in lost.message
 
 
+def test_a_crash_costs_no_row_of_the_same_number_in_another_shard_without_a_name():
+    def generate(shards):
+        yield from ({"id": number} for shard in shards for number in shard["ids"])
+
+    shards, trouble = [{"ids": range(n, n + 10)} for n in (0, 10, 20)], Trouble("segv", (13,))
+    for rows in (
+        datasets.IterableDataset.from_generator(generate, None, {"shards": shards}),
+        datasets.Dataset.from_dict({"id": range(30)}).to_iterable_dataset(num_shards=3),
+    ):
+        loader = DataLoader(rows.map(lambda row: trouble.sample(row["id"]) and row), num_workers=1)
+        assert ids(loader) == [number for number in range(30) if number != 13]
+        assert "row 3 of its shard" in loader.faults[-1].message
+
+
+ON_TABLES = {
+    "shuffle": lambda s: s.shuffle(seed=0, buffer_size=8),
+    "skip and take": lambda s: s.skip(3).take(22).select_columns("id"),
+    "map": lambda s: s.with_format("arrow").map(lambda table: table, batched=True, batch_size=7),
+    "filter": lambda s: s.with_format("arrow").filter(
+        lambda table: table["id"].to_numpy() != 0.0, batched=True, batch_size=7
+    ),
+}
+
+
+@pytest.mark.parametrize("step", ON_TABLES)
+def test_a_row_is_told_from_its_twins_after_any_step_on_tables(step, folder):
+    names = [str(folder / f"{shard}.parquet") for shard in range(3)]
+    for shard, name in enumerate(names):  # the rows differ only in a float
+        numbers = [10.0 * shard + row for row in range(10)]
+        pq.write_table(pa.table({"id": numbers, "text": ["same"] * 10}), name, row_group_size=4)
+    stream = ON_TABLES[step](rows_of(names, folder)).with_format(None)
+    loader = DataLoader(stream.map(failing_at(17)), None)
+    assert list(loader) == [row for row in stream if row["id"] != 17]
+    assert [one.message for one in loader.faults] == [
+        f"row 7 of shard {names[1]!r}: ValueError: bad"
+    ]
+
+
 def noisy(row):
     return {"noise": torch.rand(()).item()}
 
@@ -515,8 +553,10 @@ def test_a_late_resume_needs_none_of_the_early_parquet_files(folder):
     assert (ids(resumed), list(resumed.faults)) == (rest, [])
 
 
-def test_a_state_of_format_1_resumes_past_its_losses(folder):
-    saved = torch.load(FIXTURES / "pipeline-states-format-1.pt", weights_only=True)["datasets"]
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_state_that_a_release_saved_resumes_past_its_losses(format, folder):
+    file = FIXTURES / f"pipeline-states-format-{format}.pt"
+    saved = torch.load(file, weights_only=True)["datasets"]
     loader = DataLoader(released.hugging_face_stream(), 4)
     loader.load_state_dict(saved["state"])
     assert ids(loader) == saved["rest"]

@@ -532,8 +532,10 @@ def test_a_new_worker_reads_only_the_shard_that_the_dead_one_was_at(folder):
     assert [number for number in range(200) if tally.tries(number) > 2] == list(range(180, 187))
 
 
-def test_a_state_of_format_1_resumes_past_its_losses(folder):
-    saved = torch.load(FIXTURES / "pipeline-states-format-1.pt", weights_only=True)["webdataset"]
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_state_that_a_release_saved_resumes_past_its_losses(format, folder):
+    file = FIXTURES / f"pipeline-states-format-{format}.pt"
+    saved = torch.load(file, weights_only=True)["webdataset"]
     loader = DataLoader(released.webdataset_stream(folder), 4)
     loader.load_state_dict(saved["state"])
     assert ids(loader) == saved["rest"]

@@ -3,7 +3,9 @@
 While a loader is fetching, `iter(stream)` runs the library's own stages on one sample or shard at a
 time. A lost sample goes on down the chain as a *hole*, which is its `Incident`, so every other
 sample keeps its position, its partners and its place in a shuffle. The loader takes the hole out.
-For any other reader, `__iter__` is the library's own. An item is a sample's origin and its value.
+For any other reader, `__iter__` is the library's own. Stages pass on *items*: a sample's `Address`
+with its value or its hole. A stage's *pairing* is the first later step that goes by position, so
+that a loss which moves other samples would change their results.
 
 | file | its job |
 |---|---|

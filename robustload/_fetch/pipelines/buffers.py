@@ -21,13 +21,17 @@ class Buffer:
         start: list[Any] = saved or [tell(), 0, 0, []]
         before, self._first, self._given, self._sizes = start
         self._marks = deque([(self._first, before, self._sizes)])
+        """Where the stream could start: a sample's number, its place, and the tables before it."""
         self._oldest: Callable[[], int] = lambda: -1
 
     def place(self) -> list[Any]:
+        """A place of the stream before the oldest sample held, the number of the sample there, how
+        many outputs have been given, and the runs of table lengths before that place."""
         marks, oldest = self._marks, self._oldest()
         while len(marks) > 1 and marks[1][0] <= oldest:
             marks.popleft()
-        return [marks[0][1], marks[0][0], self._given, marks[0][2]]
+        number, before, sizes = marks[0]
+        return [before, number, self._given, sizes]
 
     def of_samples(self, shuffle: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any]:
         held: dict[int, Any] = {}

@@ -13,8 +13,6 @@ from robustload._faults.event import Incident
 from robustload._fetch.pipelines.guard import Guard, Item, Pairing
 from robustload._user.copies import NO_COPY, copied, plain_copy
 
-WRAPPER = Pairing("the dataset's own code, which may pair samples by their position")
-
 
 class Crossing:
     """`in_step` says that the code's outputs come through `pull`."""
@@ -28,14 +26,8 @@ class Crossing:
         self._last: Incident | None = None
         """The last output, if that was a hole."""
 
-    @classmethod
-    def of_wrapper(cls, guard: Guard) -> "Crossing":
-        """For a library's streams inside the loader's dataset, if that is some other."""
-        if (crossing := guard.kept.get(cls)) is None:
-            crossing = guard.kept[cls] = cls(guard, WRAPPER, in_step=True)
-        return crossing
-
     def inward(self, items: Iterable[Item]) -> Iterator[Item]:
+        """What the code is to be given: the items without their holes."""
         owed: list[Incident] = []
         spare: Item | None = None
         self._guard.replays = True
@@ -48,7 +40,7 @@ class Crossing:
                 elif in_step or self._guard.repeats:
                     owed.append(value)
                 else:
-                    self._leave_out(value)
+                    self._guard.leave_out(value, self._pairing)
                 continue
             spare = spare or (origin, plain_copy(value))
             while owed:
@@ -57,7 +49,7 @@ class Crossing:
             yield origin, value
         for hole in owed:
             if spare is None or spare[1] is NO_COPY:
-                self._leave_out(hole)
+                self._guard.leave_out(hole, self._pairing)
             else:
                 yield spare[0], self._stand_in(hole, spare[1])
 
@@ -88,8 +80,4 @@ class Crossing:
     def _keep_stand_in(self) -> None:
         if (hole := self._hole) is not None:
             self._hole = None
-            self._leave_out(replace(hole, substitute=(None,)))
-
-    def _leave_out(self, hole: Incident) -> None:
-        self._guard.moves(hole, self._pairing)
-        self._guard.report(hole)
+            self._guard.leave_out(replace(hole, substitute=(None,)), self._pairing)

@@ -4,12 +4,13 @@ import os
 import re
 import threading
 import zlib
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from itertools import count
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 from torch.utils.data import get_worker_info
 
@@ -43,6 +44,8 @@ class Address(NamedTuple):
     shard: str | None = None
     key: str | None = None
     """In words, such as `key '0018'` or `row 18`."""
+    source: str | None = None
+    """For a shard without a name, what tells it from the others."""
 
     @property
     def shard_name(self) -> str | None:
@@ -52,25 +55,16 @@ class Address(NamedTuple):
         return masked(name.partition("?")[0]) if name and "://" in name else name
 
     def describe(self) -> str:
-        shard = self.shard_name and f"shard {self.shard_name!r}"
+        shard = f"shard {self.shard_name!r}" if self.shard_name else self.source and "its shard"
         return " of ".join(filter(None, [self.key, shard]))
 
-    def find(self) -> "Address":
-        return self
-
     def checksum(self) -> int | None:
-        return zlib.crc32(ascii(tuple(self)).encode()) if self.key else None
+        """`None` unless this is the address of one sample alone."""
+        shard = self.shard or self.source
+        return zlib.crc32(ascii((shard, self.key)).encode()) if shard and self.key else None
 
 
-class Provenance(Protocol):
-    """An address, or what leads to one."""
-
-    def find(self) -> Address: ...
-
-    def checksum(self) -> int | None: ...
-
-
-Item = tuple[Provenance, Any]
+Item = tuple[Address, Any]
 
 
 class Pairing(NamedTuple):
@@ -80,8 +74,14 @@ class Pairing(NamedTuple):
     certain: bool = False
 
 
+WRAPPER = Pairing("the dataset's own code, which may pair samples by their position")
+
+
 class Guard:
     """One for each iterator. `place` is where it is to start, as `tell` once gave it."""
+
+    to_wrapper: Callable[[Iterable[Item]], Iterator[Item]]
+    """The way into the loader's dataset, for a library's stream that is inside that."""
 
     def __init__(self, space: Workspace, state: WorkerState, place: Any = None) -> None:
         self.space, self.place, self.process = space, place, os.getpid()
@@ -99,9 +99,10 @@ class Guard:
         self.moved: Incident | None = None
         """The latest loss that has moved other samples."""
         self.lock = threading.RLock()
-        self.kept: dict[Any, Any] = {}
-        """What other modules remember for as long as the iterator lives."""
-        self.in_a_row, self.serial, self.pipelines = Counter[str](), count(), count()
+        self.in_a_row = Counter[str]()
+        """By stage, the losses since its last good sample."""
+        self.numbers: dict[str, Iterator[int]] = defaultdict(count)
+        """For numbering each library's pipelines, and the faults that have no address."""
         self.in_sight: dict[int, Pairing | None] = {}
         """By id, the streams whose holes are not looked at on their way to the loader."""
         self.admit(space.config.dataset, None)
@@ -128,6 +129,15 @@ class Guard:
     def report(self, incident: Incident) -> None:
         """For a fault that leaves no hole."""
         self.space.events.append(incident)
+
+    def leave_out(self, hole: Incident, pairing: Pairing | None) -> None:
+        """A hole goes no further, so the samples after it move up."""
+        self.moves(hole, pairing)
+        self.report(hole)
+
+    def dropped(self, loss: Incident) -> None:
+        """What the user's own handler drops is counted, and spends no budget."""
+        self.report(replace(loss, result="filtered", error=None, obstacle=None))
 
     def moves(self, loss: Incident, pairing: Pairing | None) -> None:
         """Because of this loss, later samples may reach a step at other positions."""
@@ -161,16 +171,15 @@ class Guard:
         with self.lock:
             outer, trace.current.context = trace.current.context, space.reads
             try:
-                return recovery.recover(
-                    space, failure, recovery.first_try(space, self.position, error, None)
-                )
+                first = recovery.first_try(space, self.position, error, None)
+                return recovery.recover(space, failure, first)
             finally:
                 trace.current.context = outer
 
     def origin(self, address: Address, found: Origin) -> Origin:
         """A shard is never blamed as a file, since its other samples are sound."""
         where, shard, blame = address.describe(), address.shard_name, found.blame
-        key = where if shard else f"{place(self.position)}, fault {next(self.serial)}"
+        key = where if shard else f"{place(self.position)}, fault {next(self.numbers['fault'])}"
         if shard and (blame.path is None or not address.key):
             blame = Blame(None, (shard,))
         message = f"{where}: {found.message}" if where else found.message
@@ -192,9 +201,8 @@ class Failure(NamedTuple):
 
     def again(self, tries: Sequence[Attempt], watch: bool) -> Attempt:
         assert self.run is not None
-        return recovery.attempt(self.guard.space, tries[0].index, self.run, watch=True)._replace(
-            drew=False
-        )
+        attempt = recovery.attempt(self.guard.space, tries[0].index, self.run, watch=True)
+        return attempt._replace(drew=False)
 
     def find_out(self, question: policy.Question, tries: Sequence[Attempt]) -> Answer:
         return self.ask(question, tries) if self.ask else "unknown"
@@ -203,26 +211,22 @@ class Failure(NamedTuple):
         return self.guard.origin(self.address, origin_in_stream(tries[-1], message, ""))
 
 
-class _Current(threading.local):
-    guard: Callable[[], Guard | None] | None = None
-
-
-_current = _Current()
+_fetching: ContextVar[Callable[[], Guard | None]] = ContextVar("fetching", default=lambda: None)
 
 
 def current() -> Guard | None:
     """The guard of the loader that is fetching in this thread. A forked process has none."""
-    guard = _current.guard() if _current.guard else None
+    guard = _fetching.get()()
     return guard if guard is not None and guard.process == os.getpid() else None
 
 
 @contextmanager
 def fetching(guard: Callable[[], Guard | None]) -> Iterator[None]:
-    outer, _current.guard = _current.guard, guard
+    outer = _fetching.set(guard)
     try:
         yield
     finally:
-        _current.guard = outer
+        _fetching.reset(outer)
 
 
 def changed(thing: Any, **attributes: Any) -> Any:

@@ -1,23 +1,33 @@
 """A Hugging Face stream: a tree of iterables, which yield keys with examples or with Arrow tables.
 
 Each iterable runs its own code, as a copy whose sources are `_Node`s. The copy shares its state, so
-the stream's `state_dict` moves as under torch. The user never sees a key, so keys are origins.
+the stream's `state_dict` moves as under torch. The user never sees a key, so an example's key is
+its `Address`, and a table's key holds the origins of its rows.
 """
 
-import functools
 import inspect
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from itertools import starmap
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from robustload._faults import classify
 from robustload._faults.event import Incident
 from robustload._fetch.pipelines.buffers import Buffer
-from robustload._fetch.pipelines.crossing import WRAPPER, Crossing
-from robustload._fetch.pipelines.guard import Address, Guard, Item, Pairing, changed, current
-from robustload._fetch.pipelines.huggingface_origins import RecentRows, Row
+from robustload._fetch.pipelines.crossing import Crossing
+from robustload._fetch.pipelines.guard import (
+    WRAPPER,
+    Address,
+    Guard,
+    Item,
+    Pairing,
+    changed,
+    current,
+)
+from robustload._fetch.pipelines.huggingface_origins import COLUMN, Origins, attach, detach
 from robustload._fetch.pipelines.huggingface_shards import ParquetShards, is_parquet, shard_in
 from robustload._fetch.pipelines.stages import Stage
 from robustload._user.boundary import call_user_code
@@ -27,11 +37,15 @@ _OLDEST = 3, 6
 """Earlier versions keep their state in another shape, and count as any other generator."""
 _BOX = "===ROW==="
 _INDEX = "previous_state_example_idx"
-_BLIND = {
-    *("RebatchedArrow", "Step", "Skip", "Take", "Repeat", "InterleavedShards"),
+_CUTTING = {"RebatchedArrow", "Step", "Skip", "Take"}
+"""The iterables that cut tables anew."""
+_SIDEWAYS = "HorizontallyConcatenatedMultiSources"
+_KNOWN = {
+    *(*_CUTTING, _SIDEWAYS, "Repeat", "InterleavedShards", "BufferShuffled"),
     *("CyclingMultiSources", "RandomlyCyclingMultiSources", "VerticallyConcatenatedMultiSources"),
+    *("Mapped", "Filtered", "Formatted", "SelectColumns"),
 }
-"""The iterables that pass examples on without looking at them."""
+"""Those that holes can go through."""
 _INDICES = Pairing("add_column or with_indices=True, which go by a row's position", certain=True)
 _COLUMNS = Pairing("concatenate_datasets(axis=1), which pairs rows by position", certain=True)
 
@@ -42,10 +56,11 @@ class _Context(NamedTuple):
     guard: Guard
     library: ModuleType
     dataset: Any
-    recent: RecentRows
+    origins: Origins
     pairing: Pairing | None
+    path: tuple[int, ...]
+    """The stream's number, and at each level down to the node, which of the sources it is."""
     endless: bool = False
-    depth: int = 0
 
 
 def adapt(module: ModuleType) -> None:
@@ -53,26 +68,26 @@ def adapt(module: ModuleType) -> None:
     if tuple(map(int, version.split(".")[:2])) < _OLDEST:
         return
 
-    @functools.wraps(original)
+    @wraps(original)
     def __iter__(dataset: Any) -> Any:
         if (guard := current()) is None:
             return original(dataset)
         in_sight = type(dataset).__iter__ is __iter__ and id(dataset) in guard.in_sight
         pairing = guard.in_sight[id(dataset)] if in_sight else WRAPPER
-        context = _Context(guard, module, dataset, RecentRows(), pairing)
+        path = (next(guard.numbers["datasets"]),)
+        context = _Context(guard, module, dataset, Origins(), pairing, path)
 
         def prepare() -> _Root:
             return _Root(dataset._prepare_ex_iterable_for_iteration(), context, in_sight)
 
-        return original(
-            changed(dataset, _formatting=None, _prepare_ex_iterable_for_iteration=prepare)
-        )
+        clone = changed(dataset, _formatting=None, _prepare_ex_iterable_for_iteration=prepare)
+        return original(clone)
 
     module.IterableDataset.__iter__ = __iter__
 
 
 class _Node:
-    """Stands for `ex_iterable`. `through` is applied to the examples that it yields."""
+    """Stands for `ex_iterable`. `through` is applied to the items that it yields."""
 
     def __init__(self, ex_iterable: Any, context: _Context, through: Any = iter) -> None:
         self.ex_iterable, self._context, self._through = ex_iterable, context, through
@@ -97,71 +112,76 @@ class _Node:
         return self._iter_arrow if self.ex_iterable.iter_arrow else None
 
     def _iter_arrow(self) -> Iterator[Any]:
-        if self._kind == "Arrow":
-            yield from self._source()._iter_arrow()
-        elif self._kind == "BufferShuffled":
-            yield from self._shuffled(tables=True)
+        node, kind, checked = self.ex_iterable, self._kind, self._context.origins.checked
+        tables: Iterator[Any]
+        if kind == "Arrow":
+            tables = _detached(self._with_origins())
+        elif kind == "BufferShuffled":
+            tables = map(detach, self._shuffled(tables=True))
+        elif kind in _CUTTING and node.ex_iterable.iter_arrow:
+            tables = _detached(self._copy(_attached))
+        elif kind == "RebatchedArrow":  # it turns examples into tables, which cannot hold a hole
+            tables = self._copy(self._crossing().inward)._iter_arrow()
+        elif kind == "Filtered":  # the library's own filter would leave the origins behind
+            masked = self._context.library.MappedExamplesIterable._iter_arrow(self._copy())
+            whole, mask = starmap(attach, starmap(checked, masked)), node.mask_column_name
+            tables = (detach(table.drop(mask).filter(table[mask])) for table in whole)
         else:
-            yield from self._copy()._iter_arrow()
+            tables = self._copy()._iter_arrow()
+        yield from self._through(starmap(checked, tables))
 
     def __iter__(self) -> Iterator[Any]:
         """A generator, since a later node may load this one's state before it takes an item."""
-        guard, node, kind = self._context.guard, self.ex_iterable, self._kind
+        context, node, kind = self._context, self.ex_iterable, self._kind
         items: Iterator[Any]
-        if kind in ("", "Arrow"):
-            items = self._read()
+        if kind == "":
+            items = iter(changed(node, generate_examples_fn=self._numbered))
+        elif kind == "Arrow":
+            examples = _values(self._with_origins())
+            items = ((context.origins.address(one.pop(COLUMN)), one) for one in examples)
         elif kind == "BufferShuffled":
             items = self._shuffled(tables=False)
-        elif kind == "HorizontallyConcatenatedMultiSources":
+        elif kind == _SIDEWAYS:
             items = map(_unboxed, self._copy(_boxed))
         elif kind == "Formatted" and node.ex_iterable.iter_arrow:
-            decoder = changed(node)
-            items = self._decoded(self._copy()._iter_arrow(), functools.partial(_decode, decoder))
+            items = self._decoded(self._copy()._iter_arrow(), partial(_decode, changed(node)))
         elif kind in ("Formatted", "SelectColumns"):
             stage = self._stage(self._alone(type(node).__iter__))
-            items = (
-                (origin, output)
-                for origin, value in map(_with_origin, self._copy().ex_iterable)
-                for output in stage.one(origin, value)
-            )
+            items = ((key, stage.one(key, one)[0]) for key, one in self._copy().ex_iterable)
         elif kind in ("Mapped", "Filtered") and not node.iter_arrow:
             items = self._mapped()
         else:
             items = iter(self._copy())
-        if not guard.holes and kind in ("Formatted", "Mapped", "Filtered"):
-            items = Crossing(guard, self._context.pairing).inward(items)
-        yield from self._through(items)
+        if not context.guard.holes and kind in ("Formatted", "Mapped", "Filtered"):
+            items = self._crossing().inward(items)
+        yield from self._through(map(_with_address, items))
 
     def _copy(self, through: Any = iter) -> Any:
         """The iterable with nodes for its sources. One of an unknown class runs as it is."""
         node, kind, context = self.ex_iterable, self._kind, self._context
-        mapped, sideways = kind in ("Mapped", "Filtered"), str(kind).startswith("Horizontally")
-        others = ("Formatted", "SelectColumns", "BufferShuffled")
-        if not (mapped or sideways or kind in _BLIND or kind in others):
-            context.guard.replays = True
+        mapped = kind in ("Mapped", "Filtered")
+        context.guard.replays |= kind not in _KNOWN or bool(mapped and node.iter_arrow)
+        if kind not in _KNOWN:
             return node
-        below = context._replace(
-            pairing=_COLUMNS
-            if sideways
-            else _INDICES
-            if mapped and node.with_indices
-            else context.pairing,
-            endless=context.endless or (kind == "Repeat" and node.num_times is None),
-            depth=context.depth + 1,
-        )
-        context.guard.replays |= bool(mapped and node.iter_arrow)
-        if kind == "RebatchedArrow" and node.iter_arrow and not node.ex_iterable.iter_arrow:
-            through = Crossing(context.guard, context.pairing).inward  # a table cannot hold a hole
+        if kind == _SIDEWAYS or (mapped and node.with_indices):
+            context = context._replace(pairing=_INDICES if mapped else _COLUMNS)
+        elif kind == "Repeat" and node.num_times is None:
+            context = context._replace(endless=True)
+
+        def source(number: int, ex_iterable: Any) -> _Node:
+            return _Node(ex_iterable, context._replace(path=(*context.path, number)), through)
+
         if hasattr(node, "ex_iterables"):
-            return changed(
-                node, ex_iterables=[_Node(one, below, through) for one in node.ex_iterables]
-            )
+            return changed(node, ex_iterables=list(starmap(source, enumerate(node.ex_iterables))))
         name = "_interleaved" if kind == "InterleavedShards" else "ex_iterable"
-        return changed(node, **{name: _Node(getattr(node, name), below, through)})
+        return changed(node, **{name: source(0, getattr(node, name))})
+
+    def _crossing(self) -> Crossing:
+        return Crossing(self._context.guard, self._context.pairing)
 
     def _stage(self, apply: Any, *functions: Any) -> Stage:
         context = self._context
-        return Stage(context.guard, str(context.depth), apply, functions, context.pairing)
+        return Stage(context.guard, str(len(context.path)), apply, functions, context.pairing)
 
     def _alone(self, method: Any, **attributes: Any) -> Callable[[list[Any], int], list[Any]]:
         """A function that runs the iterable's own code on just the examples that it is given."""
@@ -177,96 +197,95 @@ class _Node:
 
     # Shards.
 
-    def _source(self, marks: bool = True) -> Any:
+    def _shard(self, arguments: Any) -> Address:
+        number = self.ex_iterable._state_dict["shard_idx"]
+        name = shard_in(arguments)
+        return Address(name) if name else Address(source=f"{self._context.path} {number}")
+
+    def _numbered(self, **arguments: Any) -> Iterator[Item]:
+        """The examples of one shard."""
+        shard = self._shard(arguments)
+        for row, example in enumerate(_values(self.ex_iterable.generate_examples_fn(**arguments))):
+            self._context.guard.space.progress.beat()
+            yield Address(shard.shard, f"row {row}", shard.source), example
+
+    def _with_origins(self) -> Any:
+        """A copy of a source of tables, which gives them with their origins attached."""
         node, context = self.ex_iterable, self._context
-        name = "generate_tables_fn" if self._kind == "Arrow" else "generate_examples_fn"
-        generate = getattr(node, name)
+        generate = node.generate_tables_fn
 
-        def parts(arguments: Any, tables: Any = None) -> Iterator[Any]:
-            shard, row = shard_in(arguments), 0
-            for part in tables or _values(generate(**arguments)):
+        def noted(arguments: Any, tables: Any = None) -> Iterator[Any]:
+            shard, row = self._shard(arguments), 0
+            for table in tables or _values(generate(**arguments)):
                 context.guard.space.progress.beat()
-                if marks:
-                    context.recent.add(shard, row, part)
-                    row += len(part)
-                yield part
+                yield attach(context.origins.of(table, shard, row), table)
+                row += len(table)
 
-        read: Callable[[Any], Iterator[Any]] = parts
-        if self._kind == "Arrow" and is_parquet(node):
+        read: Callable[[Any], Iterator[Any]] = noted
+        if is_parquet(node):
             whole, after = context.dataset._ex_iterable, (context.pairing, context.endless)
-            read = ParquetShards(context.guard, *after, generate, parts, whole).read
-
-        def keyed(**arguments: Any) -> Iterator[Any]:
-            shard = shard_in(arguments)
-            return ((shard, part) for part in read(arguments))
-
-        return changed(node, **{name: keyed})
-
-    def _read(self) -> Iterator[Item]:
-        source = self._source(marks=False)
-        for shard, example in source:
-            row = f"row {source._state_dict['shard_example_idx'] - 1}"
-            yield Address(shard, row if shard else f"{row} of its shard"), example
+            read = ParquetShards(context.guard, *after, generate, noted, whole).read
+        return changed(node, generate_tables_fn=lambda **arguments: enumerate(read(arguments)))
 
     # Steps on samples.
 
     def _decoded(self, tables: Iterator[Any], decode: Callable[[Any], list[Any]]) -> Iterator[Item]:
         """Decoding leaves a table as it is, so its rows can be tried alone."""
-        guard, recent = self._context.guard, self._context.recent
+        guard, origins = self._context.guard, self._context.origins
         stage = self._stage(lambda tables, _: decode(tables[0]))
-        for _, table in tables:
-            rows, examples = [Row(recent, table, row) for row in range(len(table))], None
-            if len(table) > 1 and not guard.watching:
+        for key, table in tables:
+            rows, examples = list(map(origins.address, key.to_pylist())), None
+            if len(rows) == 1:
+                examples = stage.one(rows[0], table)
+            elif rows and not guard.watching:
                 examples, _ = call_user_code(decode, table)
             if examples is None:
-                alone = (
-                    [table] if len(table) == 1 else (table.slice(n, 1) for n in range(len(rows)))
-                )
-                examples = [stage.one(*item)[0] for item in zip(rows, alone, strict=True)]
+                examples = [stage.one(row, table.slice(n, 1))[0] for n, row in enumerate(rows)]
             yield from zip(rows, examples, strict=True)
 
     def _mapped(self) -> Iterator[Item]:
         node, context = self.ex_iterable, self._context
         method, filters = context.library.MappedExamplesIterable._iter, self._kind == "Filtered"
         function = node.mask_function if filters else node.function
-        waits = inspect.iscoroutinefunction(node.function)
-        apply = self._alone(method, drop_last_batch=False)
-        stage = self._stage(apply, function)
+        stage = self._stage(self._alone(method, drop_last_batch=False), function)
         stage.filters = filters
-
-        def singly() -> Iterator[Item]:
-            state, source = node._state_dict, map(_with_origin, self._copy().ex_iterable)
-            for index, (origin, value) in enumerate(source, state[_INDEX]):
-                state[_INDEX] = index + 1
-                yield origin, stage.one(origin, value, index)[0]
-
-        def group(boxes: Any, indices: list[int]) -> Any:
-            items = boxes[_BOX]
-            outputs = stage.group(items, indices[0], node.with_indices, _is_batch(function))
-            origins = [origin for origin, _ in items]
-            if len(outputs) != len(items):
-                origins = [Address()] * len(outputs)
-                context.guard.space.read += max(len(items) - len(outputs), 0)
-            return {_BOX: list(zip(origins, outputs, strict=True))}
-
-        items: Iterator[Item]
+        waits = inspect.iscoroutinefunction(node.function)
         if waits and node.batched:
             pairing = _INDICES if node.with_indices else context.pairing
             items = method(self._copy(Crossing(context.guard, pairing).inward))
         elif waits:
             items = self._awaited(method, stage)
-        elif not node.batched:
-            items = singly()
-        else:  # the library makes the batches and keeps their state, on boxed items
-            outer = self._copy(lambda items: ((0, {_BOX: _with_origin(item)}) for item in items))
-            vars(outer).update(function=group, with_indices=True)
-            vars(outer).update(
-                input_columns=None, remove_columns=None, formatting=None, fn_kwargs={}
-            )
-            items = (box[_BOX] for _, box in method(outer))
+        elif node.batched:
+            items = self._in_batches(method, stage, function)
+        else:
+            items = self._singly(stage)
         for origin, example in items:
             if not filters or type(example) is Incident or example.pop(node.mask_column_name):
                 yield origin, example
+
+    def _singly(self, stage: Stage) -> Iterator[Item]:
+        state = self.ex_iterable._state_dict
+        for index, (origin, value) in enumerate(self._copy().ex_iterable, state[_INDEX]):
+            state[_INDEX] = index + 1
+            yield origin, stage.one(origin, value, index)[0]
+
+    def _in_batches(self, method: Any, stage: Stage, function: Any) -> Iterator[Item]:
+        """The library makes the batches and keeps their state, on items that are boxed."""
+        joins = getattr(function, "__qualname__", "") == "_batch_fn"  # as `batch` maps with
+
+        def group(boxes: Any, indices: list[int]) -> Any:
+            items = boxes[_BOX]
+            outputs = stage.group(items, indices[0], self.ex_iterable.with_indices, joins)
+            origins = [origin for origin, _ in items]
+            if len(outputs) != len(items):
+                origins = [Address()] * len(outputs)
+                self._context.guard.space.read += max(len(items) - len(outputs), 0)
+            return {_BOX: list(zip(origins, outputs, strict=True))}
+
+        outer = self._copy(lambda items: ((0, {_BOX: item}) for item in items))
+        vars(outer).update(function=group, with_indices=True, fn_kwargs={})
+        vars(outer).update(input_columns=None, remove_columns=None, formatting=None)
+        return (box[_BOX] for box in _values(method(outer)))
 
     def _awaited(self, method: Any, stage: Stage) -> Iterator[Item]:
         """Many calls of an async function run at once, and an exception would cancel them all. A
@@ -275,12 +294,10 @@ class _Node:
         self._context.guard.replays = True
 
         def queued(items: Iterator[Any]) -> Iterator[Any]:
-            for origin, value in map(_with_origin, items):
+            for origin, value in items:
                 waiting.append((origin, plain_copy(value)))
-                yield (
-                    0,
-                    dict.fromkeys(node.input_columns or ()) if type(value) is Incident else value,
-                )
+                is_hole = type(value) is Incident
+                yield 0, dict.fromkeys(node.input_columns or ()) if is_hole else value
 
         async def call(*args: Any, **options: Any) -> Any:
             (origin, kept), result, failure = waiting.popleft(), {}, None
@@ -305,17 +322,17 @@ class _Node:
 
     def _shuffled(self, tables: bool) -> Iterator[Any]:
         """The library's state of a shuffle is that of its source. Ours goes along on its `type`."""
-        node, guard, source = self.ex_iterable, self._context.guard, self._copy().ex_iterable
+        node, guard = self.ex_iterable, self._context.guard
+        source = self._copy(_attached if tables else iter).ex_iterable
         state, inner = node._state_dict, vars(source.ex_iterable).get("ex_iterable")
         if not hasattr(self._context.library, "InterleavedShardsExamplesIterable"):
             guard.replays = True  # an older library, whose state cannot be relied on
             shuffle = changed(node, ex_iterable=source)
-            yield from shuffle._iter_arrow() if tables else shuffle
+            yield from _values(shuffle._iter_arrow()) if tables else shuffle
             return
         # A shuffle right behind another would share its state.
-        guard.replays |= (
-            source._kind != "InterleavedShards" and getattr(inner, "_state_dict", 0) is state
-        )
+        shared = source._kind != "InterleavedShards" and getattr(inner, "_state_dict", 0) is state
+        guard.replays |= shared
         name, *saved = state["type"] if isinstance(state["type"], list) else [state["type"]]
 
         def tell() -> Any:
@@ -323,15 +340,13 @@ class _Node:
 
         buffer = Buffer(tell, [tell(), *saved] if saved and guard.place is not None else None)
         if tables:
-            outputs = buffer.of_tables(
-                functools.partial(_shuffle, node, tables), _values(source._iter_arrow())
-            )
-        else:  # a `Row` would keep its whole table in memory for as long as it is in the buffer
-            items = ((Address(), one) if type(key) is Row else (key, one) for key, one in source)
-            outputs = buffer.of_samples(functools.partial(_shuffle, node, tables), items)
+            given = _values(source._iter_arrow())
+            outputs = buffer.of_tables(partial(_shuffle_tables, node), given)
+        else:
+            outputs = buffer.of_samples(lambda ids: changed(node, ex_iterable=ids), iter(source))
         for output in outputs:
             state["type"] = _Carrier(name, buffer.place())
-            yield (None, output) if tables else output
+            yield output
 
 
 class _Root(_Node):
@@ -348,24 +363,21 @@ class _Root(_Node):
 
     def __iter__(self) -> Iterator[Any]:
         guard, library, dataset = self._context[:3]
-        node = _Node(self.ex_iterable, self._context._replace(depth=1))
+        node = _Node(self.ex_iterable, self._context)
         if self._in_sight and dataset is guard.space.config.dataset:
             if guard.place is not None:
                 node.load_state_dict(guard.place)
             guard.tell = lambda: _plain(node._state_dict)
-        dataset._state_dict = {
-            "examples_iterable": _UsersView(node._state_dict),
-            "epoch": dataset.epoch,
-        }
+        view = _UsersView(node._state_dict)
+        dataset._state_dict = {"examples_iterable": view, "epoch": dataset.epoch}
         items = iter(node)
         if dataset._formatting and node.iter_arrow:
-            formatter = library.get_formatter(
-                dataset._formatting.format_type, features=dataset.features
-            )
+            kind = dataset._formatting.format_type
+            formatter = library.get_formatter(kind, features=dataset.features)
             items = self._decoded(node._iter_arrow(), lambda table: [formatter.format_row(table)])
         if not guard.holes:
-            items = Crossing(guard, self._context.pairing).inward(items)
-        return items if self._in_sight else Crossing.of_wrapper(guard).inward(items)
+            items = self._crossing().inward(items)
+        return items if self._in_sight else guard.to_wrapper(items)
 
 
 class _Given(SimpleNamespace):
@@ -411,9 +423,7 @@ def _plain(state: Any, rewound: bool = True) -> Any:
     return {key: _plain(part, rewound) for key, part in state.items()}
 
 
-def _shuffle(node: Any, tables: bool, numbers: Iterator[Any]) -> Any:
-    if not tables:
-        return iter(changed(node, ex_iterable=numbers))
+def _shuffle_tables(node: Any, numbers: Iterator[Any]) -> Any:
     source = SimpleNamespace(iter_arrow=lambda: enumerate(numbers))
     return _values(changed(node, ex_iterable=source)._iter_arrow())
 
@@ -427,13 +437,17 @@ def _values(items: Any) -> Iterator[Any]:
     return (value for _, value in items)
 
 
-def _with_origin(item: Any) -> Item:
-    return item if isinstance(item[0], Address | Row) else (Address(), item[1])
+def _attached(tables: Iterator[Any]) -> Iterator[Any]:
+    return enumerate(starmap(attach, tables))
 
 
-def _is_batch(function: Any) -> bool:
-    """Whether this is what `IterableDataset.batch` maps with."""
-    return getattr(function, "__qualname__", "") == "_batch_fn"
+def _detached(ex_iterable: Any) -> Iterator[Any]:
+    return map(detach, _values(ex_iterable._iter_arrow()))
+
+
+def _with_address(item: Any) -> Item:
+    """Some iterables make keys of their own."""
+    return item if type(item[0]) is Address else (Address(), item[1])
 
 
 def _boxed(items: Iterator[Any]) -> Iterator[Any]:

@@ -3,12 +3,12 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow.parquet as pq
 
 from robustload._faults import classify
-from robustload._fetch.pipelines.guard import Guard, Pairing
 from robustload._fetch.pipelines.shards import Shards, rows_of
 
 
@@ -26,29 +26,22 @@ def shard_in(arguments: Mapping[str, Any]) -> str | None:
 
 def is_parquet(source: Any) -> bool:
     builder = getattr(source.generate_tables_fn, "__self__", None)
-    return any(
-        kind.__module__.endswith("modules.parquet.parquet") for kind in type(builder).__mro__
-    )
+    modules = (kind.__module__ for kind in type(builder).__mro__)
+    return any(module.endswith("modules.parquet.parquet") for module in modules)
 
 
+@dataclass
 class ParquetShards(Shards):
     """A shard is the arguments of `generate`: one file, or after `reshard` some of its row groups.
     Its tables go through `noted`. `whole` is the stream before ranks and workers split it."""
 
-    def __init__(
-        self,
-        guard: Guard,
-        pairing: Pairing | None,
-        endless: bool,
-        generate: Any,
-        noted: Callable[[Any, Iterator[Any]], Iterator[Any]],
-        whole: Any,
-    ) -> None:
-        super().__init__(guard, pairing, endless)
-        self._generate, self._noted, self._whole = generate, noted, whole
+    generate: Any
+    noted: Callable[[Any, Iterator[Any]], Iterator[Any]]
+    whole: Any
+    has_index = True
 
     def parts(self, shard: Any) -> Iterator[Any]:
-        return self._noted(shard, self._tables(shard))
+        return self.noted(shard, self._tables(shard))
 
     def name(self, shard: Any) -> str:
         groups = _row_groups(shard)
@@ -56,15 +49,15 @@ class ParquetShards(Shards):
 
     def listed(self) -> Sequence[Any]:
         split = sys.modules["datasets.utils.sharding"]._split_gen_kwargs
-        nodes, shards = [self._whole], []
+        nodes, shards = [self.whole], []
         for node in nodes:
-            if vars(node).get("generate_tables_fn") == self._generate:
+            if vars(node).get("generate_tables_fn") == self.generate:
                 shards += split(node.kwargs, max_num_jobs=node.num_shards)
             nodes += filter(None, vars(node).get("ex_iterables", [vars(node).get("ex_iterable")]))
         return shards
 
     def measure(self, shard: Any) -> int | None:
-        if getattr(self._generate.__self__.config, "filters", None) is not None:
+        if getattr(self.generate.__self__.config, "filters", None) is not None:
             return sum(map(len, self._tables(shard)))
         return sum(self._footer(shard).values())
 
@@ -72,7 +65,7 @@ class ParquetShards(Shards):
         """Arrow reads ahead, so a bad row group may fail the sound ones before it."""
         done = 0
         try:
-            for _, table in self._generate(**shard):
+            for _, table in self.generate(**shard):
                 done += len(table)
                 yield table
             return
@@ -80,12 +73,12 @@ class ParquetShards(Shards):
             if "row_groups_list" not in shard or classify.cause_of(error) != "exception":
                 raise
         groups = (shard | {"row_groups_list": [(group,)]} for group in self._footer(shard))
-        yield from rows_of((table for one in groups for _, table in self._generate(**one)), done)
+        yield from rows_of((table for one in groups for _, table in self.generate(**one)), done)
 
     def _footer(self, shard: Any) -> dict[int, int]:
         """The length of each of a shard's row groups."""
         # For a stream, the library gives its reader an `open` that takes addresses too.
-        with self._generate.__globals__.get("open", open)(shard_in(shard), "rb") as file:
+        with self.generate.__globals__.get("open", open)(shard_in(shard), "rb") as file:
             footer = pq.read_metadata(file)
         groups = _row_groups(shard) or range(footer.num_row_groups)
         return {group: footer.row_group(group).num_rows for group in groups}

@@ -2,9 +2,9 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, cycle, islice
-from typing import Any
+from typing import Any, ClassVar
 
 from robustload import _torch
 from robustload._faults import outcome, policy
@@ -16,19 +16,17 @@ from robustload._user.boundary import call_user_code
 _ASKED = 3
 
 
+@dataclass
 class Shards:
-    """An adapter says how to read its library's shards. A part is a list or a table of samples.
+    """An adapter says how to read its library's shards. A part is a list or a table of samples."""
 
-    `pairing` is what comes after them. An `endless` stream is no shorter for a loss.
-    """
-
-    def __init__(self, guard: Guard, pairing: Pairing | None, endless: bool) -> None:
-        self.guard, self._pairing = guard, pairing
-        rules = guard.space.rules
-        self._keeps_length = rules.keep != "nothing" and not endless
-        self._may_fill = not rules.fixed or outcome.treatment(rules, "labelled") == "replace"
-        """Nothing marks the samples that make up for a shard, so they must not enter a score."""
-        self._sizes: dict[str, int | None] = {}
+    guard: Guard
+    pairing: Pairing | None
+    endless: bool
+    """The stream is no shorter for a loss."""
+    _sizes: dict[str, int | None] = field(default_factory=dict, init=False)
+    has_index: ClassVar[bool] = False
+    """A damaged shard may still tell its own length."""
 
     def parts(self, shard: Any) -> Iterator[Any]:
         raise NotImplementedError
@@ -41,12 +39,16 @@ class Shards:
         raise NotImplementedError
 
     def measure(self, shard: Any) -> int | None:
-        """How many samples a shard was written with. Raises if the damage hides that."""
+        """How many samples a shard was written with. `None`, or raises, if damage hides that."""
         raise NotImplementedError
 
     def read(self, shard: Any) -> Iterator[Any]:
         """Among ranks, other shards' samples make up for those that are lost."""
         guard, key = self.guard, zlib.crc32(ascii(self.name(shard)).encode())
+        rules = guard.space.rules
+        keeps_length = rules.keep != "nothing" and not self.endless
+        # Nothing marks the samples that make up for a shard, so they must not enter a score.
+        fills = keeps_length and (not rules.fixed or outcome.treatment(rules, "labelled") == "replace")
         if key in guard.damaged:  # the order of all later samples depends on where it ended
             good, missing = guard.damaged[key]
             yield from rows_of(self.parts(shard), 0, good)
@@ -65,20 +67,21 @@ class Shards:
             loss, missing = self.counted(guard.go_on(step, "shards"), shard, good)
             if not (good or self._whole_others(shard)) and self._others(shard):
                 guard.go_on(replace(loss, obstacle="all fail"), "shards")
-            guard.moves(loss, self._pairing)
-            if self._keeps_length:
-                filled = bool(missing and self._may_fill and self._whole_others(shard))
+            guard.moves(loss, self.pairing)
+            if keeps_length:
+                filled = bool(fills and missing and self._whole_others(shard))
                 loss = replace(loss, substitute=(None,)) if filled else replace(loss, risk="uneven")
             guard.damaged[key] = [good, missing]
             guard.alerts.append((loss, {key: [good, missing]}))
-        if self._keeps_length and self._may_fill and missing:
+        if fills and missing:
             others = map(self.parts, cycle(self._whole_others(shard)))
             yield from rows_of(chain.from_iterable(others), 0, missing)
 
     def counted(self, loss: Incident, shard: Any, good: int) -> tuple[Incident, int]:
         """The loss with its size, and that size, which is 0 if nothing tells it."""
-        own, usual = self._size(shard), self.usual_size(shard)
-        missing = max((own or usual or 0) - good, 0)
+        own, others = self.has_index and self._size(shard), self.whole_sizes(shard)
+        size = own or (others.pop() if len(others) == 1 else 0)
+        missing = max(size - good, 0)
         if missing:
             words = f"{missing} samples are lost" + ("" if own else ", going by other shards")
         else:
@@ -88,19 +91,16 @@ class Shards:
             message=f"{loss.message}; {good} samples were read, and {words}",
             cause="damaged" if loss.cause == "exception" else loss.cause,
             count=missing or 1,
-            among=(own or usual or 0) * len(self.listed()) // _torch.ranks()[0],
+            among=size * len(self.listed()) // _torch.ranks()[0],
         ), missing
 
-    def usual_size(self, shard: Any) -> int | None:
-        """That of two other shards, if they agree."""
-        sizes = self.whole_sizes(shard)
-        return sizes.pop() if len(sizes) == 1 else None
-
     def whole_sizes(self, shard: Any) -> set[int]:
-        """Those of two other shards that are sound."""
+        """The lengths of two other shards that are sound."""
         return {self._size(other) or 0 for other in self._whole_others(shard)}
 
     def _next(self, shard: Any, parts: Iterator[Any], good: int) -> tuple[Any, Any] | Incident:
+        """The iterator to go on with and its next part, or the loss of the shard's rest."""
+
         def again() -> tuple[Any, Any]:
             rest = rows_of(self.parts(shard), good)
             return rest, next(rest, None)
@@ -114,9 +114,8 @@ class Shards:
         part, error = call_user_code(next, parts, None)
         if error is None:
             return parts, part
-        result = self.guard.recover(
-            error, Failure(self.guard, Address(self.name(shard)), again, ask)
-        )
+        failure = Failure(self.guard, Address(self.name(shard)), again, ask)
+        result = self.guard.recover(error, failure)
         return result if isinstance(result, Incident) else result.sample
 
     def _others(self, shard: Any) -> list[Any]:
@@ -127,10 +126,7 @@ class Shards:
         return others[:: -(-len(others) // _ASKED) or 1]
 
     def _whole_others(self, shard: Any) -> list[Any]:
-        return list(islice(filter(self._is_whole, self._others(shard)), 2))
-
-    def _is_whole(self, shard: Any) -> bool:
-        return bool(self._size(shard))
+        return list(islice(filter(self._size, self._others(shard)), 2))
 
     def _size(self, shard: Any) -> int | None:
         if (name := self.name(shard)) not in self._sizes:

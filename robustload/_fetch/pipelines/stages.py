@@ -1,7 +1,7 @@
 """One step of a pipeline, run on one sample at a time or on a group, where a sample may fail."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -9,15 +9,7 @@ from robustload._faults import policy, trace
 from robustload._faults.event import Incident
 from robustload._fetch import recovery
 from robustload._fetch.pipelines import habits
-from robustload._fetch.pipelines.guard import (
-    Address,
-    Failure,
-    Guard,
-    Item,
-    Pairing,
-    Provenance,
-    changed,
-)
+from robustload._fetch.pipelines.guard import Address, Failure, Guard, Item, Pairing
 from robustload._fetch.recovery import Answer, Attempt
 from robustload._fetch.rows import Abandoned
 from robustload._user import fingerprint, rng
@@ -28,35 +20,27 @@ _COUNTS = Pairing("a function that keeps a count or an iterator of its own")
 _MIXES = Pairing("a batched function whose results depend on the rest of the batch")
 
 
+@dataclass
 class Stage:
-    """`apply(values, first)` gives the outputs for values, of which the first has that index.
+    guard: Guard
+    name: str
+    apply: Callable[[list[Any], int], list[Any]]
+    """Gives the outputs for some values, of which the first has that index."""
+    functions: Sequence[Any]
+    """The user's own in `apply`. They may edit their input, so that is copied before they run."""
+    pairing: Pairing | None
+    filters: bool = False
+    """Not every sample makes one output, so a hole may stand for none."""
+    _habits: habits.Habits | None = None
+    _unjudged: Incident | None = None
+    """A loss from before the functions' habits were known."""
 
-    `functions` are the user's own in it. They may edit their input, so that is copied before they
-    run. `pairing` is what comes after this stage.
-    """
-
-    def __init__(
-        self,
-        guard: Guard,
-        name: str,
-        apply: Callable[[list[Any], int], list[Any]],
-        functions: Sequence[Any] = (),
-        pairing: Pairing | None = None,
-    ) -> None:
-        self._guard, self._name, self._apply = guard, name, apply
-        self._functions, self._pairing = functions, pairing
-        self._habits: habits.Habits | None = None if functions else habits.Habits()
-        self._unjudged: Incident | None = None
-        """A loss from before the function's habits were known."""
-        self.filters = False
-        """Not every sample makes one output, so a hole may stand for none."""
-
-    def one(self, origin: Provenance, value: Any, index: int = 0, tag: bool = False) -> list[Any]:
+    def one(self, origin: Address, value: Any, index: int = 0, tag: bool = False) -> list[Any]:
         """A sample's outputs, or its hole. With `tag`, the supervisor always learns which it is."""
         if type(value) is Incident:
             return [self.passed(value)]
-        kept = plain_copy(value) if self._functions else value
-        outputs, error = self._tagged(origin, [value], index, tag or self._guard.watching)
+        kept = plain_copy(value) if self.functions else value
+        outputs, error = self._tagged(origin, [value], index, tag or self.guard.watching)
         if type(error) is Incident:
             return [self.passed(error)]
         return outputs if error is None else self.failed(origin, kept, index, error)
@@ -64,26 +48,26 @@ class Stage:
     def unguarded(self, value: Any) -> list[Any]:
         return self._run([value], 0, Address())
 
-    def failed(self, origin: Provenance, kept: Any, index: int, error: BaseException) -> list[Any]:
+    def failed(self, origin: Address, kept: Any, index: int, error: BaseException) -> list[Any]:
         """Try a sample again from `kept`, its untouched copy."""
-        space = self._guard.space
+        space = self.guard.space
 
         def again() -> list[Any]:
-            return self._run([plain_copy(kept) if self._functions else kept], index, origin)
+            return self._run([plain_copy(kept) if self.functions else kept], index, origin)
 
         def ask(question: policy.Question, tries: Sequence[Attempt]) -> Answer:
             """The function may edit something of its own, such as a table of annotations."""
-            if question != "repeatable" or not self._functions:
+            if question != "repeatable" or not self.functions:
                 return "unknown"
             space.random.restore(tries[-1].draws or {})
             other = recovery.attempt(space, tries[-1].index, again, watch=True).sample
             return "yes" if _same(other or [], tries[-1].sample) else "no"
 
         hopeless = kept is NO_COPY or (self._habits is not None and self._habits.counts)
-        failure = Failure(self._guard, origin.find(), None if hopeless else again, ask)
-        result = self._guard.recover(error, failure)
+        failure = Failure(self.guard, origin, None if hopeless else again, ask)
+        result = self.guard.recover(error, failure)
         if isinstance(result, Incident):
-            return [self.passed(self._guard.go_on(result, self._name))]
+            return [self.passed(self.guard.go_on(result, self.name))]
         return list(result.sample)
 
     def passed(self, hole: Incident) -> Incident:
@@ -91,15 +75,17 @@ class Stage:
         if self._habits is None:
             self._unjudged = hole
         elif self._habits.counts:
-            self._guard.moves(hole, _COUNTS)
+            self.guard.moves(hole, _COUNTS)
         if self.filters:
-            self._guard.moves(hole, self._pairing)
+            self.guard.moves(hole, self.pairing)
         return hole
+
+    # A function that takes many samples at once.
 
     def group(self, items: list[Item], first: int, indexed: bool, joins: bool) -> list[Any]:
         """The outputs for samples that a function takes together, and a hole for each bad one.
         `indexed`: it is given their indices. `joins`: all it does is make one batch of them."""
-        guard, values = self._guard, [value for _, value in items]
+        guard, values = self.guard, [value for _, value in items]
         kept, faults = plain_copy(values), [value for value in values if type(value) is Incident]
         if not faults or joins:
             good = [value for value in values if type(value) is not Incident]
@@ -109,6 +95,7 @@ class Stage:
             faults = [error if type(error) is Incident else guard.loss(error, Address())]
         if kept is NO_COPY or faults[0].obstacle:
             raise Abandoned(replace(faults[0], obstacle=faults[0].obstacle or "no copy"))
+        # Each row runs alone, to find the bad ones.
         events, before = len(guard.space.events), guard.space.random.snapshot()
         single = self if joins else self._for_single_rows(items, kept, first)
         alone = [
@@ -140,26 +127,25 @@ class Stage:
         """A function that takes no batch of one, as with `squeeze`, is given each row twice."""
         for row, (origin, _) in enumerate(items):
             if type(kept[row]) is not Incident:
-                values, tag = [plain_copy(kept[row])], self._guard.watching
+                values, tag = [plain_copy(kept[row])], self.guard.watching
                 if self._tagged(origin, values, first + row, tag)[1] is None:
                     return self
 
         def doubled(values: list[Any], first: int) -> list[Any]:
-            outputs = self._apply([*values, *plain_copy(values)], first)
+            outputs = self.apply([*values, *plain_copy(values)], first)
             return outputs[: len(outputs) // 2]
 
-        stage: Stage = changed(self, _apply=doubled)
-        return stage
+        return replace(self, apply=doubled)
 
     def _twice(self, values: list[Any], first: int, fault: Incident) -> list[Any] | None:
         """The outputs for rows that the function has seen before, if that has not changed them."""
-        space, runs = self._guard.space, []
+        space, runs = self.guard.space, []
         before = space.random.snapshot()
         for _ in range(2):
             space.random.restore(before)
             runs.append(call_user_code(self._run, plain_copy(values), first, Address())[0])
         # Among a library's threads, random draws cannot be repeated.
-        unsure = not _is_fetching(self._guard) and rng.moved(before, space.random.snapshot())
+        unsure = not _is_fetching(self.guard) and rng.moved(before, space.random.snapshot())
         if not (unsure or _same(runs[0] or [], runs[1] or [])):
             raise Abandoned(replace(fault, obstacle="not repeatable"))
         return runs[1]  # type: ignore[no-any-return]
@@ -167,53 +153,55 @@ class Stage:
     def _without(self, holes: list[Incident], outputs: list[Any]) -> list[Any]:
         """Where the outputs are not one for each sample, no place among them is a hole's."""
         for hole in holes:
-            self._guard.moves(hole, self._pairing)
-            self._guard.report(hole)
+            self.guard.leave_out(hole, self.pairing)
         return list(outputs)
 
+    # Running the function.
+
     def _tagged(
-        self, origin: Provenance, values: list[Any], first: int, tag: bool, what: str = "sample"
+        self, origin: Address, values: list[Any], first: int, tag: bool, what: str = "sample"
     ) -> tuple[Any, Any]:
-        """The outputs and `None`, or else `None` and the exception or the known loss."""
-        guard, named = self._guard, origin if what == "sample" else Address()
+        """The outputs and `None`, or else `None` and the exception or the known loss. With `tag`,
+        the supervisor is told the sample's key, so that after a crash it can be passed over."""
+        guard, named = self.guard, origin if what == "sample" else Address()
         mark = origin.checksum() if tag else None
         if mark is None and not (tag and guard.watching):
             return call_user_code(self._run, values, first, named)
-        key = f"{self._name} {what} {fingerprint.digest(values) if mark is None else mark}"
+        key = f"{self.name} {what} {fingerprint.digest(values) if mark is None else mark}"
         if key in guard.deadly:
-            return None, guard.lost(named.find(), *guard.deadly[key])
+            return None, guard.lost(named, *guard.deadly[key])
         with guard.lock:
             guard.space.progress.working_on(key)
             result = call_user_code(self._run, values, first, named)
             guard.space.progress.working_on(None)
         return result
 
-    def _run(self, values: list[Any], first: int, origin: Provenance) -> list[Any]:
-        guard, heard = self._guard, self._guard.space.reads.heard
+    def _run(self, values: list[Any], first: int, origin: Address) -> list[Any]:
+        guard, heard = self.guard, self.guard.space.reads.heard
         guard.space.progress.beat()
         known = len(heard)
-        outputs = self._apply(values, first) if self._habits else self._observed(values, first)
+        outputs = self.apply(values, first) if self._habits else self._observed(values, first)
         if len(outputs) != len(values):
             self.filters = True
         if self.filters and self._habits and self._habits.remembers:
             guard.replays = True  # it may drop what it has seen before
-        guard.in_a_row.pop(self._name, None)
+        guard.in_a_row.pop(self.name, None)
         if len(heard) > known and _is_fetching(guard):
-            where = origin.find().describe()
+            where = origin.describe()
             for number, note in enumerate(heard[known:], known):
                 if where and isinstance(note, Incident):
                     heard[number] = replace(note, message=f"{where}: {note.message}")
         return outputs
 
     def _observed(self, values: list[Any], first: int) -> list[Any]:
-        with self._guard.lock:
-            before = habits.look(self._functions)
-            outputs = self._apply(values, first)
-            self._habits = habits.between(before, habits.look(self._functions), len(values))
+        with self.guard.lock:
+            before = habits.look(self.functions)
+            outputs = self.apply(values, first)
+            self._habits = habits.between(before, habits.look(self.functions), len(values))
         if self._habits.counts:
-            self._guard.replays, self._guard.counter = True, _COUNTS
-            if (loss := self._unjudged or self._guard.moved) is not None:
-                self._guard.moves(loss, _COUNTS)
+            self.guard.replays, self.guard.counter = True, _COUNTS
+            if (loss := self._unjudged or self.guard.moved) is not None:
+                self.guard.moves(loss, _COUNTS)
         return outputs
 
 

@@ -5,16 +5,25 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count, islice, product
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from robustload._faults.event import Incident
 from robustload._fetch.pipelines import webdataset_shards
 from robustload._fetch.pipelines.buffers import Buffer
-from robustload._fetch.pipelines.crossing import WRAPPER, Crossing
-from robustload._fetch.pipelines.guard import Address, Guard, Item, Pairing, changed, current
+from robustload._fetch.pipelines.crossing import Crossing
+from robustload._fetch.pipelines.guard import (
+    WRAPPER,
+    Address,
+    Guard,
+    Item,
+    Pairing,
+    changed,
+    current,
+)
 from robustload._fetch.pipelines.stages import Stage
 from robustload._fetch.pipelines.webdataset_shards import TarShards, options_of
 from robustload._user import rng
@@ -48,7 +57,7 @@ def adapt(module: ModuleType) -> None:
         if stock[0] and id(pipeline) in guard.in_sight:
             items = _Pipeline(guard, pipeline, guard.in_sight[id(pipeline)]).items()
         else:
-            items = Crossing.of_wrapper(guard).inward(_Pipeline(guard, pipeline, WRAPPER).items())
+            items = guard.to_wrapper(_Pipeline(guard, pipeline, WRAPPER).items())
         return (value for _, value in items)
 
     kind.__iter__ = __iter__
@@ -63,12 +72,24 @@ def _name_of(step: Any) -> str | None:
     return code.__name__ if own else None
 
 
-def _with_origin(sample: Any) -> Item:
+def _with_address(sample: Any) -> Item:
     """WebDataset's format gives each sample two fields that say where it is from."""
     if type(sample) is not dict or (key := sample.get("__key__")) is None:
         return Address(), sample
     shard = sample.get("__url__")
     return Address(shard if isinstance(shard, str) else None, f"key {key!r}"), sample
+
+
+def _reader_of(steps: list[Any], names: list[str | None]) -> range:
+    """The stages from a shard to its samples. Those before them run as they are. A pipeline without
+    any gets an empty range, at its first stage that holes can go through."""
+    for first, reader in product(range(1, len(steps)), _READERS):
+        stop = first + len(reader)
+        if names[first:stop] == reader and not any(map(inspect.isfunction, steps[first:stop])):
+            return range(first, stop)
+    known = (n for n, name in enumerate(names) if n and name in _PER_SAMPLE | _HOLDING)
+    first = next(known, len(steps))
+    return range(first, first)
 
 
 class _Link(NamedTuple):
@@ -81,20 +102,9 @@ class _Link(NamedTuple):
 class _Pipeline:
     def __init__(self, guard: Guard, pipeline: Any, pairing: Pairing | None) -> None:
         self._guard, self._pipeline, self._outer = guard, pipeline, pairing
-        self._steps, self._number = list(pipeline.pipeline), next(guard.pipelines)
+        self._steps, self._number = list(pipeline.pipeline), next(guard.numbers["webdataset"])
         names = self._names = [_name_of(step) for step in self._steps]
-        readers = (
-            range(first, first + len(reader))
-            for first in range(1, len(names))
-            for reader in _READERS
-            if names[first : first + len(reader)] == reader
-            and not any(map(inspect.isfunction, self._steps[first : first + len(reader)]))
-        )
-        known = (
-            range(n, n) for n, name in enumerate(names) if n and name in _PER_SAMPLE | _HOLDING
-        )
-        self._reader = next(readers, None) or next(known, range(len(names), len(names)))
-        """The stages from a shard to its samples. Those before them run as they are."""
+        self._reader = _reader_of(self._steps, names)
         self._pass = self._given = 0
         self._tell: Callable[[], Any] = list
         if self._reader.start == 1 and not self._reader:
@@ -148,6 +158,7 @@ class _Pipeline:
         return self._outer
 
     def _link(self, number: int, place: Any) -> _Link:
+        """The pipeline up to this stage, started from a place that its `tell` has given."""
         guard, name, step = self._guard, self._names[number], self._steps[number]
         if number < self._reader.stop:
             return self._source(place)
@@ -186,9 +197,8 @@ class _Pipeline:
 
         if name == "_shuffle" and (options := options_of(step))["rng"] is None:
             seed = pinned("seed", options["seed"])
-            step = functools.partial(
-                step.f, **options | {"seed": drawn() if seed is None else seed}
-            )
+            options["seed"] = drawn() if seed is None else seed
+            step = functools.partial(step.f, **options)
         elif name == "_shuffle":
             self._guard.replays = True
         elif name in _SEEDED:
@@ -206,7 +216,7 @@ class _Pipeline:
         for number in range(1, self._reader.start):
             source = self._invoke(number, source)
         if not self._reader:
-            return _Link(map(_with_origin, source))
+            return _Link(map(_with_address, source))
         shard, read = place or (0, 0)
 
         def items() -> Iterator[Item]:
@@ -215,7 +225,7 @@ class _Pipeline:
             for one in islice(source, shard, None):
                 for (sample,) in islice(self._shards.read(one), read, None):
                     read += 1
-                    yield _with_origin(sample)
+                    yield _with_address(sample)
                 shard, read = shard + 1, 0
                 if self._shards.stopped:
                     return
@@ -235,11 +245,9 @@ class _Pipeline:
         options, before, ended = dict(step.kw), self._names[:number], False
 
         def counting(handler: Callable[[Exception], Any], error: Exception) -> Any:
-            """A sample that the user's handler drops is counted, and spends no budget."""
             nonlocal ended
             ended = not handler(error)
-            loss = guard.loss(error, origin.find())
-            guard.report(replace(loss, result="filtered", error=None, obstacle=None))
+            guard.dropped(guard.loss(error, origin))
             return not ended
 
         def apply(values: list[Any], first: int) -> list[Any]:
@@ -249,8 +257,8 @@ class _Pipeline:
             options["handler"] = functools.partial(counting, options["handler"])
         arguments = [*step.args, *(one for key, one in step.kw.items() if key != "handler")]
         functions = list(filter(callable, arguments))
-        stage = Stage(guard, f"{self._number} {number}", apply, functions, self._pairing(number))
-        stage.filters = name == "_select"
+        title, pairing = f"{self._number} {number}", self._pairing(number)
+        stage = Stage(guard, title, apply, functions, pairing, filters=name == "_select")
         unbatched = before.count("_unbatched") + before.count("_unlisted")
         for origin, value in items:
             if before.count("_batched") > unbatched and type(value) is not Incident:
@@ -265,19 +273,15 @@ class _Pipeline:
     def _batched(self, number: int, before: _Link, saved: Any) -> _Link:
         """The library takes a batch's first sample before it gives the previous batch. So the place
         is that of this sample, with the random states that it was made from and that it left."""
-        guard, options, random = (
-            self._guard,
-            options_of(self._steps[number]),
-            self._guard.space.random,
-        )
+        guard, step, random = self._guard, self._steps[number], self._guard.space.random
+        options = options_of(step)
         pairing, collate, place = self._pairing(number), options["collation_fn"], saved
 
         def take() -> Any:
             for item in before.items:
                 if type(item[1]) is not Incident or guard.repeats:
                     return item
-                guard.moves(item[1], pairing)
-                guard.report(item[1])
+                guard.leave_out(item[1], pairing)
             return None
 
         def samples() -> Iterator[Any]:
@@ -303,24 +307,19 @@ class _Pipeline:
             good = [sample for sample in batch if type(sample) is not Incident]
             guard.space.read += len(batch) - 1
             for turn, row in enumerate(holes if good else holes[1:]):
-                guard.moves(batch[row], pairing)
-                guard.report(replace(batch[row], substitute=(None,)))
+                guard.leave_out(replace(batch[row], substitute=(None,)), pairing)
                 batch[row] = copied(good[turn % len(good)]) if good else None
             return batch[0] if not good else batch if collate is None else collate(batch)
 
-        batches = self._steps[number].f(samples(), **options | {"collation_fn": filled})
-        return _Link(
-            ((Address(), batch) for batch in batches), lambda: place or [before.tell(), {}, {}]
-        )
+        batches = step.f(samples(), **options | {"collation_fn": filled})
+        items = ((Address(), batch) for batch in batches)
+        return _Link(items, lambda: place or [before.tell(), {}, {}])
 
     def _foreign(self, number: int, items: Iterator[Item]) -> Iterator[Item]:
         """A stage that is not known to let holes through."""
         in_step = self._names[number] not in _CACHES
         crossing = Crossing(self._guard, self._pairing(number - 1), in_step=in_step)
         outputs = iter(self._invoke(number, (value for _, value in crossing.inward(items))))
-        while True:
-            try:
-                output = crossing.pull(outputs)
-            except StopIteration:
-                return
-            yield _with_origin(output)
+        with suppress(StopIteration):
+            while True:
+                yield _with_address(crossing.pull(outputs))

@@ -4,34 +4,31 @@ import functools
 import inspect
 import sys
 import tarfile
-import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from typing import Any
 
-from robustload._fetch.pipelines.guard import Address, Guard, Pairing, changed
+from robustload._fetch.pipelines.guard import Address, changed
 from robustload._fetch.pipelines.shards import Shards
 
 _PADDING = 2 * tarfile.RECORDSIZE
 
 
-class _Reading(threading.local):
-    tar: "_Tar | None" = None
-
-
-_reading = _Reading()
-
-
+@dataclass
 class _Tar:
     """How the reading of one tar file has gone."""
 
-    def __init__(self) -> None:
-        self.member = ""
-        self.damage: Exception | None = None
-        self.unmarked = False
-        """It ended without tar's end mark. A cut file does, and so does one that was not closed."""
-        self.handled: list[Exception] = []
+    member: str = ""
+    damage: Exception | None = None
+    unmarked: bool = False
+    """It ended without tar's end mark. A cut file does, and so does one that was not closed."""
+    handled: Exception | None = None
+    """The first error that the user's handler has taken."""
+
+
+_reading: ContextVar[_Tar | None] = ContextVar("tar", default=None)
 
 
 class _Header(tarfile.TarInfo):
@@ -39,7 +36,7 @@ class _Header(tarfile.TarInfo):
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:
-        tar = _reading.tar or _Tar()
+        tar = _reading.get() or _Tar()
         try:
             header = super().fromtarfile(archive)
         except tarfile.HeaderError as error:
@@ -57,7 +54,7 @@ class _Header(tarfile.TarInfo):
 
 def hear_of_bad_headers() -> None:
     def open_tar(*args: Any, **options: Any) -> Any:
-        if _reading.tar is not None:
+        if _reading.get() is not None:
             options["tarinfo"] = _Header
         return tarfile.open(*args, **options)
 
@@ -72,32 +69,26 @@ def options_of(step: Any) -> dict[str, Any]:
     return dict(list(bound.arguments.items())[1:])
 
 
+@dataclass
 class TarShards(Shards):
-    def __init__(
-        self, guard: Guard, pairing: Pairing | None, endless: bool, steps: list[Any], source: Any
-    ) -> None:
-        super().__init__(guard, pairing, endless)
-        self._steps, self._source = steps, source
-        self.stopped = False
-        """The user's handler has ended the stream."""
+    """A shard is an output of the stage `source`, and `steps` turn it into samples."""
+
+    steps: list[Any]
+    source: Any
+    stopped: bool = False
+    """The user's handler has ended the stream."""
 
     def name(self, shard: Any) -> str:
         return str(shard["url"] if isinstance(shard, dict) else shard)
 
     def listed(self) -> Sequence[Any]:
-        urls = getattr(self._source, "urls", ())
+        urls = getattr(self.source, "urls", ())
         return [{"url": url} for url in urls] if isinstance(urls, list) else ()
 
     def measure(self, shard: Any) -> int | None:
-        if shard not in self.listed() or shard is self._in_hand:
-            return None
         tar = _Tar()
         size = sum(1 for _ in self._samples(shard, tar, own_handler=False))
         return None if tar.damage or tar.unmarked else size
-
-    def read(self, shard: Any) -> Iterator[Any]:
-        self._in_hand = shard
-        return super().read(shard)
 
     def parts(self, shard: Any) -> Iterator[Any]:
         tar, good, fields = _Tar(), 0, None
@@ -113,9 +104,8 @@ class TarShards(Shards):
         if tar.unmarked and not tar.damage and self._is_short(shard, good):
             tar.damage = tarfile.ReadError("it has no end mark, and is shorter than other shards")
         if tar.handled:
-            loss = self.guard.loss(tar.handled[0], Address(self.name(shard)))
-            loss = self.counted(loss, shard, good)[0]
-            self.guard.report(replace(loss, result="filtered", error=None, obstacle=None))
+            loss = self.guard.loss(tar.handled, Address(self.name(shard)))
+            self.guard.dropped(self.counted(loss, shard, good)[0])
         elif tar.damage:
             raise tar.damage
 
@@ -131,30 +121,25 @@ class TarShards(Shards):
             except tarfile.TarError:
                 tar.damage = tar.damage or error
                 return True
-            tar.handled.append(error)
+            tar.handled = tar.handled or error
             return goes_on
 
         def only() -> Iterator[Any]:
             yield dict(shard) if isinstance(shard, dict) else shard
             asked.append(True)
 
-        asked: list[bool] = []
+        asked: list[bool] = []  # for a next shard, which the stages do unless a handler stops them
         samples = only()
-        for step in self._steps:
+        for step in self.steps:
             if hasattr(step, "handler"):
                 samples = changed(step, handler=functools.partial(handle, step.handler))(samples)
             else:
                 options = options_of(step)
                 options["handler"] = functools.partial(handle, options["handler"])
                 samples = step.f(samples, **options.pop("kw", {}), **options)
-        while True:
-            outer, _reading.tar = _reading.tar, tar
-            try:
-                sample = next(samples, None)
-            finally:
-                _reading.tar = outer
-            if sample is None:
-                self.stopped |= not asked
-                return
+        context = copy_context()
+        context.run(_reading.set, tar)
+        while (sample := context.run(next, samples, None)) is not None:
             self.guard.space.progress.beat()
             yield sample
+        self.stopped |= not asked
