@@ -471,6 +471,7 @@ def test_a_crash_costs_no_row_of_the_same_number_in_another_shard_without_a_name
 ON_TABLES = {
     "shuffle": lambda s: s.shuffle(seed=0, buffer_size=8),
     "skip and take": lambda s: s.skip(3).take(22).select_columns("id"),
+    "axis=1": lambda s: datasets.concatenate_datasets([s, numbers_as("place")], axis=1),
     "map": lambda s: s.with_format("arrow").map(lambda table: table, batched=True, batch_size=7),
     "filter": lambda s: s.with_format("arrow").filter(
         lambda table: table["id"].to_numpy() != 0.0, batched=True, batch_size=7

@@ -10,7 +10,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
-from itertools import starmap
+from itertools import count, islice, starmap
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from robustload._fetch.pipelines.guard import (
 )
 from robustload._fetch.pipelines.huggingface_origins import COLUMN, Origins, attach, detach
 from robustload._fetch.pipelines.huggingface_shards import ParquetShards, is_parquet, shard_in
-from robustload._fetch.pipelines.stages import Stage
+from robustload._fetch.pipelines.stages import Apply, Stage
 from robustload._user.boundary import call_user_code
 from robustload._user.copies import plain_copy
 
@@ -118,6 +118,8 @@ class _Node:
             tables = _detached(self._with_origins())
         elif kind == "BufferShuffled":
             tables = map(detach, self._shuffled(tables=True))
+        elif kind == _SIDEWAYS:
+            tables = self._sideways(tables=True)
         elif kind in _CUTTING and node.ex_iterable.iter_arrow:
             tables = _detached(self._copy(_attached))
         elif kind == "RebatchedArrow":  # it turns examples into tables, which cannot hold a hole
@@ -142,11 +144,12 @@ class _Node:
         elif kind == "BufferShuffled":
             items = self._shuffled(tables=False)
         elif kind == _SIDEWAYS:
-            items = map(_unboxed, self._copy(_boxed))
+            items = self._sideways(tables=False)
         elif kind == "Formatted" and node.ex_iterable.iter_arrow:
-            items = self._decoded(self._copy()._iter_arrow(), partial(_decode, changed(node)))
+            decode = _kept_running(partial(_decode, node), tables=True)
+            items = self._decoded(self._copy()._iter_arrow(), decode)
         elif kind in ("Formatted", "SelectColumns"):
-            stage = self._stage(self._alone(type(node).__iter__))
+            stage = self._stage(_kept_running(partial(self._run_on, type(node).__iter__)))
             items = ((key, stage.one(key, one)[0]) for key, one in self._copy().ex_iterable)
         elif kind in ("Mapped", "Filtered") and not node.iter_arrow:
             items = self._mapped()
@@ -179,21 +182,16 @@ class _Node:
     def _crossing(self) -> Crossing:
         return Crossing(self._context.guard, self._context.pairing)
 
-    def _stage(self, apply: Any, *functions: Any) -> Stage:
+    def _stage(self, apply: Apply, *functions: Any) -> Stage:
         context = self._context
         return Stage(context.guard, str(len(context.path)), apply, functions, context.pairing)
 
-    def _alone(self, method: Any, **attributes: Any) -> Callable[[list[Any], int], list[Any]]:
-        """A function that runs the iterable's own code on just the examples that it is given."""
-        source = _Given(is_typed=self.ex_iterable.ex_iterable.is_typed)
-        node = changed(self.ex_iterable, ex_iterable=source, **attributes)
-
-        def apply(examples: list[Any], first: int) -> list[Any]:
-            source.examples = examples
-            node._state_dict = {"previous_state": None, _INDEX: first}
-            return [example for _, example in method(node)]
-
-        return apply
+    def _run_on(self, method: Any, examples: Any, first: int = 0) -> Iterator[Any]:
+        """Run the iterable's own code on just these examples, of which the first has that index."""
+        source = _Given(examples=examples, is_typed=self.ex_iterable.ex_iterable.is_typed)
+        node = changed(self.ex_iterable, ex_iterable=source, drop_last_batch=False)
+        node._state_dict = {"previous_state": None, _INDEX: first}
+        return _values(method(node))
 
     # Shards.
 
@@ -229,16 +227,16 @@ class _Node:
 
     # Steps on samples.
 
-    def _decoded(self, tables: Iterator[Any], decode: Callable[[Any], list[Any]]) -> Iterator[Item]:
+    def _decoded(self, tables: Iterator[Any], decode: Apply) -> Iterator[Item]:
         """Decoding leaves a table as it is, so its rows can be tried alone."""
         guard, origins = self._context.guard, self._context.origins
-        stage = self._stage(lambda tables, _: decode(tables[0]))
+        stage = self._stage(decode)
         for key, table in tables:
             rows, examples = list(map(origins.address, key.to_pylist())), None
             if len(rows) == 1:
                 examples = stage.one(rows[0], table)
             elif rows and not guard.watching:
-                examples, _ = call_user_code(decode, table)
+                examples, _ = call_user_code(decode, [table], 0)
             if examples is None:
                 examples = [stage.one(row, table.slice(n, 1))[0] for n, row in enumerate(rows)]
             yield from zip(rows, examples, strict=True)
@@ -247,9 +245,11 @@ class _Node:
         node, context = self.ex_iterable, self._context
         method, filters = context.library.MappedExamplesIterable._iter, self._kind == "Filtered"
         function = node.mask_function if filters else node.function
-        stage = self._stage(self._alone(method, drop_last_batch=False), function)
+        waits, start = inspect.iscoroutinefunction(node.function), partial(self._run_on, method)
+        stage = self._stage(lambda examples, first: list(start(examples, first)), function)
         stage.filters = filters
-        waits = inspect.iscoroutinefunction(node.function)
+        if not (waits or node.batched or node.with_indices):
+            stage.apply = _kept_running(start)
         if waits and node.batched:
             pairing = _INDICES if node.with_indices else context.pairing
             items = method(self._copy(Crossing(context.guard, pairing).inward))
@@ -318,6 +318,22 @@ class _Node:
                 example = stage.failed(origin, kept, index, error)[0]
             yield origin, stage.passed(kept) if type(kept) is Incident else example
 
+    def _sideways(self, tables: bool) -> Iterator[Any]:
+        """A joined row goes by the origin of its first part, and is lost with any part."""
+        keys, holes = list[Any](), list[Incident]()
+
+        def noted(items: Iterator[Any]) -> Iterator[Any]:
+            for key, value in items:
+                keys.append(key)
+                if type(value) is Incident:
+                    holes.append(value)
+                yield 0, {} if type(value) is Incident else value
+
+        node = self._copy(noted)
+        for joined in _values(node._iter_arrow() if tables else node):
+            yield keys[0], holes[0] if holes else joined
+            del keys[:], holes[:]
+
     # A shuffle buffer.
 
     def _shuffled(self, tables: bool) -> Iterator[Any]:
@@ -373,8 +389,8 @@ class _Root(_Node):
         items = iter(node)
         if dataset._formatting and node.iter_arrow:
             kind = dataset._formatting.format_type
-            formatter = library.get_formatter(kind, features=dataset.features)
-            items = self._decoded(node._iter_arrow(), lambda table: [formatter.format_row(table)])
+            format_row = library.get_formatter(kind, features=dataset.features).format_row
+            items = self._decoded(node._iter_arrow(), lambda tables, _: [format_row(tables[0])])
         if not guard.holes:
             items = self._crossing().inward(items)
         return items if self._in_sight else guard.to_wrapper(items)
@@ -428,9 +444,23 @@ def _shuffle_tables(node: Any, numbers: Iterator[Any]) -> Any:
     return _values(changed(node, ex_iterable=source)._iter_arrow())
 
 
-def _decode(formatted: Any, table: Any) -> list[Any]:
-    formatted._iter_arrow = lambda: [(0, table)]
-    return list(_values(formatted))
+def _kept_running(start: Callable[[Any], Iterator[Any]], tables: bool = False) -> Apply:
+    """For a step that gives an output for each example or row at once. One generator serves until
+    it raises, since starting one costs more than a small sample does."""
+    given, running = list[Any](), list[Iterator[Any]]()
+
+    def apply(values: list[Any], first: int) -> list[Any]:
+        given.append(values[0])
+        source = running.pop() if running else start(given.pop() for _ in count())
+        outputs = list(islice(source, len(values[0]) if tables else 1))
+        running.append(source)
+        return outputs
+
+    return apply
+
+
+def _decode(formatted: Any, tables: Iterator[Any]) -> Iterator[Any]:
+    return _values(changed(formatted, _iter_arrow=lambda: enumerate(tables)))
 
 
 def _values(items: Any) -> Iterator[Any]:
@@ -448,14 +478,3 @@ def _detached(ex_iterable: Any) -> Iterator[Any]:
 def _with_address(item: Any) -> Item:
     """Some iterables make keys of their own."""
     return item if type(item[0]) is Address else (Address(), item[1])
-
-
-def _boxed(items: Iterator[Any]) -> Iterator[Any]:
-    """A hole as an example, for joining it with its partners."""
-    for key, value in items:
-        yield key, {(_BOX, id(value)): value} if type(value) is Incident else value
-
-
-def _unboxed(item: Any) -> Item:
-    holes = [value for value in item[1].values() if type(value) is Incident]
-    return Address(), holes[0] if holes else item[1]

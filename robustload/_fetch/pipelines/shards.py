@@ -48,7 +48,7 @@ class Shards:
         rules = guard.space.rules
         keeps_length = rules.keep != "nothing" and not self.endless
         # Nothing marks the samples that make up for a shard, so they must not enter a score.
-        fills = keeps_length and (not rules.fixed or outcome.treatment(rules, "labelled") == "replace")
+        may_fill = not rules.fixed or outcome.treatment(rules, "labelled") == "replace"
         if key in guard.damaged:  # the order of all later samples depends on where it ended
             good, missing = guard.damaged[key]
             yield from rows_of(self.parts(shard), 0, good)
@@ -69,11 +69,11 @@ class Shards:
                 guard.go_on(replace(loss, obstacle="all fail"), "shards")
             guard.moves(loss, self.pairing)
             if keeps_length:
-                filled = bool(fills and missing and self._whole_others(shard))
+                filled = bool(may_fill and missing and self._whole_others(shard))
                 loss = replace(loss, substitute=(None,)) if filled else replace(loss, risk="uneven")
             guard.damaged[key] = [good, missing]
             guard.alerts.append((loss, {key: [good, missing]}))
-        if fills and missing:
+        if keeps_length and may_fill and missing:
             others = map(self.parts, cycle(self._whole_others(shard)))
             yield from rows_of(chain.from_iterable(others), 0, missing)
 

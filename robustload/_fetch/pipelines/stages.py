@@ -16,6 +16,8 @@ from robustload._user import fingerprint, rng
 from robustload._user.boundary import call_user_code
 from robustload._user.copies import NO_COPY, plain_copy
 
+Apply = Callable[[list[Any], int], list[Any]]
+"""Gives a step's outputs for some values, of which the first has that index."""
 _COUNTS = Pairing("a function that keeps a count or an iterator of its own")
 _MIXES = Pairing("a batched function whose results depend on the rest of the batch")
 
@@ -24,8 +26,7 @@ _MIXES = Pairing("a batched function whose results depend on the rest of the bat
 class Stage:
     guard: Guard
     name: str
-    apply: Callable[[list[Any], int], list[Any]]
-    """Gives the outputs for some values, of which the first has that index."""
+    apply: Apply
     functions: Sequence[Any]
     """The user's own in `apply`. They may edit their input, so that is copied before they run."""
     pairing: Pairing | None
