@@ -27,8 +27,8 @@ from _timing import alternate, speedup, table
 from PIL import Image
 
 from robustload._cli import main as command
-from robustload._scan import probe
-from robustload._scan.copies import Copies
+from robustload._scan.files import probe
+from robustload._scan.files.copies import Copies
 
 WORKERS = 2
 # The kernel's peak for a child starts from its parent's, so the child reports its own.

@@ -84,12 +84,13 @@ def run(args: argparse.Namespace) -> int:
         given["label_column"] = args.label_column[0]
     settings = ScanOptions(**{name: value for name, value in given.items() if value is not None})
     with redirect_stdout(sys.stderr):  # a user's dataset may print, and stdout may be JSON
-        findings, project = run_scan(args.paths, settings)
+        project = run_scan(args.paths, settings)
+    findings = project.findings
     try:
         if args.export is not None and not findings.interrupted:
             from robustload._scan.export.plan import export
 
-            findings.export = export(findings, project, args.export)
+            findings.export = export(project, args.export)
     finally:  # the findings are wanted even if the export is refused
         output.deliver(findings, args)
     return 130 if findings.interrupted else findings.status(args.fail_on)

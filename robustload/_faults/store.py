@@ -69,7 +69,7 @@ def converted(record: dict[str, Any], kind: type[_Record]) -> _Record:
 
     try:
         return msgspec.convert(record, kind)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, ValueError) as error:  # the latter for text that is not UTF-8
         raise UnreadableRecord(f"it is damaged ({error})") from error
 
 

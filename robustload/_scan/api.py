@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 from robustload._scan import text
-from robustload._scan.findings import Findings
 from robustload._scan.options import PathLike, ScanOptions, check_page_file
 from robustload._scan.project import Project
 from robustload._scan.results import Export, ScanFinding
@@ -32,14 +31,14 @@ def scan(source: Any, **options: Any) -> "ScanResult":
     if unknown := sorted(options.keys() - set(names)):
         raise TypeError(f"scan has no option {unknown[0]!r}. Its options are {', '.join(names)}.")
     settings = ScanOptions(**options)
-    findings, project = run_scan(source, settings)
-    if findings.interrupted:  # a script must not go on to train with half a list of bad rows
+    project = run_scan(source, settings)
+    if project.findings.interrupted:  # no script may go on to train with half a list of bad rows
         raise KeyboardInterrupt
-    result = ScanResult(findings, project)
+    result = ScanResult(project)
     if settings.html is not None:
         result.to_html(settings.html)
     if settings.export is not None:
-        findings.export = result.export(settings.export)
+        project.findings.export = result.export(settings.export)
     return result
 
 
@@ -48,8 +47,8 @@ class ScanResult:
 
     __module__ = "robustload"
 
-    def __init__(self, findings: Findings, project: Project) -> None:
-        self._findings, self._project = findings, project
+    def __init__(self, project: Project) -> None:
+        self._findings, self._project = project.findings, project
 
     @cached_property
     def findings(self) -> list[ScanFinding]:
@@ -94,7 +93,7 @@ class ScanResult:
         """
         from robustload._scan.export.plan import export
 
-        return export(self._findings, self._project, dir)
+        return export(self._project, dir)
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, text.as_lines(self._findings, everything=False)))

@@ -1,34 +1,47 @@
 """Every sample of a scan, with its files, its label and its place in its split."""
 
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from robustload._scan.findings import Finding
 from robustload._scan.layouts import names
 from robustload._scan.layouts.model import Part
 
+_role_of = cache(names.role_of)
 
-class Sample(NamedTuple):
+
+class Sample(Struct, gc=False, eq=False):
     image: str
-    label: str | None
-    target: Hashable
-    """Equal for two samples with the same label or labels; `None` where that cannot be told."""
-    split: str
-    row: int
-    """The position in the dataset of the split."""
-    stated_split: str = ""
-    """The split that the sample's table or CVAT file gives."""
+    """`""` where there is none to read."""
+    label: str | None = None
+    """The sample's class, where a sample has one class."""
+    values: bytes | None = None
+    """Its target, where a sample has several labels or a number."""
     partner: str = ""
-    """The sample's own mask or annotation file."""
+    """Its own mask or annotation file."""
+    entry: int = 0
+    """Its position in its table, or among the annotated images."""
+    stated_split: str = ""
+    """The split that its table or CVAT file gives."""
+    split: str = ""
+    row: int = 0
+    """Its position in the dataset of the split. The `Catalog` sets this and `split`."""
+
+    @property
+    def target(self) -> bytes | str | None:
+        """Equal for two samples with the same label or labels; `None` where that cannot be told."""
+        return self.values or self.label
 
     @property
     def role(self) -> str:
         """Samples of two roles, such as `train` and `val`, must not show the same picture."""
         split = self.stated_split or self.split
-        return names.role_of(split) or split
+        return _role_of(split) or split
 
     def claim(self, finding: Finding) -> Finding:
         """The finding, as one about this sample."""
@@ -41,106 +54,78 @@ class Sample(NamedTuple):
 class DroppedBox(NamedTuple):
     """A box that training drops, and that an export takes out of its annotation."""
 
-    position: int
-    """That of its sample."""
-    entry: int
+    sample: Sample
+    place: int
     """Its line or, in COCO and VOC, its position among the file's annotations or objects."""
     message: str
 
 
-@dataclass
-class Samples:
-    """The samples of one `Part`, in the order of the dataset that the suggested code makes."""
+@dataclass(eq=False)
+class OpenPart:
+    """A `Part` with its samples, in the order of the dataset that the suggested code makes."""
 
     part: Part
-    images: Sequence[str]
-    """Each sample's image; `""` where there is none to read."""
-    labels: Sequence[str | None] = ()
-    """Each sample's class, where a sample has one class."""
-    targets: Sequence[Hashable] = ()
-    """Each sample's values, where a sample has several labels or a number."""
-    partners: Sequence[str] = ()
-    """Each sample's own mask or annotation file; `""` where it has none."""
-    opened: bool = True
-    """The dataset can be made. If not, the images are still checked, but have no rows."""
+    samples: list[Sample]
+    usable: bool = True
+    """The dataset can be made. If not, its images are still checked."""
+    has_rows: bool = False
+    """The part was usable when the catalog was made, so each of its findings has its row."""
     classes: Counter[str] = field(default_factory=Counter)
     """How often each class occurs among the samples that load."""
-    first_row: int = 0
-    """Several parts can make up one split."""
-    stated_splits: Sequence[str] = ()
-    """Each sample's split, where one table or CVAT file holds several splits."""
-    has_rows: bool = False
-    """The part was open when the catalog was made, so each of its findings has its row."""
 
     # What an export needs:
     format: str = ""
     """That of the annotations."""
     document: str = ""
     """The COCO or CVAT file that the samples share."""
-    entries: Sequence[int] = ()
-    """Each sample's first line in its table, or its position among the images of `document`."""
     settings: str = ""
     """The file that names YOLO's classes."""
     dropped_boxes: list[DroppedBox] = field(default_factory=list)
+    lines: Sequence[int] = ()
+    """The first line of each of a table's rows."""
     image_root: str = ""
     """The folder that a table's names start from."""
     frame: Any = None
     """A DataFrame, as it was at the scan."""
 
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, position: int) -> Sample:
-        label = self.labels[position] if self.labels else None
-        target = self.targets[position] if self.targets else label
-        stated = self.stated_splits[position] if self.stated_splits else ""
-        partner = self.partners[position] if self.partners else ""
-        row = self.first_row + position
-        return Sample(self.images[position], label, target, self.part.split, row, stated, partner)
+    def state_splits(self, splits: Sequence[str]) -> None:
+        """Give each sample its split, if these are at least two of train, validation and test."""
+        if len(set(map(_role_of, splits)) - {None}) > 1:
+            for sample, split in zip(self.samples, splits, strict=True):
+                sample.stated_split = split
 
 
 class Catalog:
-    """All the parts' samples in one sequence, the training split first."""
+    """All the parts of a scan, the training split first. Several parts can make up one split."""
 
-    def __init__(self, parts: list[Samples]) -> None:
+    def __init__(self, parts: list[OpenPart]) -> None:
         self.parts = parts
         self.sizes = Counter[str]()
         """The number of samples in each split."""
-        self.first_with: dict[str, int] = {}
-        """For each image, the number of the first sample that has it."""
-        self.others_with: dict[str, list[int]] = {}
-        """For an image that several samples have, the numbers of all but the first."""
-        self._starts: list[int] = []
-        start = 0
-        for samples in parts:
-            samples.first_row, samples.has_rows = self.sizes[samples.part.split], samples.opened
-            self.sizes[samples.part.split] += len(samples) * samples.opened
-            self._starts.append(start)
-            for number, image in enumerate(samples.images, start):
-                if image and self.first_with.setdefault(image, number) != number:
-                    self.others_with.setdefault(image, []).append(number)
-            start += len(samples)
+        self.first_with: dict[str, Sample] = {}
+        """For each image, the first sample that has it."""
+        self.shared: set[str] = set()
+        """The images that several samples have."""
+        for opened in parts:
+            split, opened.has_rows = opened.part.split, opened.usable
+            for row, sample in enumerate(opened.samples, self.sizes[split]):
+                sample.split, sample.row = split, row
+                if sample.image and self.first_with.setdefault(sample.image, sample) is not sample:
+                    self.shared.add(sample.image)
+            self.sizes[split] += len(opened.samples) if opened.usable else 0
 
-    def __getitem__(self, number: int) -> Sample:
-        at = bisect_right(self._starts, number) - 1
-        return self.parts[at][number - self._starts[at]]
-
-    def spans(self) -> Iterator[tuple[Samples, range]]:
-        """Each part's samples, with their numbers."""
-        for samples, start in zip(self.parts, self._starts, strict=True):
-            yield samples, range(start, start + len(samples))
-
-    def numbers_with(self, image: str) -> list[int]:
-        first = self.first_with.get(image)
-        return [] if first is None else [first, *self.others_with.get(image, ())]
+    def samples(self, kind: str | None = None) -> Iterator[Sample]:
+        """Those of all the parts, or of the parts of one kind."""
+        for opened in self.parts:
+            yield from opened.samples if kind in (None, opened.part.kind) else ()
 
     def owners(self, paths: Iterable[str | None]) -> dict[str | None, list[Sample]]:
         """For each path, the samples whose image, mask or own annotation it is."""
         owners: dict[str | None, list[Sample]] = {path: [] for path in paths if path}
-        for samples in (samples for samples in self.parts if samples.has_rows):
-            for files in (samples.images, samples.partners):
-                for position in (at for at, file in enumerate(files) if file in owners):
-                    owners[files[position]].append(samples[position])
+        for sample in (s for opened in self.parts if opened.has_rows for s in opened.samples):
+            for file in (sample.image, sample.partner):
+                if file in owners:
+                    owners[file].append(sample)
         return owners
 
     def placed(self, findings: list[Finding]) -> list[Finding]:

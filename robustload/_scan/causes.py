@@ -30,91 +30,83 @@ _CRASHED = (
 )
 _OWN_RANGE = "Pass value_range=(low, high) to the dataset or the reader, the same for all images."
 
-_FIXED: tuple[tuple[str, Severity, str, str], ...] = (
-    ("truncated", "error", "Truncated", f"{_AGAIN} {_FILLS_IN}"),
-    ("damaged", "error", "Damaged", _AGAIN),
-    ("not-an-image", "error", "Not an image", f"{_AGAIN} Or take them out of the dataset."),
-    ("unsupported", "error", "Refused by the reader", "Do what the message says, or convert them."),
-    ("missing", "error", "Missing", advice.for_cause("missing")),
-    ("inaccessible", "error", "Cannot be opened", "Check their permissions, links and storage."),
-    ("crash", "error", "Crashes its worker, and cannot be read", _AGAIN),
-    ("hang", "error", "Hangs its worker", f"{_AGAIN} If they are only slow, raise --timeout."),
-    ("label", "error", "Bad label", "Correct the label or the annotation that the message names."),
-    ("channels", "error", "Other channels than the rest", "Convert these, or keep them apart."),
-    ("kept-out", "error", "Kept out of training", "See `robustload report` and `release`."),
-    ("stopped", "error", "Loading stops", "Mend the files or the code that the message names."),
-    (
-        "decoder-crash",
-        "warning",
+_ERRORS = {
+    "truncated": ("Truncated", f"{_AGAIN} {_FILLS_IN}"),
+    "damaged": ("Damaged", _AGAIN),
+    "not-an-image": ("Not an image", f"{_AGAIN} Or take them out of the dataset."),
+    "unsupported": ("Refused by the reader", "Do what the message says, or convert them."),
+    "missing": ("Missing", advice.for_cause("missing")),
+    "inaccessible": ("Cannot be opened", "Check their permissions, links and storage."),
+    "crash": ("Crashes its worker, and cannot be read", _AGAIN),
+    "hang": ("Hangs its worker", f"{_AGAIN} If they are only slow, raise --timeout."),
+    "label": ("Bad label", "Correct the label or the annotation that the message names."),
+    "channels": ("Other channels than the rest", "Convert these, or keep them apart."),
+    "kept-out": ("Kept out of training", "See `robustload report` and `release`."),
+    "stopped": ("Loading stops", "Mend the files or the code that the message names."),
+}
+_WARNINGS = {
+    "decoder-crash": (
         "Crashes or hangs a decoder",
         f"{_OUR_READER} robustload.DataLoader survives these; torch's loader does not.",
     ),
-    ("misread", "warning", "Misread in silence by Pillow or torchvision", _OUR_READER),
-    ("refused", "warning", "Refused by Pillow or torchvision", _OUR_READER),
-    ("low-bits", "warning", "10 to 14 bits in a 16-bit container", _OWN_RANGE),
-    ("no-range", "warning", "Float or signed values outside 0 to 1", _OWN_RANGE),
-    ("unpaired", "warning", "Without a partner", "Add or rename the partner, or remove the file."),
-    ("repaired", "warning", "Repaired on loading", "Check that the repair is what you want."),
-    ("empty-class", "warning", "Class without a usable image", "Fill or remove the folder."),
-    ("shapes", "warning", "Samples differ in shape or type", advice.for_cause("shape")),
-    (
-        "changes",
-        "warning",
+    "misread": ("Misread in silence by Pillow or torchvision", _OUR_READER),
+    "refused": ("Refused by Pillow or torchvision", _OUR_READER),
+    "low-bits": ("10 to 14 bits in a 16-bit container", _OWN_RANGE),
+    "no-range": ("Float or signed values outside 0 to 1", _OWN_RANGE),
+    "unpaired": ("Without a partner", "Add or rename the partner, or remove the file."),
+    "repaired": ("Repaired on loading", "Check that the repair is what you want."),
+    "empty-class": ("Class without a usable image", "Fill or remove the folder."),
+    "shapes": ("Samples differ in shape or type", advice.for_cause("shape")),
+    "changes": (
         "Loading a sample changes it",
         "__getitem__ or a transform edits what the dataset stores, as `boxes *= scale` does, so "
         "each epoch in one process sees other data. Copy the value before you edit it.",
     ),
-    ("generator", "warning", "The dataset holds a random generator", "Seed it in each worker."),
-    (
-        "passing",
-        "warning",
+    "generator": ("The dataset holds a random generator", "Seed it in each worker."),
+    "passing": (
         "Failed once, and then loaded",
         "No sample is lost. If it recurs, check the storage and the memory: `robustload doctor`.",
     ),
-    (
-        "leak",
-        "warning",
+    "leak": (
         "The same image in two splits",
         "Take the copy out of the validation or test split, or its score will be too good. "
         "--export DIR makes a project without the copies.",
     ),
-    ("missing-class", "warning", "A class that a split lacks", "Split again, class by class."),
-    ("no-split", "warning", "A split without images", "Correct its path, or fetch its images."),
-    (
-        "pages",
-        "warning",
+    "missing-class": ("A class that a split lacks", "Split again, class by class."),
+    "no-split": ("A split without images", "Correct its path, or fetch its images."),
+    "pages": (
         "Pages of a TIFF are left out",
         'If the pages are channels or bands, read with page="all". Else choose one with page=.',
     ),
-    ("unchecked", "warning", "Files that a scan cannot read itself", USE_FACTORY),
-    (
-        "slow-rank",
-        "warning",
+    "unchecked": ("Files that a scan cannot read itself", USE_FACTORY),
+    "slow-rank": (
         "A slow rank",
         "The others wait for it. Compare its host's storage, cores and load with theirs.",
     ),
-    (
-        "losing-rank",
-        "warning",
+    "losing-rank": (
         "A rank that loses more samples",
         "Check its host's copy or mount of the data, or the shards that it alone reads.",
     ),
-    ("passed-over", "warning", "Unreadable record, passed over", "Upgrade, or delete the record."),
-    (
-        "rotated",
-        "note",
+    "passed-over": ("Unreadable record, passed over", "Upgrade, or delete the record."),
+}
+_NOTES = {
+    "rotated": (
         "Stored rotated or mirrored (EXIF)",
         "Give robustload's reader apply_exif_orientation=True. Its mask and box datasets do so.",
     ),
-    ("extension", "note", "Wrong extension", "Harmless: robustload goes by the content."),
-    ("duplicate", "note", "Exact duplicate", "Keep one of them."),
-    ("dark", "note", "Uses only the low 12 of 16 bits, unlike the rest", "Check their source."),
-    ("left-out", "note", "Not part of the dataset", "Nothing to do, unless they should be."),
-    ("notice", "note", "Said by the dataset as it opened", "Check that it is what you want."),
-    ("released", "note", "Crashed a worker, and is not in quarantine", "It is tried afresh."),
-    ("mended", "note", "Changed since the fault", "Nothing to do: they load again by themselves."),
-)
-CAUSES = {row[0]: Cause(*row) for row in _FIXED}
+    "extension": ("Wrong extension", "Harmless: robustload goes by the content."),
+    "duplicate": ("Exact duplicate", "Keep one of them."),
+    "dark": ("Uses only the low 12 of 16 bits, unlike the rest", "Check their source."),
+    "left-out": ("Not part of the dataset", "Nothing to do, unless they should be."),
+    "notice": ("Said by the dataset as it opened", "Check that it is what you want."),
+    "released": ("Crashed a worker, and is not in quarantine", "It is tried afresh."),
+    "mended": ("Changed since the fault", "Nothing to do: they load again by themselves."),
+}
+CAUSES = {
+    name: Cause(name, severity, title, fix)
+    for severity, table in zip(SEVERITIES, (_ERRORS, _WARNINGS, _NOTES), strict=True)
+    for name, (title, fix) in table.items()
+}
 OF_READERS = ("misread", "refused", "decoder-crash")
 """The causes that say how some reader fails on a file, whether or not the file is sound."""
 TWO_LABELS = Cause(
@@ -140,17 +132,8 @@ def without_loss(cause: Cause, why: str) -> Cause:
     return Cause(cause.name, "warning", f"{cause.title}, but {why}", cause.fix)
 
 
-_OF_A_FILE = {
-    "truncated": "truncated",
-    "damaged": "damaged",
-    "not-an-image": "not-an-image",
-    "unsupported": "unsupported",
-    "missing": "missing",
-    "permission": "inaccessible",
-}
-"""The loader's cause codes that blame a file, with the scan's name for each."""
-
-
+_OF_A_FILE = ("truncated", "damaged", "not-an-image", "unsupported", "missing", "permission")
+"""The loader's cause codes that blame a file."""
 _DEATHS = {
     "crash": ("The worker died", _CRASHED),
     "hang": ("The worker hung", advice.for_cause("hang")),
@@ -174,5 +157,5 @@ def of_fault(kind: str, code: str, *, lost: bool) -> Cause:
         title = "Bad label" if kind == "label" else "Shape unlike the other samples'"
         return Cause(kind, severity, title, fix)
     if lost and code in _OF_A_FILE:
-        return CAUSES[_OF_A_FILE[code]]
+        return CAUSES["inaccessible" if code == "permission" else code]
     return Cause("exception", severity, f"Raised an exception{fate}", fix)

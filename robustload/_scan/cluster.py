@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from robustload._faults.types import LoadError
-from robustload._scan.options import UsageError
+from robustload._scan.options import ScanOptions, UsageError
 from robustload._scan.terminal import complain
 
 _Part = TypeVar("_Part")
@@ -15,12 +15,16 @@ _LARGEST_SHARE = 512
 
 
 def spread(
-    work: Callable[[Any, int], Iterator[_Part]], items: Sequence[Any], workers: int
+    work: Callable[[Any, int], Iterator[_Part]], items: Sequence[Any], options: ScanOptions
 ) -> Iterator[_Part]:
-    """What `work(share, 1)` yields for each share of the items, in any order.
+    """What `work(items, workers)` yields, in any order: from this machine or, with `--ray`, from
+    a task for each share of the items.
 
     No cluster is started unasked: Ray would open ports and query the cloud's metadata services.
     """
+    if not options.ray:
+        yield from work(items, options.workers)
+        return
     try:
         import ray
     except ImportError:
@@ -40,7 +44,7 @@ def spread(
             if address:
                 raise UsageError(f"cannot reach the Ray cluster: {error}") from None
             complain("no Ray cluster is running and $RAY_ADDRESS is not set: scanning here instead")
-            yield from work(items, workers)
+            yield from work(items, options.workers)
             return
     running: list[Any] = []
     try:

@@ -3,13 +3,12 @@
 import os
 import re
 from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from robustload._scan.causes import CAUSES, SEVERITIES, Cause, Severity
-from robustload._scan.results import FORMAT, Document, Export, ScanFinding
+from robustload._scan.results import Export, ScanFinding
 
 
 class Pair(NamedTuple):
@@ -48,8 +47,7 @@ class Finding(NamedTuple):
 
     def record(self) -> ScanFinding:
         """The finding in plain values, with the cause's name and severity in the cause's place."""
-        cause = {"cause": self.cause.name, "severity": self.cause.severity}
-        return msgspec.convert(self._asdict() | cause, ScanFinding)
+        return ScanFinding(self.cause.name, self.cause.severity, *self[1:-1])
 
 
 def finding(cause: str, path: str | None, message: str) -> Finding:
@@ -94,6 +92,11 @@ class Reading:
     """The number of channels, where most images have bands in place of colours."""
     rotated: bool = False
     sizes_differ: bool = False
+
+    @property
+    def needs_function(self) -> bool:
+        """Whether one set of arguments to the reader cannot serve all the images."""
+        return self.mixed or self.bands > 0
 
 
 class Loss(NamedTuple):
@@ -152,12 +155,15 @@ class Findings:
     """For each file, the readers that crashed or hung on it."""
 
     @property
-    def loses_samples(self) -> bool:
-        in_report = bool(self.counts.get("lost") or self.samples)
-        return in_report or any(split.lost for split in self.splits)
+    def lacks_classes(self) -> bool:
+        """A report has lost samples, and knows the class of none."""
+        return bool(self.counts.get("lost") or self.samples) and not self.losses
 
-    def add(self, cause: str, path: str | None, message: str, label: str | None = None) -> None:
-        self.items.append(Finding(CAUSES[cause], path, message, label))
+    def add(self, cause: str, path: str | None, message: str, **more: Any) -> None:
+        self.items.append(Finding(CAUSES[cause], path, message, **more))
+
+    def pass_over(self, record: Path, why: str) -> None:
+        self.add("passed-over", str(record), why)
 
     def has(self, cause: str) -> bool:
         return any(finding.cause.name == cause for finding in self.items)
@@ -167,13 +173,10 @@ class Findings:
         groups = defaultdict(list)
         for finding in self.items:
             groups[finding.cause].append(finding)
-        order = sorted(
-            groups, key=lambda c: (SEVERITIES.index(c.severity), -len(groups[c]), c.title)
-        )
-        return {
-            cause: sorted(groups[cause], key=lambda f: (f.path or "", f.row or 0, f.message))
-            for cause in order
-        }
+        for group in groups.values():
+            group.sort(key=lambda f: (f.path or "", f.row or 0, f.message))
+        ranks = {c: (SEVERITIES.index(c.severity), -len(groups[c]), c.title) for c in groups}
+        return {cause: groups[cause] for cause in sorted(groups, key=ranks.__getitem__)}
 
     def lost_rows(self) -> defaultdict[str, set[int]]:
         """For each split, the samples that have an error."""
@@ -196,30 +199,6 @@ class Findings:
         if os.path.dirname(self.root) == self.root:
             return text or ""
         return re.sub(rf"(?<![^\s'\"(]){re.escape(self.root + os.sep)}", "", text or "")
-
-    def document(self) -> Document:
-        """What `--json` prints, but for the findings, which may be many."""
-        fields = {
-            "format": FORMAT,
-            "command": self.command,
-            "source": self.source,
-            "layout": self.layout,
-            "complete": self.complete,
-            "counts": self.counts,
-            "causes": [{**asdict(c), "count": len(group)} for c, group in self.groups().items()],
-            "tallies": {name: dict(tally.most_common()) for name, tally in self.tallies.items()},
-            "losses": [loss._asdict() for loss in self.losses],
-            "splits": [{"name": n, "lost": k, "total": total} for n, k, total in self.splits if n],
-            "crashes": self.crashes,
-            "samples": self.samples,
-            "ranks": self.ranks,
-            "labels": self.labels,
-            "value_range": self.reading.value_range,
-            "code": self.code,
-            "export": self.export,
-            "findings": [],
-        }
-        return msgspec.convert(fields, Document)
 
 
 def count_of(number: int, noun: str) -> str:

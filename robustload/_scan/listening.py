@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
 
 from robustload._faults import trace
 from robustload._faults.types import Cause, Kind
@@ -28,14 +27,20 @@ def captured_log() -> Iterator[list[str]]:
 
 
 @contextmanager
-def captured_repairs() -> Iterator[list[tuple[str | None, str]]]:
-    """The file and the message of each repair that is made in this thread."""
-    listener = _Listener()
-    outer, trace.current.context = trace.current.context, listener
+def heard_by(context: trace.Context | None) -> Iterator[None]:
+    """Have this thread's reads and repairs told to `context`, in place of any loader."""
+    outer, trace.current.context = trace.current.context, context
     try:
-        yield listener.repairs
+        yield
     finally:
         trace.current.context = outer
+
+
+@contextmanager
+def captured_repairs() -> Iterator[list[tuple[str | None, str]]]:
+    """The file and the message of each repair that is made in this thread."""
+    with heard_by(listener := _Listener()):
+        yield listener.repairs
 
 
 class _Listener(trace.Context):
@@ -44,14 +49,7 @@ class _Listener(trace.Context):
     def __init__(self) -> None:
         self.repairs: list[tuple[str | None, str]] = []
 
-    def note(
-        self,
-        action: Literal["rescued", "repaired"],
-        kind: Kind,
-        message: str,
-        path: str | None,
-        cause: Cause,
-    ) -> None:
+    def note(self, action: str, kind: Kind, message: str, path: str | None, cause: Cause) -> None:
         self.repairs.append((path, message))
 
     def warn(self, topic: str, message: str) -> None:

@@ -1,19 +1,20 @@
-"""The places that a scan has read, which it never writes in, and what an export needs of them."""
+"""All that one scan knows, and the places that it has read and so never writes in."""
 
 import os
 from collections.abc import Iterable
 
 from robustload._faults.file_state import stamp_of
 from robustload._scan.catalog import Catalog
+from robustload._scan.findings import Findings
 from robustload._scan.layouts.tree import Tree
 from robustload._scan.options import PathLike, ScanOptions, UsageError
 from robustload._scan.paths import is_within
 
 
 class Project:
-    def __init__(self, tree: Tree, options: ScanOptions) -> None:
-        self.tree, self.catalog, self._options = tree, Catalog([]), options
-        self.encoding = options.encoding
+    def __init__(self, findings: Findings, options: ScanOptions) -> None:
+        self.findings, self.options = findings, options
+        self.tree, self.catalog = Tree(findings), Catalog([])
         self.given: list[str] = []
         """The files and folders that the user has named."""
         self.folders: list[str] = []
@@ -25,7 +26,7 @@ class Project:
         """Refuse to go on if the quarantine, the page or the export would lie in these places."""
         self._real_places.update(map(os.path.realpath, places))
         for name in ("quarantine_dir", "html", "export"):
-            if (path := getattr(self._options, name)) is not None:
+            if (path := getattr(self.options, name)) is not None:
                 self.keep_outside(f"--{name.replace('_', '-')}", path)
 
     def keep_outside(self, flag: str, path: PathLike, more: Iterable[str] = ()) -> None:

@@ -2,18 +2,18 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from robustload._faults import store
 from robustload._faults.quarantine import Entry, Quarantine
 from robustload._faults.totals import Totals, odd_ranks, read_ranks
-from robustload._scan import causes, stored
+from robustload._scan import causes
 from robustload._scan.findings import Finding, Findings, count_of
 from robustload._scan.paths import common_folder
-from robustload._scan.stored import LostSample, read_crash, user_line
+from robustload._scan.stored import LostSample, read_crash, read_samples, user_line
 
 _LOST = ("replaced", "skipped", "raised")
 _SAMPLE_FIELDS = ("key", "kind", "cause", "action", "message", "candidates", "label", "report")
@@ -22,11 +22,14 @@ _SAMPLE_FIELDS = ("key", "kind", "cause", "action", "message", "candidates", "la
 def read_quarantine(quarantine: Quarantine) -> Findings:
     findings = Findings("report", str(quarantine.directory))
     counts = findings.counts = dict.fromkeys(("entries", "lost", "kept_out", "rescued"), 0)
-    lost: list[Entry | LostSample] = []
-    recorded = _read_entries(quarantine, findings, lost)
-    _read_samples(quarantine, findings, lost)
-    _read_crashes(quarantine, findings, recorded)
+    entries = list(quarantine.entries(findings.pass_over))
+    lost: list[Entry | LostSample] = [
+        *_add_entries(findings, entries),
+        *_add_samples(quarantine, findings),
+    ]
     _count_losses(findings, lost)
+    recorded = {entry.path for _, entry in entries}
+    _read_crashes(quarantine, findings, recorded)
     _read_job(quarantine, findings)
     folders = [os.path.dirname(path) for path in recorded if os.path.isabs(path)]
     findings.root = os.path.dirname(common_folder(folders))
@@ -40,35 +43,28 @@ def read_quarantine(quarantine: Quarantine) -> Findings:
     return findings
 
 
-def _read_entries(
-    quarantine: Quarantine, findings: Findings, lost: list[Entry | LostSample]
-) -> set[str]:
-    """Adds the entries of lost files to `lost`, and returns the paths that have an entry."""
-    counts, paths = findings.counts, set[str]()
-    for file, entry in stored.read_entries(quarantine, partial(_pass_over, findings)):
-        counts["entries"] += 1
-        paths.add(entry.path)
+def _add_entries(findings: Findings, entries: list[tuple[Path, Entry]]) -> Iterator[Entry]:
+    """Yields those of the lost files."""
+    findings.counts["entries"] = len(entries)
+    for file, entry in entries:
         if entry.is_outdated():
-            findings.add("mended", entry.path, entry.message, entry.label)
+            findings.add("mended", entry.path, entry.message, label=entry.label)
             continue
         is_lost = entry.keep_out or entry.action in _LOST
         cause, message = _explain(entry, file, is_lost)
         message = causes.without_name(message, entry.path)
         findings.items.append(Finding(cause, entry.path, message, entry.label))
-        counts["lost" if is_lost else "rescued"] += 1
-        counts["kept_out"] += entry.keep_out
+        findings.counts["lost" if is_lost else "rescued"] += 1
+        findings.counts["kept_out"] += entry.keep_out
         if entry.crashed_in:
             findings.deadly[entry.path] = set(entry.crashed_in)
         if is_lost:
-            lost.append(entry)
-    return paths
+            yield entry
 
 
-def _read_samples(
-    quarantine: Quarantine, findings: Findings, lost: list[Entry | LostSample]
-) -> None:
-    """Adds the samples with no file to `lost`."""
-    for file, sample in stored.read_samples(quarantine, partial(_pass_over, findings)):
+def _add_samples(quarantine: Quarantine, findings: Findings) -> Iterator[LostSample]:
+    """Yields the lost samples for which no file can be blamed."""
+    for file, sample in read_samples(quarantine, findings.pass_over):
         cause, message = _explain(sample, file, lost=True)
         if unnamed := [path for path in sample.candidates if repr(path) not in message]:
             message += f"\nAmong the sample's files are {', '.join(map(repr, unnamed))}."
@@ -76,8 +72,8 @@ def _read_samples(
         findings.items.append(Finding(cause, None, f"{sample.name}: {message}", sample.label, row))
         facts = {name: getattr(sample, name) for name in _SAMPLE_FIELDS}
         where = {"name": sample.name, "dataset": sample.dataset, "index": sample.index}
-        findings.samples.append({**where, **facts, "record": str(file)})
-        lost.append(sample)
+        findings.samples.append(where | facts | {"record": str(file)})
+        yield sample
     findings.counts["samples"] = len(findings.samples)
 
 
@@ -87,11 +83,7 @@ def _explain(record: Entry | LostSample, file: Path, lost: bool) -> tuple[causes
     return cause, f"{message}\nat {line}" if line else message
 
 
-def _pass_over(findings: Findings, file: Path, why: str) -> None:
-    findings.add("passed-over", str(file), why)
-
-
-def _count_losses(findings: Findings, lost: list[Entry | LostSample]) -> None:
+def _count_losses(findings: Findings, lost: Sequence[Entry | LostSample]) -> None:
     by_class, totals = Counter[str](), dict[str, int]()
     for record in lost:
         if record.label is not None:
@@ -102,7 +94,7 @@ def _count_losses(findings: Findings, lost: list[Entry | LostSample]) -> None:
 
 def _read_job(quarantine: Quarantine, findings: Findings) -> None:
     """Sums up the ranks of the job that wrote last, and points at any that stands out."""
-    records = list(read_ranks(quarantine.directory / "ranks", partial(_pass_over, findings)))
+    records = list(read_ranks(quarantine.directory / "ranks", findings.pass_over))
     if not records:
         return
     last = max(records, key=lambda record: record.time)
@@ -132,7 +124,7 @@ def _read_crashes(quarantine: Quarantine, findings: Findings, recorded: set[str]
         try:
             record = read_crash(file)
         except store.UnreadableRecord as error:
-            _pass_over(findings, file, str(error))
+            findings.pass_over(file, str(error))
             continue
         key = record["path"] or repr(record["index"]), record["signal"], record["kind"]
         earlier = crashes.get(key, {"count": 0, "decoder": None})

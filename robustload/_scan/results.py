@@ -1,16 +1,14 @@
-"""What `--json` prints, in format 1. A field with a default is absent from some older results."""
+"""The plain records that a scan gives to Python, and that `--json` prints."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
-
-from msgspec import Struct
 
 from robustload._scan.causes import Severity
 from robustload._scan.terminal import printable, with_path
 
 FORMAT = 1
+"""That of `--json`."""
 NO_SAMPLE = "In no sample"
 _MOST_STRAYS = 20
 
@@ -78,46 +76,3 @@ class Export:
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, self.lines(lambda text: text or "", everything=False)))
-
-
-class CauseCount(Struct):
-    name: str
-    severity: Severity
-    title: str
-    fix: str
-    count: int
-
-
-class ClassLoss(Struct):
-    label: str
-    lost: int
-    total: int | None
-
-
-class SplitLoss(Struct):
-    name: str
-    lost: int
-    total: int | None
-
-
-class Document(Struct, kw_only=True):
-    """The result of a scan or a report."""
-
-    format: int
-    command: str
-    source: str
-    layout: str | None = None
-    complete: bool
-    counts: dict[str, int]
-    causes: list[CauseCount]
-    tallies: dict[str, dict[str, int]]
-    losses: list[ClassLoss]
-    splits: list[SplitLoss] = []
-    crashes: list[dict[str, Any]]
-    samples: list[dict[str, Any]] = []
-    ranks: list[dict[str, Any]] = []
-    labels: str | None
-    value_range: tuple[int | float, int | float] | None
-    code: str | None
-    export: Export | None = None
-    findings: list[ScanFinding]

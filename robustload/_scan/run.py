@@ -2,23 +2,21 @@
 
 import os
 from collections import Counter, defaultdict
-from dataclasses import replace
 from importlib import import_module
-from itertools import groupby
 from typing import Any
 
 from robustload._faults.types import LoadError
-from robustload._scan import program
 from robustload._scan.catalog import Catalog
-from robustload._scan.causes import BROKEN_LINK, CAUSES, SEVERITIES, without_loss
-from robustload._scan.engine import Scanner
+from robustload._scan.causes import BROKEN_LINK, SEVERITIES, without_loss
 from robustload._scan.export.writing import check_empty
+from robustload._scan.files.check import check_files
 from robustload._scan.findings import Finding, Findings, Loss, count_of
 from robustload._scan.layouts.choose import choose_layout, is_path, named_sources
 from robustload._scan.layouts.model import Layout, Part
 from robustload._scan.options import ScanOptions, check_page_file
 from robustload._scan.paths import absolute, common_folder
 from robustload._scan.project import Project
+from robustload._scan.sources import program
 from robustload._scan.sources.base import Source
 from robustload._scan.unused import report_unused
 
@@ -34,8 +32,8 @@ _SOURCES = {
 """Imported on use: a rescan of a folder must not wait for torch."""
 
 
-def run_scan(source: Any, options: ScanOptions) -> tuple[Findings, Project]:
-    """The findings for a path, a DataFrame, a dataset or several of those.
+def run_scan(source: Any, options: ScanOptions) -> Project:
+    """Scan a path, a DataFrame, a dataset or several of those.
 
     After Ctrl-C, the findings so far are returned as incomplete.
     """
@@ -44,54 +42,57 @@ def run_scan(source: Any, options: ScanOptions) -> tuple[Findings, Project]:
         check_empty(absolute(options.export))
     named = named_sources(source)
     findings = Findings("scan", ", ".join(_title(one) for _, one in named))
-    scanner = Scanner(findings, options)
+    findings.counts = dict.fromkeys(("files", "read", "unchanged"), 0)
+    project = Project(findings, options)
     try:
-        _scan(scanner, named)
+        _scan(project, named)
     except KeyboardInterrupt:
         findings.complete, findings.interrupted = False, True
     except LoadError as error:
         findings.complete = False
         findings.add("stopped", None, str(error))
     if not findings.complete:
-        findings.items = scanner.catalog.placed(findings.items)
+        findings.items = project.catalog.placed(findings.items)
     findings.items = list(map(_with_link, findings.items))
-    _sum_up(findings, scanner.catalog)
-    return findings, scanner.project
+    _sum_up(findings, project.catalog)
+    return project
 
 
-def _scan(scanner: Scanner, named: list[tuple[str, Any]]) -> None:
-    findings, project = scanner.findings, scanner.project
-    layout = choose_layout(named, scanner.options, scanner.tree)
-    layout.parts = _with_distinct_splits(layout.parts)
+def _scan(project: Project, named: list[tuple[str, Any]]) -> None:
+    findings = project.findings
+    layout = choose_layout(named, project.options, project.tree)
     findings.items += layout.findings
-    given = [absolute(one) for _, one in named if is_path(one) and os.path.exists(absolute(one))]
-    roots = list(filter(os.path.isdir, given))
-    places = [p for part in layout.parts for p in (part.source, part.partner) if _is_place(p)]
-    project.given = given
-    project.folders = list(dict.fromkeys(filter(os.path.isdir, given + places)))
-    inner = (path for root in project.folders for path, _ in scanner.tree.below(root))
-    project.protect([*given, *places, *filter(os.path.islink, inner)])
-    project.watch(filter(os.path.isfile, places))
-    folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in given + places]
-    findings.root = common_folder(folders)
+    _fence_off(project, [absolute(one) for _, one in named if is_path(one)], layout.parts)
 
-    sources = [
-        _source(kind, scanner, layout) for kind in dict.fromkeys(p.kind for p in layout.parts)
-    ]
-    opened = {id(samples.part): samples for source in sources for samples in source.open()}
-    catalog = Catalog([opened[id(part)] for part in layout.parts])
-    findings.layout = _describe(layout, sources)
+    kinds = dict.fromkeys(part.kind for part in layout.parts)
+    sources = [_source(kind, project, layout) for kind in kinds]
+    opened = {id(one.part): one for source in sources for one in source.opened}
+    catalog = project.catalog = Catalog([opened[id(part)] for part in layout.parts])
+    findings.layout = ": ".join(filter(None, [layout.project, "; ".join(map(str, sources))]))
     image_folders = set(map(os.path.dirname, catalog.first_with))
     project.protect(image_folders)
     findings.root = findings.root or common_folder(image_folders)
 
-    scanner.read_files(catalog, report_unused(scanner, catalog, roots))
+    check_files(project, report_unused(project), [source.see for source in sources])
     findings.items = catalog.placed(findings.items)
     for source in sources:
         source.check()
-    project.watch(s[box.position].partner for s in catalog.parts for box in s.dropped_boxes)
+    project.watch(box.sample.partner for one in catalog.parts for box in one.dropped_boxes)
     _compare_classes(findings, catalog)
-    findings.code = program.write(scanner, sources)
+    findings.code = program.write(project, sources)
+
+
+def _fence_off(project: Project, paths: list[str], parts: list[Part]) -> None:
+    """Note where the data lies, before anything is written."""
+    project.given = list(filter(os.path.exists, paths))
+    places = [place for part in parts for place in part.places if _is_place(place)]
+    project.watch(filter(os.path.isfile, places))
+    places = project.given + places
+    project.folders = list(dict.fromkeys(filter(os.path.isdir, places)))
+    inner = (path for root in project.folders for path, _ in project.tree.below(root))
+    project.protect([*places, *filter(os.path.islink, inner)])
+    folders = (path if os.path.isdir(path) else os.path.dirname(path) for path in places)
+    project.findings.root = common_folder(folders)
 
 
 def _title(source: Any) -> str:
@@ -104,50 +105,27 @@ def _is_place(thing: object) -> bool:
     return isinstance(thing, str) and os.path.isabs(thing) and os.path.exists(thing)
 
 
-def _with_distinct_splits(parts: list[Part]) -> list[Part]:
-    """Parts of one kind under one split's name are one dataset. Any other gets another name."""
-    taken, renamed = Counter[str](), []
-    for (split, _), group in groupby(parts, lambda part: (part.split, part.kind)):
-        taken[split] += 1
-        name = split if taken[split] == 1 else f"{split} {taken[split]}"
-        renamed += [replace(part, split=name) for part in group]
-    return renamed
-
-
-def _source(kind: str, scanner: Scanner, layout: Layout) -> Source:
+def _source(kind: str, project: Project, layout: Layout) -> Source:
     module, _, name = _SOURCES[kind].partition(".")
     source: type[Source] = getattr(import_module(f"robustload._scan.sources.{module}"), name)
-    return source(scanner, [part for part in layout.parts if part.kind == kind])
-
-
-def _describe(layout: Layout, sources: list[Source]) -> str:
-    phrases = []
-    for source in sources:
-        splits = list(dict.fromkeys(part.split for part in source.parts if part.split))
-        where = f", in the split{'s' * (len(splits) > 1)} {', '.join(splits)}" if splits else ""
-        phrases.append(source.describe() + where)
-    return ": ".join(filter(None, [layout.project, "; ".join(phrases)]))
+    return source(project, [part for part in layout.parts if part.kind == kind])
 
 
 def _compare_classes(findings: Findings, catalog: Catalog) -> None:
     """Name each class that one labelled split has and another lacks."""
     counts, parts = defaultdict[str, Counter[str]](Counter), {}
-    for samples in (samples for samples in catalog.parts if samples.classes):
-        counts[samples.part.split].update(samples.classes)
-        parts[samples.part.split] = samples.part
+    for opened in (opened for opened in catalog.parts if opened.classes):
+        counts[opened.part.split].update(opened.classes)
+        parts[opened.part.split] = opened.part
     empty = {(f.split, f.label) for f in findings.items if f.cause.name == "empty-class"}
     for name in dict.fromkeys(name for found in counts.values() for name in found):
-        having = ", ".join(
-            f"{split} has {found[name]:,}" for split, found in counts.items() if found[name]
-        )
+        having = [f"{split} has {found[name]:,}" for split, found in counts.items() if found[name]]
         for split, part in parts.items():
             if not counts[split][name] and (split, name) not in empty:
                 place = part.listed.file if part.listed else part.partner or part.source
-                message = f"{split} has nothing of the class {name}; {having}"
+                message = f"{split} has nothing of the class {name}; {', '.join(having)}"
                 path = place if _is_place(place) else None
-                findings.items.append(
-                    Finding(CAUSES["missing-class"], path, message, name, split=split)
-                )
+                findings.add("missing-class", path, message, label=name, split=split)
 
 
 def _with_link(finding: Finding) -> Finding:
@@ -165,7 +143,7 @@ def _sum_up(findings: Findings, catalog: Catalog) -> None:
     findings.splits = [Loss(name, len(rows[name]), size) for name, size in catalog.sizes.items()]
     lost = {(f.split, f.row): f.label for f in findings.items if f.is_error and f.row is not None}
     findings.count_losses(Counter(filter(None, lost.values())), findings.tallies.get("classes", {}))
-    if any(samples.part.kind not in ("classes", "images", "cases") for samples in catalog.parts):
+    if any(opened.part.kind not in ("classes", "images", "cases") for opened in catalog.parts):
         counts["samples"] = catalog.sizes.total()
     found = Counter(finding.cause.severity for finding in findings.items)
     counts.update({f"{name}s": found[name] for name in SEVERITIES})

@@ -6,7 +6,6 @@ from robustload._scan.findings import Reading
 from robustload._scan.layouts.lists import ENCODING
 from robustload._scan.layouts.model import Part
 
-SIZE = "(224, 224)"
 _WIDTH = 76
 """Of a call that stays on one line, with room for the name that it is assigned to."""
 
@@ -45,6 +44,8 @@ class Code:
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
+        self.size = "(224, 224)" if reading.sizes_differ else None
+        """Images of several sizes do not batch as they are."""
         self.imports = {"import robustload"}
         self._definitions: dict[str, None] = {}
 
@@ -54,16 +55,6 @@ class Code:
     def program(self, lines: list[str]) -> str:
         imports = sorted(self.imports, key=lambda line: (line.startswith("from"), line))
         return "\n\n".join(["\n".join(imports), *self._definitions, "\n".join(lines)])
-
-    @property
-    def size(self) -> str | None:
-        """Images of several sizes do not batch as they are."""
-        return SIZE if self.reading.sizes_differ else None
-
-    @property
-    def needs_function(self) -> bool:
-        """Whether one set of arguments to the reader cannot serve all the images."""
-        return self.reading.mixed or self.reading.bands > 0
 
     def arguments(self) -> dict[str, str]:
         """The arguments of `read_image` that the images call for."""
@@ -75,7 +66,7 @@ class Code:
 
     def reader(self, function: str, **fixed: str) -> str | None:
         """A reader, where the images need more than the default reader does."""
-        if self.needs_function:
+        if self.reading.needs_function:
             self._define_read()
             return "read"
         if not self.reading.rotated:
@@ -85,12 +76,12 @@ class Code:
 
     def float_reader(self) -> str | None:
         """A reader for the datasets that read floats, and turn images upright themselves."""
-        return self.reader("read_image") if self.needs_function else None
+        return self.reader("read_image") if self.reading.needs_function else None
 
     @property
     def value_range(self) -> str | None:
         """The argument for a dataset, unless its reader has the range."""
-        return None if self.needs_function else self.arguments().get("value_range")
+        return None if self.reading.needs_function else self.arguments().get("value_range")
 
     def selected(self, dataset: str, part: Part) -> str:
         """The dataset, or those of its samples that the part's list names."""

@@ -13,6 +13,7 @@ import numpy as np
 from robustload._faults import classify, trace
 from robustload._images import color
 from robustload._images.types import Array, Decoded
+from robustload._scan.listening import heard_by
 
 _TOLERANCE = 4 / 255
 """The mean difference, as a share of white, that two sound JPEG decoders stay within."""
@@ -69,14 +70,12 @@ class Reader:
         would mend the very read that is being judged.
         """
         trace.reading(path, self.title)
-        listener, trace.current.context = trace.current.context, None
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with heard_by(None), warnings.catch_warnings(action="ignore"):
                 return np.atleast_3d(self.call(path))
         except Exception as error:
             return classify.describe(error).split("\n")[0]
         finally:
-            trace.current.context = listener
             trace.reading(path, None)
 
 

@@ -1,6 +1,6 @@
 """Read a quarantine directory's records, which may be damaged, old or from another machine.
 
-A record of the first release is given its cause code here, once, so that no other code meets one
+A crash report of the first release is given its cause code here, so that no other code meets one
 without. `user_line` finds the user's own code in a record's stack.
 """
 
@@ -9,18 +9,13 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
 from robustload._faults import classify, crash_report, first_release, quarantine, store
-from robustload._faults.quarantine import Entry, Quarantine
-
-_Record = TypeVar("_Record")
-PassedOver = Callable[[Path, str], object]
-"""Is told of a record that cannot be read, and why."""
+from robustload._faults.quarantine import Quarantine
 
 _DUMPED = re.compile(r'^\s*File "(.+)", line (\d+) in (.+)$', re.M)
 _RAISED = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.M)
@@ -69,18 +64,12 @@ class _CrashFields(msgspec.Struct):
     index: Any = None
 
 
-def read_entries(directory: Quarantine, passed_over: PassedOver) -> Iterator[tuple[Path, Entry]]:
-    for file, entry in directory.entries(passed_over):
-        cause = entry.cause or "exception"
-        yield file, replace(entry, cause=cause)
-
-
 def read_samples(
-    directory: Quarantine, passed_over: PassedOver
+    directory: Quarantine, passed_over: Callable[[Path, str], object]
 ) -> Iterator[tuple[Path, LostSample]]:
     for file in directory.sample_files():
         try:
-            yield file, _checked(store.read_record(file, quarantine.FORMAT), LostSample)
+            yield file, store.converted(store.read_record(file, quarantine.FORMAT), LostSample)
         except store.UnreadableRecord as error:
             passed_over(file, str(error))
 
@@ -88,18 +77,11 @@ def read_samples(
 def read_crash(file: Path) -> dict[str, Any]:
     """A whole crash report, in which each of the fields that are read is there."""
     record = store.read_record(file, crash_report.FORMAT)
-    crash = _checked(record, _CrashFields)
+    crash = store.converted(record, _CrashFields)
     died = f"died of {crash.signal}" if crash.signal else "ended"
     crash.message = crash.message or f"the worker {died}"
     crash.cause = crash.cause or first_release.cause_of(crash.kind, crash.message)
     return record | msgspec.structs.asdict(crash)
-
-
-def _checked(record: dict[str, Any], kind: type[_Record]) -> _Record:
-    try:
-        return msgspec.convert(record, kind)
-    except (msgspec.ValidationError, ValueError) as error:
-        raise store.UnreadableRecord(f"it is damaged ({error})") from None
 
 
 def user_line(stack: str | None, record: Path | None = None) -> str | None:

@@ -1,7 +1,8 @@
-"""Show file names and messages as text. None can move the cursor, or reorder what follows it."""
+"""Write to the terminal. No file name or message can move the cursor, or reorder what follows."""
 
 import re
 import sys
+from typing import Any
 
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control characters, line separators, changes of direction, and bytes that are not UTF-8.
@@ -36,3 +37,10 @@ def complain(message: str) -> None:
 def say(*lines: str) -> None:
     for line in lines:
         print(printable(line))
+
+
+def progress(unit: str, total: int | None) -> Any:
+    """A tqdm bar that shows on a terminal only."""
+    from robustload._loader.infer_labels import _Bar
+
+    return _Bar(total=total, desc=f"Checking {unit}s", unit=unit, leave=False, disable=None)

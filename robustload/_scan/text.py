@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
-import msgspec
-
 from robustload._platform import quote
-from robustload._scan.findings import Findings
+from robustload._scan.findings import Finding, Findings, Loss
+from robustload._scan.results import FORMAT
 from robustload._scan.terminal import with_path
 
 _EXAMPLES = 5
@@ -42,22 +43,62 @@ def about_samples(findings: Findings) -> list[str]:
 
 def as_json(findings: Findings) -> Iterator[str]:
     """A finding to a line, so that they are never all in memory as text."""
-    yield json.dumps(msgspec.to_builtins(findings.document()), indent=2).removesuffix("]\n}")
+    groups = findings.groups()
+    document = {
+        "format": FORMAT,
+        "command": findings.command,
+        "source": findings.source,
+        "layout": findings.layout,
+        "complete": findings.complete,
+        "counts": findings.counts,
+        "causes": [vars(cause) | {"count": len(group)} for cause, group in groups.items()],
+        "tallies": {name: dict(tally.most_common()) for name, tally in findings.tallies.items()},
+        "losses": [loss._asdict() for loss in findings.losses],
+        "splits": [{"name": n, "lost": k, "total": total} for n, k, total in findings.splits if n],
+        "crashes": findings.crashes,
+        "samples": findings.samples,
+        "ranks": findings.ranks,
+        "labels": findings.labels,
+        "value_range": findings.reading.value_range,
+        "code": findings.code,
+        "export": findings.export and asdict(findings.export),
+        "findings": [],
+    }
+    yield json.dumps(document, indent=2).removesuffix("]\n}")
     separator = ""
-    for group in findings.groups().values():
-        for finding in group:
-            yield f"{separator}\n    {json.dumps(vars(finding.record()))}"
-            separator = ","
+    for finding in chain(*groups.values()):
+        yield f"{separator}\n    {json.dumps(vars(finding.record()))}"
+        separator = ","
     yield "\n  ]\n}\n"
 
 
 def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
-    def few(items: list[Any], most: int) -> Iterator[Any]:
-        return iter(items if everything else items[:most])
+    def section(
+        title: str, items: Sequence[Any], most: int | None, lines: Callable[[Any], list[str]]
+    ) -> Iterator[str]:
+        shown = items if everything else items[:most]
+        yield from ("", title) if items else ()
+        yield from (f"  {line}" for item in shown for line in lines(item))
+        if len(shown) < len(items):
+            yield f"  ... and {len(items) - len(shown):,} more; --all lists them"
 
-    def rest(items: list[Any], most: int) -> list[str]:
-        hidden = 0 if everything else len(items) - most
-        return [f"  ... and {hidden:,} more; --all lists them"] if hidden > 0 else []
+    def of_finding(finding: Finding) -> list[str]:
+        first, *more = findings.short(finding.message).split("\n")
+        path = findings.short(finding.path) or finding.split or ""
+        # The decoders' own words, which a refusal indents, are left to --all.
+        more = [f"  {line}" for line in more if everything or line[:1] != " "]
+        return [with_path(path, first), *more]
+
+    def of_crash(crash: dict[str, Any]) -> list[str]:
+        times = f" ({crash['count']} times)" if crash["count"] > 1 else ""
+        return [
+            f"{findings.short(crash['path']) or 'no known file'}: {crash['message']}{times}",
+            f"  at {crash['user_line']}" if crash["user_line"] else f"  {NO_LINE}",
+            f"  report: {crash['report']}",
+        ]
+
+    def of_loss(loss: Loss) -> list[str]:
+        return [f"{loss.label}: {loss}"]
 
     yield f"{findings.source}: {findings.summary}"
     if findings.layout:
@@ -65,38 +106,20 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
     if not findings.complete:
         yield "Interrupted: these are the findings so far."
     for cause, group in findings.groups().items():
-        yield from ("", f"{cause.severity.upper()}: {cause.title} ({len(group):,})")
-        for finding in few(group, _EXAMPLES):
-            first, *more = findings.short(finding.message).split("\n")
-            path = findings.short(finding.path) or finding.split or ""
-            yield f"  {with_path(path, first)}"
-            # The decoders' own words, which a refusal indents, are left to --all.
-            yield from (f"    {line}" for line in more if everything or line[:1] != " ")
-        yield from rest(group, _EXAMPLES)
+        title = f"{cause.severity.upper()}: {cause.title} ({len(group):,})"
+        yield from section(title, group, _EXAMPLES, of_finding)
         yield f"  Fix: {cause.fix}"
     if findings.samples:
         yield from ("", f"Samples with no file ({len(findings.samples):,})")
         yield from (f"  {line}" for line in about_samples(findings))
-    if findings.crashes:
-        yield from ("", f"Crashes ({len(findings.crashes):,})")
-        for crash in few(findings.crashes, _CRASHES):
-            yield from _crash(crash, findings)
-        yield from rest(findings.crashes, _CRASHES)
+    yield from section(f"Crashes ({len(findings.crashes):,})", findings.crashes, _CRASHES, of_crash)
     if findings.job:
         yield from ("", *findings.job)
-    if findings.losses:
-        yield from ("", "Losses per class")
-        for loss in few(findings.losses, _VALUES):
-            yield f"  {loss.label}: {loss}"
-        yield from rest(findings.losses, _VALUES)
-    elif findings.loses_samples and findings.command == "report":
+    yield from section("Losses per class", findings.losses, _VALUES, of_loss)
+    if findings.lacks_classes:
         yield from ("", "Losses per class", f"  {NO_CLASSES}")
     if len(findings.splits) > 1:
-        yield from (
-            "",
-            "Losses per split",
-            *(f"  {split.label}: {split}" for split in findings.splits),
-        )
+        yield from section("Losses per split", findings.splits, None, of_loss)
     if findings.tallies:
         yield ""
     for name, tally in findings.tallies.items():
@@ -105,13 +128,6 @@ def as_lines(findings: Findings, everything: bool) -> Iterator[str]:
         yield from ("", "To load it:", "", *findings.code.split("\n"))
     if findings.export:
         yield from ("", *findings.export.lines(findings.short, everything))
-
-
-def _crash(crash: dict[str, Any], findings: Findings) -> Iterator[str]:
-    times = f" ({crash['count']} times)" if crash["count"] > 1 else ""
-    yield f"  {findings.short(crash['path']) or 'no known file'}: {crash['message']}{times}"
-    yield f"    at {crash['user_line']}" if crash["user_line"] else f"    {NO_LINE}"
-    yield f"    report: {crash['report']}"
 
 
 def _tally(tally: Counter[str], everything: bool) -> str:

@@ -1,19 +1,18 @@
 """Try files with one decoder or stock reader, in a child process that may well die."""
 
-from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
-from robustload._faults import trace
-from robustload._faults.types import Fault
+from robustload._faults.event import Incident
+from robustload._faults.types import DecodeError
+from robustload._images import chain, decoders
+from robustload._images.source import load
+from robustload._images.types import Unavailable
 from robustload._platform import cores
-from robustload._scan import isolation
+from robustload._scan import isolation, stock
+from robustload._scan.listening import heard_by
 
-
-class _Job(NamedTuple):
-    decoder: str
-    path: str
+_STOCK = {reader.name: reader for reader in stock.READERS}
 
 
 class Verdict(NamedTuple):
@@ -25,71 +24,57 @@ class Verdict(NamedTuple):
 
 def try_all(jobs: dict[str, list[str]], timeout: float) -> dict[str, list[Verdict]]:
     """For each decoder, the verdict on each of its files."""
-    every = [_Job(name, path) for name, paths in jobs.items() for path in paths]
     for name in jobs:  # here, so that the imports do not count against a file's time
-        _reader(name)
-    found = {}
-    for job, value, deaths in isolation.each(_try, every, min(cores(), 4), timeout):
-        if not isinstance(value, Fault):
+        _import(name)
+    every, found = [(name, path) for name, paths in jobs.items() for path in paths], {}
+    for job, value, exits in isolation.each(_try, every, min(cores(), 4), timeout):
+        if not isinstance(value, Incident):
             found[job] = value
-        elif value.kind == "hang":
+        elif value.public_kind == "hang":
             found[job] = Verdict("hangs", f"no answer in {timeout:g} s")
-        elif deaths:
-            found[job] = Verdict(
-                "crashes", deaths[-1]["signal"] or f"exit status {deaths[-1]['exit_code']}"
-            )
+        elif exits:
+            end = exits[-1].exit
+            found[job] = Verdict("crashes", end.signal or f"exit status {end.code}")
         else:
             found[job] = Verdict("refuses", value.message)
-    return {name: [found[_Job(name, path)] for path in paths] for name, paths in jobs.items()}
+    return {name: [found[name, path] for path in paths] for name, paths in jobs.items()}
 
 
-def _try(job: _Job) -> Verdict:
-    """Outside any load, so that nothing stands in for the decoder."""
-    context, trace.current.context = trace.current.context, None
+def _import(name: str) -> Verdict | None:
+    """Load a reader or a decoder. Returns the verdict if it is not there."""
     try:
-        return _reader(job.decoder)(job.path)
-    finally:
-        trace.current.context = context
-
-
-@cache
-def _reader(name: str) -> Callable[[str], Verdict]:
-    try:
-        return _load(name)
+        if name in _STOCK:
+            import_module(_STOCK[name].module)
+        else:
+            decoders.load(name, next(f for f, order in decoders.ORDER.items() if name in order))
     except Exception as error:
-        absent = Verdict("absent", str(error))
-        return lambda _: absent
+        return Verdict("absent", str(error))
+    return None
 
 
-def _load(name: str) -> Callable[[str], Verdict]:
-    from robustload._faults.types import DecodeError
-    from robustload._images import chain, decoders
-    from robustload._images.source import load
-    from robustload._images.types import Unavailable
-    from robustload._scan.stock import READERS
+def _try(job: tuple[str, str]) -> Verdict:
+    name, path = job
+    with heard_by(None):  # outside any load, so that nothing stands in for the decoder
+        return _import(name) or (_with_reader if name in _STOCK else _with_decoder)(name, path)
 
-    def with_reader(path: str) -> Verdict:
-        pixels = readers[name].read(path)
-        if isinstance(pixels, str):
-            return Verdict("refuses", pixels)
-        return _read(pixels, 2 ** (8 * min(pixels.itemsize, 2)) - 1)
 
-    def with_decoder(path: str) -> Verdict:
-        try:
-            header, data, _ = chain.admit(*load(path, chain.EAGER), chain.MAX_PIXELS)
-            said = chain._try_decoder(name, header, data, path, 1, False)
-            if isinstance(said, Exception):
-                return Verdict("absent" if isinstance(said, Unavailable) else "refuses", str(said))
-            decoded = chain.decode(path, decoder=name)
-        except DecodeError as error:
-            return Verdict("refuses", error._problem.split("\n")[0])
-        return _read(decoded.pixels, decoded.peak)
+def _with_reader(name: str, path: str) -> Verdict:
+    pixels = _STOCK[name].read(path)
+    if isinstance(pixels, str):
+        return Verdict("refuses", pixels)
+    return _read(pixels, 2 ** (8 * min(pixels.itemsize, 2)) - 1)
 
-    if name in (readers := {reader.name: reader for reader in READERS}):
-        import_module(readers[name].module)
-        return with_reader
-    decoders.load(name, next(format for format, order in decoders.ORDER.items() if name in order))
-    return with_decoder
+
+def _with_decoder(name: str, path: str) -> Verdict:
+    try:
+        header, data, _ = chain.admit(*load(path, chain.EAGER), chain.MAX_PIXELS)
+        said = chain._try_decoder(name, header, data, path, 1, False)
+        if isinstance(said, Exception):
+            return Verdict("absent" if isinstance(said, Unavailable) else "refuses", str(said))
+        decoded = chain.decode(path, decoder=name)
+    except DecodeError as error:
+        return Verdict("refuses", error._problem.split("\n")[0])
+    return _read(decoded.pixels, decoded.peak)
 
 
 def _read(pixels: Any, white: int) -> Verdict:

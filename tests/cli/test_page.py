@@ -414,7 +414,7 @@ def test_an_interrupted_scan_does_not_say_that_nothing_is_wrong(data, view, monk
     run("scan", data, "--html", "page.html")
     assert "Nothing is wrong" in view().inner_text("body")
     monkeypatch.setattr(
-        "robustload._scan.probe.look_at", lambda *_, **__: signal.default_int_handler(2, None)
+        "robustload._scan.files.probe.look_at", lambda *_, **__: signal.default_int_handler(2, None)
     )
     assert run("scan", data, "--html", "page.html").status == 130
     words = view().inner_text("body")

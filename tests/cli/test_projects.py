@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import zlib
 from pathlib import Path
 
@@ -322,21 +321,15 @@ def test_a_drive_is_not_taken_for_a_module():
         assert "there is no folder or file" in run("scan", path).err
 
 
-def test_a_cache_of_the_first_release_is_used_where_it_holds_enough(tmp_path):
-    root = project(tmp_path / "pets", "class folders")
-    shutil.copytree(root / "train", tmp_path / "alone")
-    for source, read in ((tmp_path / "alone", 0), (root, 8)):
-        words = "scan", source, "--json", "--quarantine-dir", f"q{read}"
-        first = run(*words).json
-        (cache,) = tmp_path.glob(f"q{read}/scans/*")
-        heading, *lines = cache.read_bytes().splitlines()
-        records = [json.loads(line[9:]) for line in lines]
-        older = [
-            {k: v for k, v in r.items() if k not in ("fingerprint", "planes")} for r in records
-        ]
-        texts = [json.dumps(record).encode() + b"\n" for record in older]
-        cache.write_bytes(
-            heading + b"\n" + b"".join(b"%08x %b" % (zlib.crc32(t), t) for t in texts)
-        )
-        second = run(*words).json
-        assert second["counts"]["read"] == read and second["findings"] == first["findings"]
+def test_a_cache_of_the_first_release_which_has_no_fingerprints_hides_no_leak(tmp_path):
+    words = "scan", project(tmp_path / "pets", "class folders"), "--json", "--quarantine-dir", "q"
+    first = run(*words).json
+    (cache,) = tmp_path.glob("q/scans/*")
+    heading, *lines = cache.read_bytes().splitlines(keepends=True)
+    heading = json.loads(heading)
+    heading["versions"]["robustload"] = "0.1.0"
+    records = [json.loads(line[9:]) for line in lines]
+    older = [{k: v for k, v in r.items() if k not in ("fingerprint", "planes")} for r in records]
+    heading, *texts = (json.dumps(record).encode() + b"\n" for record in (heading, *older))
+    cache.write_bytes(heading + b"".join(b"%08x %b" % (zlib.crc32(t), t) for t in texts))
+    assert run(*words).json == first

@@ -5,12 +5,9 @@ import os
 import zlib
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pytest
 from support.cli import encoded, pixels, run, write
-
-from robustload._scan.results import Document
 
 pytestmark = pytest.mark.slow
 
@@ -75,10 +72,19 @@ def test_a_cached_record_of_the_wrong_type_costs_one_more_look_at_its_file(cache
     assert ran.json["counts"]["read"] == 1 and "passed-over" in ran.found("")
 
 
+def assert_has_its_fields(old, new):
+    """Each field of an older result is in a new one, with the same type unless it is null."""
+    assert None in (old, new) or type(old) is type(new)
+    if isinstance(old, list) and old and new:
+        assert_has_its_fields(old[0], new[0])
+    elif isinstance(old, dict):
+        for name in old:
+            assert_has_its_fields(old[name], new[name])
+
+
 @pytest.mark.parametrize("fixture", ["scan-format-1.json", "scan-format-1-splits.json"])
 def test_an_older_result_opens_and_a_new_one_has_all_its_fields(cache, fixture):
     old, new = json.loads((FIXTURES / fixture).read_text()), run(*WORDS).json
-    assert old.keys() <= new.keys() and old["findings"][0].keys() <= new["findings"][0].keys()
+    assert_has_its_fields(old, new)
     for document in (old, new):
-        path = msgspec.convert(document, Document).findings[1].path
-        assert os.fsencode(path).endswith(b"/data/images/cut\xe9.png")
+        assert os.fsencode(document["findings"][1]["path"]).endswith(b"/data/images/cut\xe9.png")

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from robustload._datasets.annotations.yolo_settings import NAME_LISTS
-from robustload._scan.catalog import Samples
+from robustload._scan.catalog import OpenPart
 from robustload._scan.export import documents, writing
 from robustload._scan.export.selection import left_out_for, select
 from robustload._scan.export.writing import Content, Copy, Link
-from robustload._scan.findings import Findings, count_of
+from robustload._scan.findings import count_of
 from robustload._scan.layouts import ultralytics
 from robustload._scan.listening import captured_log
 from robustload._scan.options import PathLike, UsageError
@@ -23,11 +23,11 @@ _LARGEST_EXTRA = 1 << 20
 _NAME = re.compile(rb"[^\s/\\\"',;<>|]+\.\w+")
 
 
-def export(findings: Findings, project: Project, directory: PathLike) -> Export:
+def export(project: Project, directory: PathLike) -> Export:
     directory = absolute(directory)
     writing.check_empty(directory)
     with captured_log():  # the scan has reported what the readers of annotations have to say
-        plan = _Plan(findings, project, directory)
+        plan = _Plan(project, directory)
     linked = (content.file for content in plan.files.values() if isinstance(content, Link))
     # The scanned images may be links themselves, to a place that the scan has not seen.
     behind = {os.path.dirname(os.path.realpath(file)) for file in linked if os.path.islink(file)}
@@ -36,34 +36,30 @@ def export(findings: Findings, project: Project, directory: PathLike) -> Export:
     files = {plan.moved(path): content for path, content in plan.files.items()}
     writing.write(directory, files, map(plan.moved, plan.empty_classes))
     named = [plan.moved(path) for path in project.given if os.path.exists(plan.moved(path))]
-    return Export(
-        directory,
-        named or list(map(plan.moved, plan.frames)),
-        plan.count,
-        plan.left_out,
-        plan.notes,
-    )
+    paths = named or list(map(plan.moved, plan.frames))
+    count = sum(len(opened.samples) for opened in plan.kept)
+    return Export(directory, paths, count, plan.left_out, plan.notes)
 
 
 class _Plan:
-    def __init__(self, findings: Findings, project: Project, directory: str) -> None:
-        self._findings, self._project, self._directory = findings, project, directory
-        self._kept, self.left_out, self.notes = select(findings, project.catalog)
-        self.count = sum(len(positions) for _, positions in self._kept)
-        self._encoding = project.encoding
+    def __init__(self, project: Project, directory: str) -> None:
+        self._project, self._directory = project, directory
+        self._encoding = project.options.encoding
+        self.kept, self.left_out, self.notes = select(project.findings, project.catalog)
         self.files: dict[str, Content] = {}
         """What the export has in the place of each of these files."""
         self.frames: list[str] = []
         """The tables that stand for DataFrames."""
-        for samples, positions in self._kept:
-            self._add_samples(samples, positions)
-        self._add_shared_annotations()
-        parts = [samples for samples, _ in self._kept]
-        self._settings = {samples.settings for samples in parts if samples.settings}
+        for opened in self.kept:
+            self._add_samples(opened)
+            self._drop_boxes(opened)
+        for file in dict.fromkeys(opened.document for opened in self.kept if opened.document):
+            self._add_shared_annotations(file)
+        self._settings = {opened.settings for opened in self.kept if opened.settings}
         self._settings.update(p for p in project.given if suffix(p) in ultralytics.SUFFIXES)
-        lists = [samples.part.listed.file for samples in parts if samples.part.listed]
+        lists = [opened.part.listed.file for opened in self.kept if opened.part.listed]
         inside = map(os.path.dirname, [*self.files, *self._settings, *lists])
-        starts = [samples.image_root for samples in parts if samples.image_root]
+        starts = [opened.image_root for opened in self.kept if opened.image_root]
         self._root = common_folder({*inside, *starts, *project.folders})
         if not self._root:
             raise UsageError("there is no export, since the project lies on several drives.")
@@ -76,11 +72,9 @@ class _Plan:
 
     def _empty_classes(self) -> list[str]:
         """Without its folder in one split, a class would shift the ids of the others there."""
-        parts = [(s, positions) for s, positions in self._kept if s.part.kind == "classes"]
-        names = {samples.labels[at] for samples, positions in parts for at in positions}
-        folders = [
-            f for samples, _ in parts for f in self._project.tree[samples.part.source].folders
-        ]
+        parts, tree = [one for one in self.kept if one.part.kind == "classes"], self._project.tree
+        names = {sample.label for opened in parts for sample in opened.samples}
+        folders = [folder for opened in parts for folder in tree[opened.part.source].folders]
         empty = [f for f in folders if os.path.basename(f) in names and not self._has_files(f)]
         self.notes += [
             f"{self.moved(folder)} is empty, and is there so that the splits' class ids agree. "
@@ -93,83 +87,77 @@ class _Plan:
         images = self._project.tree.images(place) if os.path.isdir(place) else [place]
         return any(image in self.files for image in images)
 
-    def _add_samples(self, samples: Samples, positions: list[int]) -> None:
-        part = samples.part
-        for sample in map(samples.__getitem__, positions):
+    def _add_samples(self, opened: OpenPart) -> None:
+        part, partner_as = opened.part, Link if opened.part.kind == "masks" else Copy
+        for sample in opened.samples:
             self.files[sample.image] = Link(sample.image)
             if sample.partner:
-                self.files[sample.partner] = (Link if part.kind == "masks" else Copy)(
-                    sample.partner
-                )
-        if samples.format == "yolo":
-            self._add_backgrounds(samples, positions)
-        if samples.frame is not None:
+                self.files[sample.partner] = partner_as(sample.partner)
+        rows = [sample.entry for sample in opened.samples]
+        if opened.format == "yolo":
+            self._add_backgrounds(opened)
+        elif opened.frame is not None:
             name = re.sub(r"\W", "_", part.split) or "labels"
-            self.frames.append(os.path.join(samples.image_root, f"{name}.csv"))
-            self.files[self.frames[-1]] = documents.frame(samples.frame.iloc[positions])
+            self.frames.append(os.path.join(opened.image_root, f"{name}.csv"))
+            self.files[self.frames[-1]] = documents.frame(opened.frame.iloc[rows])
         elif part.kind == "table":
-            table = documents.table(part.source, samples.entries, positions, self._encoding)
-            self._add_document(part.source, table, samples.images[positions[0]])
-        kept, own = set(positions), defaultdict[str, list[int]](list)
-        for box in (box for box in samples.dropped_boxes if box.position in kept):
-            sample = samples[box.position]
-            reason = "A box without area, or a repeated one"
-            self.left_out.append(
-                LeftOut(sample.image, reason, box.message, part.split or None, sample.row)
-            )
-            own[sample.partner].append(box.entry)
+            table = documents.table(part.source, opened.lines, rows, self._encoding)
+            self._add_document(part.source, table, opened)
+
+    def _drop_boxes(self, opened: OpenPart) -> None:
+        kept, own = set(opened.samples), defaultdict[str, list[int]](list)
+        reason, split = "A box without area, or a repeated one", opened.part.split or None
+        for sample, place, message in opened.dropped_boxes:
+            if sample in kept:
+                self.left_out.append(LeftOut(sample.image, reason, message, split, sample.row))
+                own[sample.partner].append(place)
+        without = documents.voc_file if opened.format == "voc" else documents.without_lines
         for file in filter(None, own):
-            without = documents.voc_file if samples.format == "voc" else documents.without_lines
             self.files[file] = without(file, own[file], self._encoding)
 
-    def _add_backgrounds(self, samples: Samples, positions: list[int]) -> None:
+    def _add_backgrounds(self, opened: OpenPart) -> None:
         """An empty label file says that an image is a background. Darknet needs one."""
-        part = samples.part
-        bare = [samples.images[at] for at in positions if not samples.partners[at]]
+        images, labels = opened.part.places
+        bare = [sample.image for sample in opened.samples if not sample.partner]
         for image in bare:
-            name = os.path.splitext(os.path.relpath(image, part.source))[0]
-            self.files.setdefault(os.path.join(part.partner, f"{name}.txt"), b"")
+            name = os.path.splitext(os.path.relpath(image, images))[0]
+            self.files.setdefault(os.path.join(labels, f"{name}.txt"), b"")
         if bare:
             self.notes.append(
                 f"An empty label file was made for {count_of(len(bare), 'background image')} "
-                f"in {self._findings.short(part.source)}."
+                f"in {self._project.findings.short(images)}."
             )
 
-    def _add_document(self, file: str, content: bytes, image: str) -> None:
-        self.files[file] = content
-        if os.fsencode(image) in content:
-            name = os.path.basename(file)
+    def _add_document(self, file: str, content: bytes, opened: OpenPart) -> None:
+        self.files[file], name = content, os.path.basename(file)
+        if os.fsencode(opened.samples[0].image) in content:
             self.notes.append(
                 f"{name} has absolute paths, which still lead to the source's images."
             )
 
-    def _add_shared_annotations(self) -> None:
+    def _add_shared_annotations(self, file: str) -> None:
         """Several parts can have their images in one COCO or CVAT file."""
-        by_file = defaultdict[str, list[tuple[Samples, list[int]]]](list)
-        for samples, positions in self._kept:
-            by_file[samples.document].append((samples, positions))
-        for file, parts in (item for item in by_file.items() if item[0]):
-            kept = defaultdict[str, set[int]](set)
-            for samples, positions in parts:
-                kept[samples.part.source].update(samples.entries[at] for at in positions)
-            first, positions = parts[0]
-            if first.format == "cvat":
-                content, orphans = documents.cvat_file(file, kept, self._encoding), 0
-            else:
-                dropped = {box.entry for samples, _ in parts for box in samples.dropped_boxes}
-                images = set[int]().union(*kept.values())
-                content, orphans = documents.coco_file(file, images, dropped, self._encoding)
-            self._add_document(file, content, first.images[positions[0]])
-            if orphans:
-                why = f"the image_id of {count_of(orphans, 'annotation')} is that of no image"
-                self.left_out.append(LeftOut(file, "Annotations without an image", why))
+        parts = [opened for opened in self.kept if opened.document == file]
+        kept = defaultdict[str, set[int]](set)
+        for opened in parts:
+            kept[opened.part.source].update(sample.entry for sample in opened.samples)
+        if parts[0].format == "cvat":
+            content, orphans = documents.cvat_file(file, kept, self._encoding), 0
+        else:
+            dropped = {box.place for opened in parts for box in opened.dropped_boxes}
+            images = set[int]().union(*kept.values())
+            content, orphans = documents.coco_file(file, images, dropped, self._encoding)
+        self._add_document(file, content, parts[0])
+        if orphans:
+            why = f"the image_id of {count_of(orphans, 'annotation')} is that of no image"
+            self.left_out.append(LeftOut(file, "Annotations without an image", why))
 
     def _add_lists(self) -> None:
         """A list of paths gets absolute ones, or a program could follow it back to the source."""
         lines = defaultdict[str, dict[int, str]](dict)
-        for samples, positions in self._kept:
-            if (listed := samples.part.listed) is not None:
-                keys = {listed.key_of(samples.images[at]) for at in positions}
+        for opened in self.kept:
+            if (listed := opened.part.listed) is not None:
+                keys = {listed.key_of(sample.image) for sample in opened.samples}
                 spell = self.moved if listed.folder else str
                 lines[listed.file] |= {n: spell(k) for n, k in listed.lines.items() if k in keys}
         for file, kept in lines.items():
@@ -178,11 +166,10 @@ class _Plan:
     def _add_the_rest(self) -> None:
         """Bring settings and notes along, and list each file that stays behind."""
         tree, roots = self._project.tree, self._project.folders
-        parts = self._project.catalog.parts
-        in_samples = {file for s in parts for files in (s.images, s.partners) for file in files}
+        in_samples = {f for s in self._project.catalog.samples() for f in (s.image, s.partner)}
         images = dict.fromkeys(image for root in roots for image in tree.images(root))
         others = dict.fromkeys(other for root in roots for other in tree.others(root))
-        unplaced = [finding for finding in self._findings.items if finding.row is None]
+        unplaced = [finding for finding in self._project.findings.items if finding.row is None]
         for finding in unplaced:
             name, path = finding.cause.name, finding.path or ""
             unseen = path not in images and path not in others and not os.path.isdir(path)
@@ -206,7 +193,9 @@ class _Plan:
     def _add_extras(self, extras: list[str], images: list[str]) -> Iterator[tuple[str, str]]:
         """Add those of the other files that hold true in the export. Yields the rest, with why."""
         parts = self._project.catalog.parts
-        labels = {(s.part.partner, suffix(own)) for s in parts for own in set(s.partners) if own}
+        labels = {
+            (p.part.partner, suffix(s.partner)) for p in parts for s in p.samples if s.partner
+        }
         stems = {stem(path) for path, content in self.files.items() if isinstance(content, Link)}
         gone = [image for image in images if image not in self.files]
         owners = {os.path.splitext(image)[0] for image in gone}
@@ -241,7 +230,7 @@ class _Plan:
 
     def _project_yaml(self, file: str) -> bytes:
         entries = defaultdict[str, list[str]](list)
-        for split, place in ultralytics.split_places(file):
-            if self._has_files(place):
+        for split, _, place in ultralytics.read(file).entries:
+            if place and self._has_files(place):
                 entries[split].append(self.moved(place))
         return documents.project_yaml(file, self._directory, entries)

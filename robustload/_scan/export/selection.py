@@ -1,9 +1,10 @@
 """Choose the samples of an export, or refuse a scan from which no sound one can be made."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
-from robustload._scan.catalog import Catalog, Samples
+from robustload._scan.catalog import Catalog, OpenPart
 from robustload._scan.findings import Finding, Findings, count_of
 from robustload._scan.options import UsageError
 from robustload._scan.results import LeftOut
@@ -17,8 +18,8 @@ _NO_LAYOUT = {
 
 
 class Selection(NamedTuple):
-    kept: list[tuple[Samples, list[int]]]
-    """Each part that has samples left, with their positions."""
+    kept: list[OpenPart]
+    """Each part that has samples left, with only those."""
     left_out: list[LeftOut]
     notes: list[str]
 
@@ -27,20 +28,16 @@ def select(findings: Findings, catalog: Catalog) -> Selection:
     _refuse_what_has_no_export(findings, catalog)
     reasons = _reasons(findings, catalog)
     kept, notes = [], []
-    for samples in catalog.parts:
-        split, first = samples.part.split, samples.first_row
-        positions = [at for at in range(len(samples)) if (split, first + at) not in reasons]
-        if positions:
-            kept.append((samples, positions))
-            classes = set(samples.labels) - {
-                samples.labels[at] for at in positions if samples.labels
-            }
-            notes += [
-                f"{split or 'The export'} has no sample of the class {name} left."
-                for name in sorted(filter(None, classes))
-            ]
-        elif samples:
+    for opened in (opened for opened in catalog.parts if opened.samples):
+        split = opened.part.split
+        samples = [sample for sample in opened.samples if (split, sample.row) not in reasons]
+        if not samples:
             notes.append(f"No sample of {split} is left.")
+            continue
+        kept.append(replace(opened, samples=samples))
+        gone = {sample.label for sample in opened.samples} - {sample.label for sample in samples}
+        for name in sorted(filter(None, gone)):
+            notes.append(f"{split or 'The export'} has no sample of the class {name} left.")
     if not kept:
         raise UsageError("there is nothing to export: every sample has an error.")
     left_out = [left_out_for(finding) for finding in reasons.values()]
@@ -53,15 +50,16 @@ def left_out_for(finding: Finding) -> LeftOut:
 
 def _refuse_what_has_no_export(findings: Findings, catalog: Catalog) -> None:
     """An error that is no one sample's would come along, and so would a leak of a whole split."""
-    problems = [_NO_LAYOUT[s.part.kind] for s in catalog.parts if s.part.kind in _NO_LAYOUT]
-    unlisted = not findings.complete or any(s and not s.has_rows for s in catalog.parts)
+    problems = [_NO_LAYOUT[one.part.kind] for one in catalog.parts if one.part.kind in _NO_LAYOUT]
+    filled = [opened for opened in catalog.parts if opened.samples]
+    unlisted = not (findings.complete and all(opened.has_rows for opened in filled))
     whole = ("label", "leak", *(("stopped", "inaccessible") if unlisted else ()))
     problems += [
         f"this must be mended first: {finding.message}"
         for finding in findings.items
         if finding.row is None and finding.cause.name in whole
     ]
-    if unlisted or any(samples and not any(samples.images) for samples in catalog.parts):
+    if unlisted or not all(any(s.image for s in opened.samples) for opened in filled):
         problems.append("the scan could not check all the samples.")
     if problems:
         raise UsageError(f"there is no export, since {problems[0]}")
@@ -89,17 +87,16 @@ def _remaining(
     findings: Findings, catalog: Catalog, reasons: dict[tuple[str, int], Finding]
 ) -> list[str]:
     """A sentence for each warning that samples of the export still have."""
-    removed = {box.message for samples in catalog.parts for box in samples.dropped_boxes}
+    removed = {box.message for opened in catalog.parts for box in opened.dropped_boxes}
     warned = {
-        (finding.cause.title, finding.split or "", finding.row)
+        (finding.cause.title, (finding.split or "", finding.row))
         for finding in findings.items
         if finding.cause.severity == "warning"
+        and finding.row is not None
         and finding.cause.name != "unpaired"  # A background gets its label file.
         and finding.message not in removed
     }
-    counts = Counter(
-        t for t, split, row in warned if row is not None and (split, row) not in reasons
-    )
+    counts = Counter(title for title, sample in warned if sample not in reasons)
     return [
         f'The warning "{title}" still holds for {count_of(count, "sample")}.'
         for title, count in sorted(counts.items())

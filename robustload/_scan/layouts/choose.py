@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from robustload._scan.layouts import evidence, folders, names, ultralytics
@@ -49,18 +51,25 @@ def choose_layout(sources: list[tuple[str, Any]], options: ScanOptions, tree: Tr
     for number, (split, source) in enumerate(sources, 1):
         layout = _layout_of(source, options, tree, alone=len(sources) == 1)
         implied = _split_of(source, number, sources) if len(sources) > 1 else ""
-        whole.parts += [
-            replace(part, split=split or part.split or implied) for part in layout.parts
-        ]
+        whole.parts += [replace(p, split=split or p.split or implied) for p in layout.parts]
         whole.findings += layout.findings
         whole.project = whole.project or layout.project
     if not any(part.kind == "table" for part in whole.parts):
         unused = _FOR_TABLES[1:] if any(part.listed for part in whole.parts) else _FOR_TABLES
         for name in (name for name in unused if getattr(options, name) is not None):
             raise UsageError(f"--{name.replace('_', '-')} goes with a table as PATH.")
-    whole.parts = _with_small_classes(whole.parts, tree)
-    whole.parts.sort(key=lambda part: names.rank_of(part.split))
-    return whole
+    parts = sorted(_with_small_classes(whole.parts, tree), key=lambda p: names.rank_of(p.split))
+    return replace(whole, parts=_with_distinct_splits(parts))
+
+
+def _with_distinct_splits(parts: list[Part]) -> list[Part]:
+    """Parts of one kind under one split's name are one dataset. Any other gets another name."""
+    taken, renamed = Counter[str](), []
+    for (split, _), group in groupby(parts, lambda part: (part.split, part.kind)):
+        taken[split] += 1
+        name = split if taken[split] == 1 else f"{split} {taken[split]}"
+        renamed += [replace(part, split=name) for part in group]
+    return renamed
 
 
 def _with_small_classes(parts: list[Part], tree: Tree) -> list[Part]:

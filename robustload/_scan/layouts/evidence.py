@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from robustload._scan.layouts import names
 from robustload._scan.layouts.model import Kind
@@ -46,17 +47,10 @@ def is_document(path: str) -> bool:
 def _any_boxes(files: list[str]) -> bool:
     files = [file for file in files if suffix(file) in _OF_ONE_IMAGE]
     for step in (len(files) // _TRIED + 1, 1):  # many files may be empty, for background images
-        filled = (file for file in files[::step] if _size(file))
-        if any(_shows(file, _OF_ONE_IMAGE) for file, _ in zip(filled, range(_TRIED), strict=False)):
+        filled = (file for file in files[::step] if os.path.isfile(file) and os.path.getsize(file))
+        if any(_shows(file, _OF_ONE_IMAGE) for file in islice(filled, _TRIED)):
             return True
     return False
-
-
-def _size(path: str) -> int:
-    try:
-        return os.path.getsize(path)
-    except OSError:
-        return 0
 
 
 def labels_in(tree: Tree, folder: str) -> Kind | None:
@@ -71,7 +65,7 @@ def labels_in(tree: Tree, folder: str) -> Kind | None:
 
 def folders_hold(tree: Tree, root: str) -> Kind:
     """Whether each folder in `root` is a class, one image, or one sample of several files."""
-    folders = list(filter(tree.has_images, tree[root].folders))
+    folders = tree.filled(root)
     held = [tuple(map(stem, tree[folder].folders + tree[folder].images)) for folder in folders]
 
     def in_most(found: Iterable[bool]) -> bool:
@@ -89,9 +83,8 @@ def folders_hold(tree: Tree, root: str) -> Kind:
     # `left.png` and `right.png` in every folder. The images of a class are merely numbered.
     usual = Counter(held).most_common(1)[0][0]
     roles = {re.sub(r"\d+", "", name) for name in usual if not names.role_of(name)}
-    return (
-        "cases" if 1 < len(roles) <= _FEW and in_most(own == usual for own in held) else "classes"
-    )
+    alike = 1 < len(roles) <= _FEW and in_most(own == usual for own in held)
+    return "cases" if alike else "classes"
 
 
 def labels_among_images(tree: Tree, folder: str) -> Kind | None:

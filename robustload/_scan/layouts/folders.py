@@ -2,12 +2,11 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 
 from robustload._scan.findings import finding
 from robustload._scan.layouts import evidence, lists, names, ultralytics
-from robustload._scan.layouts.model import Kind, Layout, Part
+from robustload._scan.layouts.model import ImageList, Kind, Layout, Part
 from robustload._scan.layouts.tree import Tree
 from robustload._scan.options import UsageError
 from robustload._scan.paths import is_within, stem, suffix
@@ -17,14 +16,7 @@ _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info
 
 
 def layout_of(tree: Tree, root: str) -> Layout:
-    recognisers: tuple[Callable[[Tree, str], Layout | None], ...] = (
-        _ultralytics,
-        _voc,
-        _documents,
-        _split_folders,
-        _beside_labels,
-        _wrapped,
-    )
+    recognisers = _ultralytics, _voc, _documents, _split_folders, _beside_labels, _wrapped
     found = next(filter(None, (recognise(tree, root) for recognise in recognisers)), None)
     layout = found or Layout([_plain(tree, root)])
     if not any(part.split for part in layout.parts):
@@ -36,7 +28,28 @@ def layout_of(tree: Tree, root: str) -> Layout:
 
 def from_yaml(tree: Tree, file: str) -> Layout:
     """The layout that an Ultralytics YAML file states. Raises `UsageError` for any other file."""
-    return ultralytics.read_project(tree, file, lambda folder: _unsplit(tree, folder))
+    stated = ultralytics.read(file)
+    layout, owners = Layout([], stated.project), dict[str, str]()
+
+    def parts_at(place: str) -> list[Part]:
+        if not os.path.isfile(place):
+            return _named_folder(tree, place)
+        return _listed(tree, lists.of_paths(place, [os.path.dirname(place), *stated.roots]))
+
+    for split, entry, place in stated.entries:
+        if place is None:
+            # Roboflow writes a test split into the file whether or not there is one.
+            cause = "left-out" if split == "test" else "no-split"
+            why = f"it gives {entry!r} for {split}, and there is no such folder or list"
+            layout.findings.append(finding(cause, file, why))
+        elif (owner := owners.setdefault(place, split)) != split:
+            why = f"{os.path.basename(file)} gives these images for both {owner} and {split}"
+            layout.findings.append(finding("leak", place, why)._replace(twin=place))
+        elif parts := parts_at(place):
+            layout.parts += [replace(part, split=split, classes=stated.classes) for part in parts]
+        else:
+            layout.findings.append(finding("no-split", place, f"no image of {split} is there"))
+    return layout
 
 
 def from_list(tree: Tree, file: str, root: str | None = None) -> Layout | None:
@@ -45,12 +58,12 @@ def from_list(tree: Tree, file: str, root: str | None = None) -> Layout | None:
     roots = [root] if root else [home, os.getcwd(), os.path.dirname(home)]
     if not lists.has_paths(file, roots):
         return None
-    if not any(map(lists.is_found, pieces := lists.of_paths(file, roots))):
+    pieces = lists.of_paths(file, roots)
+    if not (parts := _listed(tree, pieces)):
         raise UsageError(
             f"{file} lists images, but none is there: not {next(iter(pieces[0].lines.values()))}, "
             "for one. Give the folder that its paths start from as --root."
         )
-    parts = ultralytics.parts_of_list(tree, pieces, lambda folder: _unsplit(tree, folder))
     return Layout(parts, "a list of images")
 
 
@@ -74,6 +87,29 @@ def with_partner(tree: Tree, kind: Kind, images: str, partner: str) -> list[Part
         else Part("images", folder, split=os.path.basename(folder))
         for folder, own in zip(splits, partners, strict=True)
     ]
+
+
+def _listed(tree: Tree, pieces: list[ImageList]) -> list[Part]:
+    """The parts for a list of paths, if any image is there. An absent folder gives an empty one."""
+    if not any(map(lists.is_found, pieces)):
+        return []
+    return [
+        replace(part, listed=listed)
+        for listed in pieces
+        for part in _named_folder(tree, listed.folder) or [Part("images", listed.folder)]
+    ]
+
+
+def _named_folder(tree: Tree, folder: str) -> list[Part]:
+    """The parts of a folder that a YAML file or a list names. YOLO's labels are tried first."""
+    if not (os.path.isdir(folder) and tree.has_images(folder)):
+        return []
+    for name in lists.IMAGE_FOLDERS:
+        before, found, after = os.path.join(folder, "").rpartition(f"{os.sep}{name}{os.sep}")
+        labels = os.path.abspath(os.path.join(before, "labels", after))
+        if found and os.path.isdir(labels) and ".txt" in map(suffix, tree.others(labels)):
+            return [Part("boxes", folder, labels, format="yolo")]
+    return _unsplit(tree, folder)
 
 
 def _ultralytics(tree: Tree, root: str) -> Layout | None:
@@ -142,10 +178,8 @@ def _documents(tree: Tree, root: str) -> Layout | None:
 
 def _images_for(tree: Tree, root: str, split: str) -> str | None:
     """The folder that the file names of one split's COCO or CVAT file start from."""
-    folders = [f for f in tree[root].folders if tree.has_images(f) and not names.holds_labels(f)]
-    named = [
-        folder for folder in folders if names.holds_images(folder) and not names.role_of(folder)
-    ]
+    folders = [f for f in tree.filled(root) if not names.holds_labels(f)]
+    named = [f for f in folders if names.holds_images(f) and not names.role_of(f)]
     splits = [folder for home in (root, *named) for folder in _splits(tree, home)]
     if split and splits:
         return _same_split(splits, split)
@@ -180,12 +214,9 @@ def _unsplit(tree: Tree, folder: str) -> list[Part]:
 
 def _beside_labels(tree: Tree, root: str) -> Layout | None:
     """A folder of images beside a folder of labels. Boxes come before masks."""
-    folders = tree[root].folders
-    images = [
-        folder for folder in folders if names.holds_images(folder) and tree.has_images(folder)
-    ]
+    images = list(filter(names.holds_images, tree.filled(root)))
     for wanted in ("boxes", "masks") if images else ():
-        for partner in filter(names.holds_labels, folders):
+        for partner in filter(names.holds_labels, tree[root].folders):
             if (kind := evidence.labels_in(tree, partner)) == wanted and kind:
                 return Layout(with_partner(tree, kind, images[0], partner))
     return None
@@ -193,7 +224,7 @@ def _beside_labels(tree: Tree, root: str) -> Layout | None:
 
 def _wrapped(tree: Tree, root: str) -> Layout | None:
     """The layout of the only folder with images, where that folder cannot be one class."""
-    filled = list(filter(tree.has_images, tree[root].folders))
+    filled = tree.filled(root)
     if len(filled) != 1 or tree[root].images or tree.is_closed(root):
         return None
     layout = layout_of(tree, filled[0])
@@ -210,7 +241,7 @@ def _plain(tree: Tree, root: str) -> Part:
 
 def _splits(tree: Tree, root: str) -> list[str]:
     """The folders in `root` that are splits. A class called `train`, or `test tube`, is none."""
-    filled = list(filter(tree.has_images, tree[root].folders))
+    filled = tree.filled(root)
     named = list(filter(names.role_of, filled))
     plain_roles = {names.role_of(folder) for folder in named if not names.holds_labels(folder)}
     splits = [f for f in named if not (names.holds_labels(f) and names.role_of(f) in plain_roles)]

@@ -10,6 +10,8 @@ from robustload._scan.paths import stem
 
 Kind = Literal["classes", "images", "cases", "table", "masks", "boxes", "dataset"]
 """`"cases"` has a folder for each sample, with several files in it."""
+Places = tuple[str, str]
+"""Where the images lie, and where their masks or annotations do."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,14 @@ class Part:
     """The names in an Ultralytics project's YAML file."""
     listed: ImageList | None = None
     """Where the split is only some of the folder's images."""
+
+    @property
+    def places(self) -> Places:
+        return self.source, self.partner
+
+    def has(self, image: str) -> bool:
+        """Whether one of the folder's images belongs to this part."""
+        return self.listed is None or image in self.listed
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 
 from robustload._datasets.splits import ROLE_OF_WORD, words
 from robustload._datasets.splits import role_of as role_of
@@ -19,14 +20,10 @@ _LABEL_WORDS = {
 _FILLERS = {"set", "dataset", "split", "dir", "folder", *_IMAGE_WORDS}
 
 
+@cache
 def rank_of(split: str) -> int:
     """Sorts splits: training, those of no known role, validation, test."""
     return ("train", None, "val", "test").index(role_of(split))
-
-
-def if_splits(names: list[str]) -> list[str]:
-    """The names, if they stand for at least two of training, validation and test. Else none."""
-    return names if len(set(map(role_of, set(names))) - {None}) > 1 else []
 
 
 def other_words(path: str) -> tuple[str, ...]:

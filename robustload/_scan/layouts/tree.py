@@ -51,6 +51,10 @@ class Tree:
     def has_images(self, root: str) -> bool:
         return any(folder.images for _, folder in self.below(root))
 
+    def filled(self, root: str) -> list[str]:
+        """The folders right in `root` that have images, at any depth."""
+        return list(filter(self.has_images, self[root].folders))
+
     def is_closed(self, root: str) -> bool:
         """Whether any folder in `root` cannot be listed, which stops a dataset from opening."""
         return any(folder.closed for _, folder in self.below(root))

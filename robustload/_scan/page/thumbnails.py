@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 
 from robustload._faults import trace
-from robustload._faults.types import DecodeError, Fault
+from robustload._faults.event import Incident
+from robustload._faults.types import DecodeError
 from robustload._images.read import read_image
 from robustload._images.sniff import identify, read_header
 from robustload._images.source import load
@@ -27,11 +28,11 @@ _TIMEOUT = 20.0
 
 
 def make(requests: list[Request]) -> dict[Request, list[Panel]]:
-    """The panels of each request for which there is anything to show."""
+    """The panels of each request whose file is there, and has not ended its worker."""
     import_module(stock.TORCHVISION.module)  # once, and not in each worker
     present = [request for request in requests if os.path.isfile(request.path)]
     answers = isolation.each(_draw, present, min(cores(), 4), _TIMEOUT)
-    return {item: panels for item, panels, _ in answers if not isinstance(panels, Fault) and panels}
+    return {item: panels for item, panels, _ in answers if not isinstance(panels, Incident)}
 
 
 def _draw(request: Request) -> list[Panel]:

@@ -17,17 +17,17 @@ from robustload._datasets.files import is_image
 from robustload._faults.store import UnreadableRecord
 from robustload._faults.types import Fault, LabelError
 from robustload._labels.inference import Summary, fitting_spec
-from robustload._scan import causes
-from robustload._scan.catalog import Samples
-from robustload._scan.engine import MOST_VALUES, progress
+from robustload._scan import causes, cluster
+from robustload._scan.catalog import OpenPart, Sample
 from robustload._scan.findings import Finding, finding
 from robustload._scan.layouts.model import Part
 from robustload._scan.snippets import Code
 from robustload._scan.sources import reloading
-from robustload._scan.sources.base import Source
-from robustload._scan.sources.factory import Factory, Given
+from robustload._scan.sources.base import MOST_VALUES, Source
+from robustload._scan.sources.factory import Factory, Given, Maker
 from robustload._scan.sources.loading import NO_LABEL, BatchSummary, load
 from robustload._scan.stored import read_crash, user_line
+from robustload._scan.terminal import progress
 from robustload._user import dataset_info, generators
 
 _MILD = {"retried": "passing", "repaired": "repaired"}
@@ -37,8 +37,8 @@ _MILD = {"retried": "passing", "repaired": "repaired"}
 class _Loaded:
     """One dataset, and what loading all its samples has shown."""
 
-    factory: Factory | Given
-    samples: Samples
+    factory: Maker
+    opened: OpenPart
     is_stream: bool
     shapes: Counter[tuple[str, str]] = field(default_factory=Counter)
     rows_by_form: "defaultdict[str, array[int]]" = field(
@@ -49,42 +49,43 @@ class _Loaded:
 
     def claim(self, found: Finding, row: int | None) -> Finding:
         if row is None or self.is_stream:
-            return found._replace(row=row, split=self.samples.part.split or None)
-        sample = self.samples[row]
+            return found._replace(row=row, split=self.opened.part.split or None)
+        sample = self.opened.samples[row]
         return sample.claim(found._replace(path=found.path or sample.image or None))
 
 
 class UserDatasets(Source):
-    def open(self) -> list[Samples]:
+    title = "your own dataset"
+
+    def open(self) -> list[OpenPart]:
         self._labels = Summary()
         self._spec: Any = None
-        self._datasets = {id(part): self._open(part) for part in self.parts}
-        return [loaded.samples for loaded in self._datasets.values()]
-
-    def describe(self) -> str:
-        return "your own dataset"
+        self._datasets = {loaded.opened: loaded for loaded in map(self._open, self.parts)}
+        return list(self._datasets)
 
     def check(self) -> None:
         for loaded in self._datasets.values():
             self._load_all(loaded)
             self._judge_shapes(loaded)
-            self._load_again(loaded)
+            rows = [] if loaded.is_stream else sorted(chain(*loaded.rows_by_form.values()))
+            if change := rows and reloading.changes(loaded.factory, rows, self.options.timeout):
+                self.findings.items.append(loaded.claim(finding("changes", None, change), None))
         self._choose_spec()
-        for loaded in self._datasets.values():
+        for opened, loaded in self._datasets.items():
             self._judge_labels(loaded)
-            self.count_classes(loaded.samples)
+            self.count_classes(opened)
 
-    def dataset(self, samples: Samples, code: Code) -> str:
+    def dataset(self, opened: OpenPart, code: Code) -> str:
         if arguments := code.arguments():
             wanted = ", ".join(f"{name}={value}" for name, value in arguments.items())
             which = "float and signed images" if code.reading.mixed else "images"
             if code.value_range:
                 which = "images of more than 8 bits"
             code.define(f"# Read the {which} with robustload.read_image(path, {wanted}).")
-        return self._datasets[id(samples.part)].factory.expression(code)
+        return self._datasets[opened].factory.expression(code)
 
-    def loader_options(self, samples: Samples, code: Code) -> dict[str, str | None]:
-        loaded = self._datasets[id(samples.part)]
+    def loader_options(self, opened: OpenPart, code: Code) -> dict[str, str | None]:
+        loaded = self._datasets[opened]
         options: dict[str, str | None] = {}
         if loaded.is_stream:
             options |= {"shuffle": None, "num_workers": None, "isolate": "True"}
@@ -99,64 +100,55 @@ class UserDatasets(Source):
 
     def _open(self, part: Part) -> _Loaded:
         variable = f"datasets[{part.split!r}]" if part.split else "dataset"
-        factory = (
-            Factory(part.source) if isinstance(part.source, str) else Given(part.source, variable)
-        )
-        dataset = self.opened(factory.dataset)
+        source = part.source
+        factory = Factory(source) if isinstance(source, str) else Given(source, variable)
+        dataset = self.noting(factory.dataset)
         if isinstance(factory, Factory):
             self.findings.root = self.findings.root or factory.folder
         for holder in generators.held_states(dataset):
             self.findings.add("generator", None, generators.advice(holder))
         is_stream = isinstance(dataset, IterableDataset)
-        rows, label_of = range(0 if is_stream else len(dataset)), dataset_info.ClassSizes(dataset)
-        files = (next(iter(dataset_info.paths_of(dataset, row)), "") for row in rows)
-        images = [os.path.abspath(file) if is_image(file) else "" for file in files]
-        labels = [label_of(row)[0] for row in rows]
-        return _Loaded(factory, Samples(part, images, labels if any(labels) else ()), is_stream)
+        samples, label_of = [], dataset_info.ClassSizes(dataset)
+        for row in range(0 if is_stream else len(dataset)):
+            file = next(iter(dataset_info.paths_of(dataset, row)), "")
+            image = os.path.abspath(file) if is_image(file) else ""
+            samples.append(Sample(image, label_of(row)[0]))
+        return _Loaded(factory, OpenPart(part, samples), is_stream)
 
     def _batches(self, loaded: _Loaded, rows: Sequence[int]) -> Iterator[BatchSummary]:
-        options = self.options
-        work = partial(
-            load,
-            factory=loaded.factory,
-            timeout=options.timeout,
-            quarantine=options.quarantine_dir,
-            spec=self._spec,
-        )
-        return work(None, 0) if loaded.is_stream else self.scanner.spread(work, rows)
+        work = partial(load, factory=loaded.factory, options=self.options, spec=self._spec)
+        return work(None, 0) if loaded.is_stream else cluster.spread(work, rows, self.options)
 
     def _load_all(self, loaded: _Loaded) -> None:
-        findings, samples = self.findings, loaded.samples
-        split, first = samples.part.split, samples.first_row
-        unreadable, lost = findings.lost_rows()[split], set[int]()
-        stops: dict[str, None] = {}
+        findings, samples, sizes = self.findings, loaded.opened.samples, self.project.catalog.sizes
+        split, stops, lost = loaded.opened.part.split, dict[str, None](), set[int | None]()
+        errors = findings.lost_rows()[split]
+        unreadable = {index for index, sample in enumerate(samples) if sample.row in errors}
         with progress("sample", len(samples) or None) as bar:
             for batch in self._batches(loaded, range(len(samples))):
                 self._labels.merge(batch.labels)
                 loaded.shapes.update(batch.shapes)
-                loaded.stacks, loaded.pairs = (
-                    loaded.stacks and batch.stacks,
-                    loaded.pairs and batch.pairs,
-                )
+                loaded.stacks &= batch.stacks
+                loaded.pairs &= batch.pairs
                 for row, form in zip(batch.rows, batch.forms, strict=True):
                     loaded.rows_by_form[form].append(row)
-                skipped = [fault.index for fault in batch.faults if fault.action == "skipped"]
-                lost.update(first + row for row in skipped if row is not None)
-                for fault in (fault for fault in batch.faults if fault.action != "raised"):
-                    if fault.index is None or first + fault.index not in unreadable:
+                for fault in batch.faults:
+                    if fault.action != "raised" and fault.index not in unreadable:
                         findings.items.append(loaded.claim(_finding(fault), fault.index))
                 if batch.stopped is not None:
                     stops[batch.stopped] = None
+                skipped = [fault.index for fault in batch.faults if fault.action == "skipped"]
+                lost.update(skipped)
                 if loaded.is_stream:
-                    self.scanner.catalog.sizes[split] += len(batch.rows) + len(skipped)
+                    sizes[split] += len(batch.rows) + len(skipped)
                 bar.update(len(batch.rows) + len(skipped))
-        if not (stops or self.scanner.catalog.sizes[split]):
+        if not (stops or sizes[split]):
             stops["the dataset has no samples"] = None
         for stop in stops:
             findings.add("stopped", None, stop)
-        samples.opened = not stops
-        if samples.opened:
-            self._excuse(split, unreadable.intersection(range(first, first + len(samples))) - lost)
+        loaded.opened.usable = not stops
+        if not stops:
+            self._excuse(split, {samples[index].row for index in unreadable - lost})
 
     def _excuse(self, split: str, rows: set[int]) -> None:
         """A file that robustload refuses costs no sample if the dataset's own reader takes it."""
@@ -164,11 +156,6 @@ class UserDatasets(Source):
             if found.is_error and (found.split or "") == split and found.row in rows:
                 cause = causes.without_loss(found.cause, "your dataset loads it all the same")
                 self.findings.items[at] = found._replace(cause=cause)
-
-    def _load_again(self, loaded: _Loaded) -> None:
-        rows = [] if loaded.is_stream else sorted(chain(*loaded.rows_by_form.values()))
-        if rows and (change := reloading.changes(loaded.factory, rows, self.options.timeout)):
-            self.findings.items.append(loaded.claim(finding("changes", None, change), None))
 
     def _judge_shapes(self, loaded: _Loaded) -> None:
         by_field = defaultdict[str, list[str]](list)

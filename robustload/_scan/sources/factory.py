@@ -105,6 +105,9 @@ class Factory:
         return list(dict.fromkeys([top, home, self.folder])), name
 
 
+Maker = Factory | Given
+
+
 @functools.lru_cache(maxsize=4)
 def _make(factory: Factory) -> Any:
     found = factory.find()

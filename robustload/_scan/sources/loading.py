@@ -19,8 +19,8 @@ from robustload._labels.summary import Summary
 from robustload._loader.dataloader import DataLoader
 from robustload._platform import crash_quietly
 from robustload._scan.listening import captured_log
-from robustload._scan.options import PathLike
-from robustload._scan.sources.factory import Factory, Given
+from robustload._scan.options import ScanOptions
+from robustload._scan.sources.factory import Maker
 
 _BATCH = 16
 NO_LABEL, NOT_FINITE = "no label", "not finite"
@@ -49,13 +49,7 @@ class BatchSummary:
 
 
 def load(
-    indices: Sequence[int] | None,
-    workers: int,
-    *,
-    factory: Factory | Given,
-    timeout: float,
-    quarantine: PathLike | None,
-    spec: Any = None,
+    indices: Sequence[int] | None, workers: int, factory: Maker, options: ScanOptions, spec: Any
 ) -> Iterator[BatchSummary]:
     """`indices` is `None` for a stream, which one child reads, as it may not know how to split."""
     faults: list[Fault] = []
@@ -68,10 +62,10 @@ def load(
         collate_fn=partial(_summarise, spec),
         worker_init_fn=_crash_quietly,
         generator=torch.Generator(),
-        quarantine_dir=quarantine,
+        quarantine_dir=options.quarantine_dir,
         on_error="skip",
         max_bad=None,
-        sample_timeout=timeout,
+        sample_timeout=options.timeout,
         on_fault=faults.append,
     )
     lost: set[int] = set()
@@ -93,9 +87,7 @@ def load(
 def _summarise(spec: Any, samples: list[Any]) -> BatchSummary:
     batch = BatchSummary()
     for sample in samples:
-        batch.shapes.update(
-            (_tree.name(place), leaf.words) for place, leaf in shape_of(sample, True)
-        )
+        batch.shapes.update((_tree.name(at), leaf.words) for at, leaf in shape_of(sample, True))
         batch.pairs &= isinstance(sample, tuple | list) and len(sample) == 2
         try:
             label = fields.find(sample, None, boxes=True)[1]

@@ -9,11 +9,9 @@ import numpy as np
 from robustload._faults.types import LabelError
 from robustload._labels.inference import Summary, fitting_mask
 from robustload._labels.mask import Mask
-from robustload._scan import summaries
-from robustload._scan.engine import MOST_VALUES
-from robustload._scan.file_info import FileInfo
 from robustload._scan.findings import Findings
 from robustload._scan.listening import captured_repairs
+from robustload._scan.sources.base import MOST_VALUES
 
 
 class _Content(NamedTuple):
@@ -30,20 +28,16 @@ class MaskValues:
         """Of the masks that some spec fits when each is taken alone."""
         self._presence = Counter[object]()
         self._contents: dict[str, _Content] = {}
-        self._distinct: dict[_Content, _Content] = {}
         self._spec: Mask | None = None
         self._verdicts: dict[_Content, list[str] | LabelError] = {}
 
-    def add(self, info: FileInfo) -> None:
-        assert info.values is not None
-        summary = summaries.decode(info.values)
+    def add(self, path: str, summary: Summary) -> None:
         self._all.merge(summary)
         if _spec_for(summary) is not None:
             self._plain.merge(summary)
         if len(self._presence) < MOST_VALUES:
             self._presence.update(summary.values.keys())
-        content = _Content(tuple(sorted(summary.values)), summary.missing > 0)
-        self._contents[info.path] = self._distinct.setdefault(content, content)
+        self._contents[path] = _Content(tuple(sorted(summary.values)), summary.missing > 0)
 
     def tally(self, findings: Findings) -> None:
         for value, pixels in self._all.values.most_common(MOST_VALUES):

@@ -7,13 +7,15 @@ from functools import cache, partial
 from robustload._datasets.matching.pairing import Pairing, pair_masks
 from robustload._datasets.notices import muted
 from robustload._datasets.pixels.orientation import Witnesses
-from robustload._datasets.pixels.shapes import is_scaled, is_turned, mismatch
+from robustload._datasets.pixels.shapes import Shape, is_scaled, is_turned, mismatch
 from robustload._datasets.segmentation import witnesses_among
 from robustload._datasets.stored_masks import agreed_spec
 from robustload._faults.types import LabelError
 from robustload._labels.inference import Summary, fitting_mask
 from robustload._labels.mask import Mask
-from robustload._scan.catalog import Samples
+from robustload._scan.catalog import OpenPart, Sample
+from robustload._scan.files import summaries
+from robustload._scan.files.info import FileInfo
 from robustload._scan.findings import Finding, Overlay, finding
 from robustload._scan.layouts.model import Part
 from robustload._scan.snippets import Code, call
@@ -22,81 +24,76 @@ from robustload._scan.sources.paired import PairedSource
 
 
 class MaskPairs(PairedSource):
-    def open(self) -> list[Samples]:
+    title = "images with masks"
+
+    def open(self) -> list[OpenPart]:
         self._values = MaskValues()
-        self.scanner.on_mask = self._values.add
-        self._pairings: dict[tuple[str, str], Pairing | None] = {}
         self._misfits = False
         """Some mask has other proportions than its image, and `size=` would stretch it."""
-        self._samples = list(map(self._open, self.parts))
-        return self._samples
+        distinct = {part.places: part for part in self.parts}
+        self._pairings = {places: self._pair(part) for places, part in distinct.items()}
+        return list(map(self._open, self.parts))
 
-    def describe(self) -> str:
-        return "images with masks"
+    def see(self, info: FileInfo) -> None:
+        super().see(info)
+        if info.values is not None:
+            self._values.add(info.path, summaries.decode(info.values))
 
     def check(self) -> None:
-        findings = self.findings
+        findings, parts = self.findings, [opened for opened in self.opened if opened.usable]
         self._values.tally(findings)
         try:
             findings.mask_spec = self._values.choose_spec(self._agreed_spec)
-        except LabelError as error:
-            for samples in (samples for samples in self._samples if samples.opened):
-                findings.add("label", samples.part.partner, str(error))
-                samples.opened = False
-        else:
             findings.labels = repr(findings.mask_spec)
-        for samples in self._samples:
-            witnesses = cache(partial(witnesses_among, samples.images, samples.partners))
-            for position in range(len(samples.partners)):
-                self._check(samples, position, witnesses)
-            part = samples.part
-            if samples.opened and not part.listed:  # A list says which of the files are meant.
-                pairing = self._pairings[part.source, part.partner]
+        except LabelError as error:
+            for opened in parts:
+                findings.add("label", opened.part.partner, str(error))
+                opened.usable = False
+        for opened in parts:
+            images, masks = [s.image for s in opened.samples], [s.partner for s in opened.samples]
+            witnesses = cache(partial(witnesses_among, images, masks))
+            for position in range(len(masks)):
+                self._check(opened, position, witnesses)
+            pairing = self._pairings[opened.part.places]
+            # A list says which of the files are meant.
+            if pairing and opened.usable and not opened.part.listed:
                 with muted():
-                    casualties = pairing.casualties("mask") if pairing else []
-                samples.opened = self.within_budget(part.partner, casualties)
-        flagged = {finding.path for finding in findings.items}
-        findings.masks.update(
-            m for samples in self._samples for m in samples.partners if m in flagged
-        )
+                    casualties = pairing.casualties("mask")
+                opened.usable = self.within_budget(opened.part.partner, casualties)
+            findings.masks |= {finding.path or "" for finding in findings.items}.intersection(masks)
 
-    def dataset(self, samples: Samples, code: Code) -> str:
+    def dataset(self, opened: OpenPart, code: Code) -> str:
         resize = {"size": code.size}
         if code.size and self._misfits:
             code.imports.add("from torchvision.transforms import v2")
             resize = {"transforms": f"v2.Resize({code.size})"}
         return call(
             "robustload.SegmentationFolder",
-            repr(samples.part.source),
-            repr(samples.part.partner),
+            *map(repr, opened.part.places),
             labels=f"robustload.{self.findings.labels}",
             **resize,
             reader=code.float_reader(),
             value_range=code.value_range,
-            max_bad="None" if samples.part.listed else None,
+            max_bad="None" if opened.part.listed else None,
         )
 
     def _agreed_spec(self, summary: Summary) -> Mask:
         """One split alone has the ids of the training split beside it, as in the dataset."""
         if len(self.parts) > 1:
             return fitting_mask(summary)
-        return agreed_spec(summary, self.parts[0].source, self.parts[0].partner)
+        return agreed_spec(summary, *self.parts[0].places)
 
-    def _open(self, part: Part) -> Samples:
-        folders = part.source, part.partner
-        if folders not in self._pairings:
-            self._pairings[folders] = self.attempted(part, partial(pair_masks, *folders))
-            self._report_pairing(self._pairings[folders])
-        if (pairing := self._pairings[folders]) is None or not pairing.pairs:
+    def _open(self, part: Part) -> OpenPart:
+        if (pairing := self._pairings[part.places]) is None or not pairing.pairs:
             return self.only_images(part)
-        pairs = [(_joined(part.source, a), _joined(part.partner, b)) for a, b in pairing.pairs]
-        pairs = [pair for pair in pairs if part.listed is None or pair[0] in part.listed]
-        return Samples(part, [image for image, _ in pairs], partners=[mask for _, mask in pairs])
+        pairs = ((_joined(part.source, a), _joined(part.partner, b)) for a, b in pairing.pairs)
+        return OpenPart(part, [Sample(one, partner=mask) for one, mask in pairs if part.has(one)])
 
-    def _report_pairing(self, pairing: Pairing | None) -> None:
-        if pairing is None:
-            return
-        images, masks = pairing.image_root, pairing.partner_root
+    def _pair(self, part: Part) -> Pairing | None:
+        """Pair a part's two folders, and report the files that are left over."""
+        images, masks = part.places
+        if (pairing := self.attempted(part, partial(pair_masks, images, masks))) is None:
+            return None
         lone = [_joined(images, name) for name in pairing.lone_images]
         self.report_unpaired(images, lone, "it has no mask")
         for path in (_joined(masks, name) for name in pairing.lone_partners):
@@ -110,42 +107,41 @@ class MaskPairs(PairedSource):
             self.findings.add("notice", None, f"files are paired as {mask!r} is with {image!r}")
         if not pairing.pairs:
             self.findings.add("stopped", masks, "no image has a mask of the same name")
+        return pairing
 
-    def _check(self, samples: Samples, position: int, witnesses: Callable[[], Witnesses]) -> None:
-        sample, mask, sizes = samples[position], samples.partners[position], self.scanner.sizes
-        if sample.image not in sizes or mask not in sizes:
+    def _check(self, opened: OpenPart, position: int, witnesses: Callable[[], Witnesses]) -> None:
+        sample = opened.samples[position]
+        image, mask = sample.image, sample.partner
+        if image not in self.geometry or mask not in self.geometry:
             return
-        size, stated = sizes[sample.image], sizes[mask].upright
+        upright, undecided, stated = True, [], self.shape(mask)
         try:
-            turns_itself = mask in self._rotated
-            upright = self.is_upright(sample.image, stated, dict if turns_itself else witnesses)
-            shape = size.upright if upright else size.stored
-            problems = _size_problems(mask, stated, sample.image, shape)
+            turns_itself = self.geometry[mask][2] != 1
+            upright = self.is_upright(image, stated, dict if turns_itself else witnesses)
         except LabelError as error:
-            upright, problems = True, _size_problems(mask, stated, sample.image, size.upright)
-            if not any(problem.is_error for problem in problems):
-                problems = [finding("label", sample.image, str(error))]
+            undecided = [finding("label", image, str(error))]
+        problems = _size_problems(mask, stated, image, self.shape(image, upright))
+        if not any(problem.is_error for problem in problems):
+            problems = undecided or problems
         fits = not any(problem.is_error for problem in problems)
         self._misfits |= not fits
         classes = self._values.classes_of(mask)
         if isinstance(classes, LabelError):
             problems.insert(0, finding("label", mask, str(classes)))
         elif fits:
-            samples.classes.update(classes)
+            opened.classes.update(classes)
         problems = list(map(sample.claim, problems))
         self.findings.items += problems
-        if self.wants_overlay(problems[0].cause if problems else None, position, samples):
-            overlay = Overlay(sample.image, upright, mask, fits, findings=tuple(problems))
-            self.keep_overlay(overlay, samples)
+        if self.wants_drawing(opened, position, problems):
+            overlay = Overlay(image, upright, mask, fits, findings=tuple(problems))
+            self.findings.overlays.append(overlay)
 
 
 def _joined(folder: str, name: str) -> str:
     return os.path.normpath(os.path.join(folder, name))
 
 
-def _size_problems(
-    mask: str, stated: tuple[int, int], image: str, shape: tuple[int, int]
-) -> list[Finding]:
+def _size_problems(mask: str, stated: Shape, image: str, shape: Shape) -> list[Finding]:
     if stated == shape:
         return []
     problem = mismatch("the mask", stated, image, shape)

@@ -9,15 +9,14 @@ that depends on the order, makes them disagree, and nothing is blamed.
 import random
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from robustload import _tree
-from robustload._faults.types import Fault
+from robustload._faults.event import Incident
 from robustload._scan import isolation
-from robustload._scan.sources.factory import Factory, Given
+from robustload._scan.sources.factory import Maker
 from robustload._user import generators
 from robustload._user.fingerprint import digest
 from robustload._user.rng import RandomStates
@@ -29,25 +28,18 @@ _Loads = dict[int, list[dict[str, int]]]
 """For each sample, the checksum of each field at the first load and at the second."""
 
 
-class _Trial(NamedTuple):
-    rows: Sequence[int]
-    path: str = ""
-
-
-def changes(factory: Factory | Given, rows: Sequence[int], timeout: float) -> str | None:
+def changes(factory: Maker, rows: Sequence[int], timeout: float) -> str | None:
     """In words, what loading changes in some of these samples."""
     tried = rows[:: len(rows) // _TRIED or 1][:_TRIED]
     results: list[_Loads] = []
     for order in (tried, tried[::-1]):
         work = partial(_load_twice, factory)
-        ((_, loads, deaths),) = isolation.each(work, [_Trial(order)], 1, 2 * _TRIED * timeout)
-        if isinstance(loads, Fault) or deaths or not (changed := _changed(loads)):
+        ((_, loads, deaths),) = isolation.each(work, [order], 1, 2 * _TRIED * timeout)
+        if isinstance(loads, Incident) or deaths or not (changed := _changed(loads)):
             return None
         results.append(loads)
     for name, found in changed.items():
-        forwards, backwards = (
-            [[load.get(name) for load in r[row]] for row in tried] for r in results
-        )
+        forwards, backwards = ([load.get(name) for at in tried for load in r[at]] for r in results)
         if forwards == backwards:
             return (
                 f"{name} differs at a second load from the same random state, in {len(found)} of "
@@ -65,12 +57,12 @@ def _changed(loads: _Loads) -> dict[str, list[int]]:
     return changed
 
 
-def _load_twice(factory: Factory | Given, trial: _Trial) -> _Loads:
+def _load_twice(factory: Maker, rows: Sequence[int]) -> _Loads:
     dataset = factory.dataset()
     states = RandomStates(generators.held(dataset))
     start = states.snapshot()
-    loads: _Loads = {row: [] for row in trial.rows}
-    for row in [*trial.rows] * 2:
+    loads: _Loads = {row: [] for row in rows}
+    for row in [*rows] * 2:
         states.restore(start)
         for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
             seed(row % 2**32)

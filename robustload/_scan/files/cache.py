@@ -18,7 +18,8 @@ import msgspec
 
 from robustload._faults.crash_report import versions
 from robustload._faults.file_state import stamp_of
-from robustload._scan.file_info import FileInfo, FileRef
+from robustload._scan.files.info import FileInfo
+from robustload._scan.findings import Findings
 
 FORMAT = 1
 _Record = TypeVar("_Record")
@@ -30,37 +31,26 @@ class _Heading(msgspec.Struct):
     format: int
     thorough: bool
     versions: dict[str, str]
-    """Another decoder, or another version of one, may see a file otherwise."""
+    """Another version of robustload or of a decoder may see a file otherwise."""
 
 
 class Cache:
-    def __init__(self, directory: Path, source: str, thorough: bool) -> None:
-        name = hashlib.sha256(os.fsencode(source)).hexdigest()[:24]
-        self._file = directory / "scans" / f"{name}.jsonl"
+    def __init__(self, directory: Path, findings: Findings, thorough: bool) -> None:
+        name = hashlib.sha256(os.fsencode(findings.source)).hexdigest()[:24]
+        self._file, self._findings = directory / "scans" / f"{name}.jsonl", findings
         packages = {name: version for name, version in versions().items() if name != "platform"}
         self._heading = _Heading(FORMAT, thorough, packages)
         self._appending: BinaryIO | None = None
 
-    def recall(
-        self,
-        wanted: dict[FileRef, None],
-        suffices: Callable[[FileInfo], bool],
-        passed_over: Callable[[Path, str], object],
-    ) -> Iterator[FileInfo]:
-        """The records of the wanted files that are unchanged, where `suffices` accepts them.
-
-        Those files are taken out of `wanted`. Every other record is dropped from the cache.
-        """
+    def recall(self, is_wanted: Callable[[FileInfo], bool], fresh: bool) -> Iterator[FileInfo]:
+        """The wanted records of unchanged files, unless `fresh`. All others leave the cache."""
         self._file.parent.mkdir(parents=True, exist_ok=True)
         draft = self._file.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             with draft.open("wb") as kept:
                 kept.write(_line(self._heading))
-                for line, info in self._read(passed_over) if wanted else ():
-                    item = FileRef(info.path, info.mask)
-                    stamp = info.size, info.mtime_ns
-                    if item in wanted and suffices(info) and stamp_of(info.path) == stamp:
-                        del wanted[item]
+                for line, info in self._read() if self._file.is_file() and not fresh else ():
+                    if is_wanted(info) and stamp_of(info.path) == (info.size, info.mtime_ns):
                         kept.write(line)
                         yield info
             with suppress(PermissionError):  # on Windows, while another scan has the file open
@@ -69,21 +59,19 @@ class Cache:
             draft.unlink(missing_ok=True)
         self._appending = self._file.open("ab", buffering=0)
 
-    def _read(self, passed_over: Callable[[Path, str], object]) -> Iterator[tuple[bytes, FileInfo]]:
-        if not self._file.is_file():
-            return
-        damaged = 0
+    def _read(self) -> Iterator[tuple[bytes, FileInfo]]:
+        damaged, pass_over = 0, self._findings.pass_over
         with self._file.open("rb") as lines:
             heading = _parsed(lines.readline(), _Heading)
             if heading is None or heading.format != FORMAT:
-                passed_over(self._file, "it is damaged or has a newer format; all is read again")
+                pass_over(self._file, "it is damaged or has a newer format; all is read again")
             for line in lines if heading == self._heading else ():
                 if _with_checksum(line[9:]) == line and (info := _parsed(line[9:], FileInfo)):
                     yield line, info
                 else:
                     damaged += 1
         if damaged:
-            passed_over(self._file, f"{damaged} line(s) are damaged; their files are read again")
+            pass_over(self._file, f"{damaged} line(s) are damaged; their files are read again")
 
     def keep(self, info: FileInfo) -> None:
         if self._appending is not None and info.lasting:
@@ -92,7 +80,6 @@ class Cache:
     def close(self) -> None:
         if self._appending is not None:
             self._appending.close()
-            self._appending = None
 
 
 def _line(record: msgspec.Struct) -> bytes:

@@ -7,13 +7,16 @@ with several hashes. The time grows as n log n, whatever the pictures are.
 """
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from robustload._images.color import upright
 from robustload._images.types import Array
 
+_Image = TypeVar("_Image")
 SIDE, COLOR_SIDE = 16, 4
 _BRIGHTNESS = SIDE**2
 _LENGTH = _BRIGHTNESS + 3 * COLOR_SIDE**2
@@ -29,43 +32,42 @@ _CHUNK = 1 << 10
 _BITS_IN_BYTE = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
-class Lookalikes:
-    """The fingerprints of a scan's images. An image is known by the number that `add` was given."""
+class Lookalikes(Generic[_Image]):
+    """The fingerprints of a scan's images, one to a row. A rotated image has two rows."""
 
     def __init__(self) -> None:
-        self._bytes = bytearray()
-        self._numbers, self._areas = array("q"), array("q")
-        self._upright = bytearray()
-        self._hashes: Array | None = None
+        self._bytes, self._upright, self._areas = bytearray(), bytearray(), array("q")
+        self._images: list[_Image] = []
 
-    def add(self, number: int, fingerprint: bytes, orientation: int, area: int) -> None:
+    def add(self, image: _Image, fingerprint: bytes, orientation: int, area: int) -> None:
         """`fingerprint` is of the pixels as they are stored, and `area` is their number."""
         views = (
-            {True: _turned(fingerprint, orientation), False: fingerprint}
-            if orientation != 1
-            else {True: fingerprint}
+            [fingerprint] if orientation == 1 else [_turned(fingerprint, orientation), fingerprint]
         )
-        for upright_view, view in views.items():
+        for number, view in enumerate(views):
             self._bytes += view
-            self._numbers.append(number)
+            self._images.append(image)
             self._areas.append(area)
-            self._upright.append(upright_view)
+            self._upright.append(number == 0)
 
-    def pairs(
-        self, these: Sequence[int], among: Sequence[int], *, as_stored_too: bool
-    ) -> Iterator[tuple[int, int]]:
-        """Each of `these` with some other images in `among` that look like it, best first.
+    @cached_property
+    def _prints(self) -> Array:
+        return np.frombuffer(self._bytes, np.uint8).reshape(-1, _LENGTH)
 
-        `as_stored_too` also finds a copy that has lost its original's EXIF rotation.
-        """
-        prints = np.frombuffer(self._bytes, np.uint8).reshape(-1, _LENGTH)
-        numbers, areas = np.array(self._numbers), np.array(self._areas)
-        if self._hashes is None:
-            self._hashes = _hashes(prints)
-        usable = self._hashes.any(axis=0) & (np.array(self._upright, bool) | as_stored_too)
-        asked, known = (np.flatnonzero(np.isin(numbers, part) & usable) for part in (these, among))
+    @cached_property
+    def _hashes(self) -> Array:
+        return _hashes(self._prints)
+
+    def select(self, is_wanted: Callable[[_Image], bool], only_upright: bool = False) -> Array:
+        """The rows of these images. A row as stored finds a copy that has lost its rotation."""
+        wanted = np.fromiter(map(is_wanted, self._images), bool) & self._hashes.any(axis=0)
+        return np.flatnonzero(wanted & (np.array(self._upright, bool) | (not only_upright)))
+
+    def pairs(self, asked: Array, known: Array) -> Iterator[tuple[_Image, _Image]]:
+        """Each image of the `asked` rows with those of `known` that look like it, best first."""
         if not (len(asked) and len(known)):
             return
+        prints, areas = self._prints, np.array(self._areas)
         found = [pair for hashes in self._hashes for pair in _neighbours(hashes, asked, known)]
         first, second = np.divmod(np.unique(np.concatenate(found)), len(prints))
         distances = np.zeros(len(first))
@@ -73,9 +75,9 @@ class Lookalikes:
             part = slice(start, start + _CHUNK)
             distances[part] = distance(prints[first[part]], prints[second[part]])
         limits = np.where(areas[first] == areas[second], _REENCODED, _RESIZED)
-        close = np.flatnonzero((distances <= limits) & (numbers[first] != numbers[second]))
-        close = close[np.argsort(distances[close], kind="stable")]
-        yield from zip(numbers[first[close]].tolist(), numbers[second[close]].tolist(), strict=True)
+        close = np.flatnonzero(distances <= limits)
+        for at in close[np.argsort(distances[close], kind="stable")]:
+            yield self._images[first[at]], self._images[second[at]]
 
 
 def distance(first: Array, second: Array) -> Array:

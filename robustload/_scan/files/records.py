@@ -1,48 +1,51 @@
 """A scan's link to the quarantine directory. Trouble with it costs a warning, never the scan."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from robustload._faults import store
 from robustload._faults.file_state import state_of
 from robustload._faults.quarantine import Entry, Quarantine
-from robustload._scan.cache import Cache
 from robustload._scan.causes import CAUSES
-from robustload._scan.file_info import FileInfo, FileRef
+from robustload._scan.files.cache import Cache
+from robustload._scan.files.info import FileInfo, FileRef
 from robustload._scan.findings import Findings
-from robustload._scan.options import PathLike
+from robustload._scan.options import PathLike, ScanOptions
 from robustload._scan.terminal import complain
 
 
 class Records:
     """The cache of earlier scans, and the entries that tell training of bad files."""
 
-    def __init__(
-        self, directory: PathLike, findings: Findings, thorough: bool, fresh: bool
-    ) -> None:
-        self._quarantine = Quarantine(directory)
-        self._cache = Cache(self._quarantine.directory, findings.source, thorough)
-        self._findings, self._fresh = findings, fresh
+    def __init__(self, directory: PathLike, findings: Findings, options: ScanOptions) -> None:
+        self._quarantine, self._findings, self._fresh = (
+            Quarantine(directory),
+            findings,
+            options.fresh,
+        )
+        self._cache = Cache(self._quarantine.directory, findings, options.thorough)
         self._complained = False
         self._entries = dict[str, tuple[bool, list[str]]]()
         with self._trying():
-            for file, entry in self._quarantine.entries(self._passed_over):
+            for file, entry in self._quarantine.entries(findings.pass_over):
                 if entry.is_outdated():
                     file.unlink(missing_ok=True)
                 else:
                     self._entries[entry.path] = entry.keep_out, entry.crashed_in
 
-    def recall(
-        self, wanted: dict[FileRef, None], suffices: Callable[[FileInfo], bool]
-    ) -> Iterator[FileInfo]:
-        """A bad file's record holds only while its entry does, which knows the file's bytes."""
+    def recall(self, wanted: dict[FileRef, None]) -> Iterator[FileInfo]:
+        """The records of the wanted files that are unchanged, which are taken out of `wanted`."""
 
-        def holds(info: FileInfo) -> bool:
-            return suffices(info) and (not info.keep_out or info.path in self._entries)
+        def is_wanted(info: FileInfo) -> bool:
+            # A bad file's record holds only while its entry does, which knows the file's bytes.
+            holds = not info.keep_out or info.path in self._entries
+            return holds and FileRef(info.path, info.mask) in wanted
 
         with self._trying():
-            yield from self._cache.recall({} if self._fresh else wanted, holds, self._passed_over)
+            for info in self._cache.recall(is_wanted, self._fresh):
+                del wanted[FileRef(info.path, info.mask)]
+                yield info
 
     def remember(self, info: FileInfo) -> None:
         with self._trying():
@@ -86,9 +89,6 @@ class Records:
     def _report_file(self, death: dict[str, object]) -> Path:
         moment = "".join(filter(str.isalnum, str(death["time"])[:19]))
         return self._quarantine.directory / "crashes" / f"{moment}Z-{death['pid']}-scan.json"
-
-    def _passed_over(self, file: Path, why: str) -> None:
-        self._findings.add("passed-over", str(file), why)
 
     @contextmanager
     def _trying(self) -> Iterator[None]:

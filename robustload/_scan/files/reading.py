@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from robustload._images.dataset_depth import DeepImage, decide
-from robustload._scan.file_info import FileInfo
+from robustload._scan.files.info import FileInfo
 from robustload._scan.findings import Findings, Reading
 from robustload._scan.paths import suffix
 
@@ -12,7 +12,7 @@ _LOW_BITS = 4095
 
 
 class ReadingSurvey:
-    """Collects the depths, ranges and channels of the images, to choose one `Reading` for all."""
+    """Tallies the formats, depths, channels and sizes, to choose one `Reading` for all images."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
@@ -23,7 +23,12 @@ class ReadingSurvey:
         """The extensions of the unsigned images, and of the float and signed ones."""
         self._by_channels = defaultdict[tuple[int, bool], list[str]](list)
 
-    def add(self, info: FileInfo, path: str) -> None:
+    def add(self, info: FileInfo) -> None:
+        path, tallies = info.path, self._findings.tallies
+        tallies["formats"][info.format] += 1
+        tallies["depths"][info.depth] += 1
+        tallies["channels"][info.channels] += 1
+        tallies["sizes"][f"{info.width}×{info.height}"] += 1
         unranged = info.depth.endswith(("float", "signed"))
         self._suffixes[unranged].add(suffix(path))
         self._by_channels[info.planes, info.bands].append(path)
@@ -43,17 +48,15 @@ class ReadingSurvey:
         if not depths:
             return Reading()
         decision = decide(self._deep)
+        window = decision.value_range
         for image in (image for image in self._deep if image.peak >= 65535):
             message = f"its largest value is {image.high} of {image.peak}"
             if decision.action == "stop":
-                findings.add(
-                    "low-bits", image.path, f"{message}; value_range={decision.value_range}"
-                )
-            elif decision.value_range is None and image.high <= _LOW_BITS:
+                findings.add("low-bits", image.path, f"{message}; value_range={window}")
+            elif window is None and image.high <= _LOW_BITS:
                 findings.add("dark", image.path, message)
         unsigned, unranged = self._suffixes.values()
         needs_range = findings.has("no-range")
-        window = decision.value_range
         if needs_range:
             window = self._low, self._high if self._high > self._low else self._low + 1
         bands = 0 if own_reader else self._choose_bands(depths.total())

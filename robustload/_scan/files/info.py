@@ -22,7 +22,7 @@ class FileInfo(Struct, omit_defaults=True):
     digest: str = ""
     """Of the file's bytes, in hexadecimal."""
     fingerprint: str = ""
-    """Of the picture, in base64. The first release stored none, nor `planes` and `bands`."""
+    """Of the picture, in base64."""
     planes: int = 0
     """The number of channels that `read_image` gives."""
     bands: bool = False
@@ -52,7 +52,3 @@ class FileInfo(Struct, omit_defaults=True):
     """A mask's `Summary`."""
     lasting: bool = True
     """Another look at the same bytes would show the same."""
-
-    def upright_size(self) -> tuple[int, int]:
-        """Height and width once the orientation is applied."""
-        return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)

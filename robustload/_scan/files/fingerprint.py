@@ -10,7 +10,7 @@ import torch
 
 from robustload._images import color
 from robustload._images.types import Array, Decoded
-from robustload._scan.lookalikes import COLOR_SIDE, SIDE
+from robustload._scan.files.lookalikes import COLOR_SIDE, SIDE
 
 SMALLEST_DECODE = (2 * SIDE, 2 * SIDE)
 """The height and width below which a JPEG must not be scaled down, for a steady fingerprint."""

@@ -15,16 +15,19 @@ from importlib import import_module
 import numpy as np
 
 from robustload._datasets.stored_masks import summary_of
-from robustload._faults import classify, trace
-from robustload._faults.types import DecodeError, Fault, LabelError
+from robustload._faults import classify, crash_report, trace
+from robustload._faults.event import Incident
+from robustload._faults.types import DecodeError, LabelError
 from robustload._images import chain, color, dataset_depth, decoders, pages, resize, sniff, source
 from robustload._images.formats import png
 from robustload._images.masks import read_mask
 from robustload._images.types import Decoded, Header
-from robustload._scan import isolation, stock, summaries
-from robustload._scan.file_info import FileInfo, FileRef
-from robustload._scan.fingerprint import SMALLEST_DECODE, fingerprint
-from robustload._scan.lookalikes import SIDE
+from robustload._scan import isolation, stock
+from robustload._scan.files import summaries
+from robustload._scan.files.fingerprint import SMALLEST_DECODE, fingerprint
+from robustload._scan.files.info import FileInfo, FileRef
+from robustload._scan.files.lookalikes import SIDE
+from robustload._scan.paths import suffix
 
 _SETTLED = 5
 """Equal verdicts after which files that are stored alike are taken to share them."""
@@ -53,14 +56,16 @@ def look_at(
 ) -> Iterator[FileInfo]:
     """What each file shows, in any order."""
     _import_before_fork()
-    for item, value, deaths in isolation.each(_Probe(thorough), items, workers, timeout):
-        info = _lost(item, value) if isinstance(value, Fault) else value
+    for item, value, exits in isolation.each(_Probe(thorough), items, workers, timeout):
+        info = _lost(item, value) if isinstance(value, Incident) else value
+        facts = {"path": item.path, "action": "rescued" if info is value else "skipped"}
+        deaths = (crash_report.record_of(death, facts) for death in exits)
         # Of each decoder's deaths the last, from the trial alone, has the clearest stack.
         for death in {death["decoder"]: death for death in deaths}.values():
             if death["decoder"] in info.crashed_in:
                 info.notes.append(("decoder-crash", death["message"]))
                 death["decoder"] = _NAMES.get(death["decoder"], death["decoder"])
-            elif not isinstance(value, Fault):
+            elif info is value:
                 info.notes.append(("passing", death["message"]))
                 info.lasting = False
             info.deaths.append(death)
@@ -76,11 +81,10 @@ def _import_before_fork() -> None:
         decoders.load(next(iter(decoders.ORDER[format])), format)
 
 
-def _lost(item: FileRef, fault: Fault) -> FileInfo:
-    message = fault.message.split("\n")[0]
-    deadly = fault.kind in ("crash", "hang")
-    info = FileInfo(*item, notes=[(fault.kind if deadly else "unsupported", message)], loss=message)
-    info.lasting = False
+def _lost(item: FileRef, fault: Incident) -> FileInfo:
+    message, deadly = fault.message.split("\n")[0], fault.public_kind in ("crash", "hang")
+    cause = fault.public_kind if deadly else "unsupported"
+    info = FileInfo(*item, notes=[(cause, message)], loss=message, lasting=False)
     with suppress(OSError):
         status = os.stat(item.path)
         info.size, info.mtime_ns = status.st_size, status.st_mtime_ns
@@ -178,17 +182,15 @@ def _describe(info: FileInfo, decoded: Decoded) -> None:
     if header.transparent and header.kind == "u" and not info.mask:
         behind = color.backdrop(color.expand(decoded.pixels, header), decoded.peak)
         if behind is not None:
-            blended = (
-                f"it is drawn in its alpha channel, so it is blended on background={behind[0]}"
-            )
-            info.notes.append(("repaired", blended))
+            why = f"it is drawn in its alpha channel, so it is blended on background={behind[0]}"
+            info.notes.append(("repaired", why))
     if dataset_depth.is_deep(header):
         info.deep = dataset_depth.measure(decoded.pixels, header, None)[1:]
     info.orientation = header.orientation
     if header.orientation != 1:
         info.notes.append(("rotated", f"its EXIF orientation is {header.orientation}"))
-    suffix = os.path.splitext(info.path)[1].lower()
-    if suffix and suffix not in _SUFFIXES.get(header.format, f".{header.format.lower()}").split():
+    usual_suffixes = _SUFFIXES.get(header.format, f".{header.format.lower()}").split()
+    if suffix(info.path) not in ("", *usual_suffixes):
         info.notes.append(("extension", f"it holds {header.format}"))
     if header.depth > 8 or header.kind != "u":
         values = decoded.pixels[..., :bands]
