@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from robustload._scan.decoder_check import examine
+    from robustload._scan.readers.formats import examine
 
     facts = {
         "format": FORMAT,

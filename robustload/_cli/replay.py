@@ -7,8 +7,8 @@ from pathlib import Path
 from robustload._cli import options
 from robustload._faults import crash_report, store
 from robustload._faults.types import DecodeError
-from robustload._scan import trial
 from robustload._scan.options import UsageError
+from robustload._scan.readers import trial
 from robustload._scan.stored import user_line
 from robustload._scan.terminal import say
 
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from robustload._images import chain, sniff, source
-    from robustload._scan.stock import READERS
+    from robustload._scan.readers.stock import READERS
 
     path = _blamed(Path(args.report))
     try:

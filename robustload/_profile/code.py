@@ -9,7 +9,7 @@ from torch.utils import data
 from robustload._loader.dataloader import DataLoader
 from robustload._profile.target import Settings, Target
 from robustload._scan.findings import Reading
-from robustload._scan.snippets import Code, call
+from robustload._scan.sources.snippets import Code, call
 
 _PARAMETERS = inspect.signature(DataLoader.__init__).parameters
 

@@ -40,7 +40,7 @@ def test_doctor_says_what_each_decoder_really_reads(examined):
 
 def test_the_text_has_the_same_facts(examined, monkeypatch):
     found = {name: examined.json[name] for name in ("decoders", "stock_readers", "unread")}
-    monkeypatch.setattr("robustload._scan.decoder_check.examine", lambda: found)
+    monkeypatch.setattr("robustload._scan.readers.formats.examine", lambda: found)
     text = " ".join(run("doctor").out.split())
     for part in ("tifffile not installed", "PROBLEM: simplejpeg", "start method", "GPU", "memfd"):
         assert part in text

@@ -11,7 +11,7 @@ import pytest
 from support.cli import Files, clean_tree, cut, encoded, pixels, run, run_afresh, snapshot, write
 
 import robustload
-from robustload._scan import trial
+from robustload._scan.readers import trial
 
 pytestmark = pytest.mark.slow
 

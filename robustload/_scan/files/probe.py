@@ -22,12 +22,13 @@ from robustload._images import chain, color, dataset_depth, decoders, pages, res
 from robustload._images.formats import png
 from robustload._images.masks import read_mask
 from robustload._images.types import Decoded, Header
-from robustload._scan import isolation, stock
+from robustload._scan import isolation
 from robustload._scan.files import summaries
 from robustload._scan.files.fingerprint import SMALLEST_DECODE, fingerprint
 from robustload._scan.files.info import FileInfo, FileRef
 from robustload._scan.files.lookalikes import SIDE
 from robustload._scan.paths import suffix
+from robustload._scan.readers import stock
 
 _SETTLED = 5
 """Equal verdicts after which files that are stored alike are taken to share them."""

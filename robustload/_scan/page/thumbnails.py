@@ -17,10 +17,11 @@ from robustload._images.sniff import identify, read_header
 from robustload._images.source import load
 from robustload._images.types import Array
 from robustload._platform import cores
-from robustload._scan import isolation, stock
+from robustload._scan import isolation
 from robustload._scan.findings import Reading
 from robustload._scan.page import drawing
 from robustload._scan.page.requests import Panel, Request
+from robustload._scan.readers import stock
 
 _SIDE, _LARGE_SIDE, _LABELS_SIDE = 256, 512, 640
 _MOST_PIXELS = 2**27

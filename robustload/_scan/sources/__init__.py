@@ -1,1 +1,1 @@
-"""One module for each kind of dataset that a scan takes, and the helpers that they share."""
+"""A `Source` for each kind of dataset that a scan takes, and the code that a scan suggests."""

@@ -12,7 +12,7 @@ from robustload._scan.files.info import FileInfo
 from robustload._scan.layouts.model import Part
 from robustload._scan.listening import captured_log
 from robustload._scan.project import Project
-from robustload._scan.snippets import Code
+from robustload._scan.sources.snippets import Code
 
 _Made = TypeVar("_Made")
 MOST_VALUES = 4096

@@ -17,9 +17,9 @@ from robustload._scan.findings import Overlay, finding
 from robustload._scan.layouts.model import Part, Places
 from robustload._scan.listening import captured_repairs
 from robustload._scan.paths import suffix
-from robustload._scan.snippets import Code, call
 from robustload._scan.sources.drawn_boxes import drawn_boxes, quotes
 from robustload._scan.sources.paired import PairedSource
+from robustload._scan.sources.snippets import Code, call
 from robustload._scan.terminal import progress
 
 _TITLES = {"voc": "Pascal VOC", "labelme": "labelme"}

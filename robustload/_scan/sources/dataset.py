@@ -21,11 +21,11 @@ from robustload._scan import causes, cluster
 from robustload._scan.catalog import OpenPart, Sample
 from robustload._scan.findings import Finding, finding
 from robustload._scan.layouts.model import Part
-from robustload._scan.snippets import Code
 from robustload._scan.sources import reloading
 from robustload._scan.sources.base import MOST_VALUES, Source
 from robustload._scan.sources.factory import Factory, Given, Maker
 from robustload._scan.sources.loading import NO_LABEL, BatchSummary, load
+from robustload._scan.sources.snippets import Code
 from robustload._scan.stored import read_crash, user_line
 from robustload._scan.terminal import progress
 from robustload._user import dataset_info, generators
@@ -68,7 +68,7 @@ class UserDatasets(Source):
             self._load_all(loaded)
             self._judge_shapes(loaded)
             rows = [] if loaded.is_stream else sorted(chain(*loaded.rows_by_form.values()))
-            if change := rows and reloading.changes(loaded.factory, rows, self.options.timeout):
+            if rows and (change := reloading.changes(loaded.factory, rows, self.options.timeout)):
                 self.findings.items.append(loaded.claim(finding("changes", None, change), None))
         self._choose_spec()
         for opened, loaded in self._datasets.items():

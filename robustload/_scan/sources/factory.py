@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset
 from robustload._faults import classify
 from robustload._scan.options import UsageError
 from robustload._scan.paths import is_within
-from robustload._scan.snippets import Code
+from robustload._scan.sources.snippets import Code
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from robustload._scan.findings import Finding
 from robustload._scan.layouts import names
 from robustload._scan.layouts.model import Part
 from robustload._scan.paths import suffix
-from robustload._scan.snippets import Code, call
 from robustload._scan.sources.base import Source
+from robustload._scan.sources.snippets import Code, call
 
 _UNLABELLED = '''\
 class Unlabelled(robustload.ImageFolder):
@@ -80,7 +80,8 @@ class ClassFolders(_Folders):
     def dataset(self, opened: OpenPart, code: Code) -> str:
         classes = self.classes_argument(code)
         some_empty = len({s.label for s in opened.samples}) < len(self._class_names(opened.part))
-        options = {"classes": classes} if classes or not some_empty else {"allow_empty": "True"}
+        allow_empty = "True" if some_empty and not classes else None
+        options = {"classes": classes, "allow_empty": allow_empty}
         return self._image_folder("robustload.ImageFolder", opened, code, **options)
 
     def _class_names(self, part: Part) -> list[str]:

@@ -18,9 +18,9 @@ from robustload._scan.files import summaries
 from robustload._scan.files.info import FileInfo
 from robustload._scan.findings import Finding, Overlay, finding
 from robustload._scan.layouts.model import Part
-from robustload._scan.snippets import Code, call
 from robustload._scan.sources.mask_values import MaskValues
 from robustload._scan.sources.paired import PairedSource
+from robustload._scan.sources.snippets import Code, call
 
 
 class MaskPairs(PairedSource):

@@ -12,8 +12,8 @@ from robustload._datasets.notices import MAX_BAD
 from robustload._faults import outcome
 from robustload._scan.layouts import names
 from robustload._scan.project import Project
-from robustload._scan.snippets import Code, call, enclosed
 from robustload._scan.sources.base import Source
+from robustload._scan.sources.snippets import Code, call, enclosed
 
 _LONGEST_COMMENT = 90
 _IN_USE = {"robustload", "torch", "sys", "partial", "read", "listed", "classes", "loader", "v2"}

@@ -14,8 +14,8 @@ from robustload._scan.layouts.model import Part
 from robustload._scan.listening import captured_repairs
 from robustload._scan.options import UsageError
 from robustload._scan.paths import absolute, foreign_kind
-from robustload._scan.snippets import Code, call
 from robustload._scan.sources.base import Source
+from robustload._scan.sources.snippets import Code, call
 
 _OPTIONS = ("root", "image_column", "label_column", "label_separator", "encoding")
 

@@ -9,8 +9,9 @@ from robustload._images import chain, decoders
 from robustload._images.source import load
 from robustload._images.types import Unavailable
 from robustload._platform import cores
-from robustload._scan import isolation, stock
+from robustload._scan import isolation
 from robustload._scan.listening import heard_by
+from robustload._scan.readers import stock
 
 _STOCK = {reader.name: reader for reader in stock.READERS}
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from robustload._images import chain, decoders
-from robustload._scan import stock, trial
+from robustload._scan.readers import stock, trial
 
 _COLOR = (200, 120, 40)
 _TIMEOUT = 30.0
