@@ -21,12 +21,17 @@ class Copies:
         self._roles = sorted(dict.fromkeys(s.role for s in catalog.samples()), key=rank_of)
         labelled = any(sample.target is not None for sample in catalog.samples())
         self._wants_lookalikes = labelled or len(self._roles) > 1
-        self._digests: dict[str, int] = {}
+        self._first_read: dict[int, str] = {}
+        self._repeated: dict[str, int] = {}
+        """The digest of each image whose bytes several samples have."""
         self._lookalikes = Lookalikes[Sample]()
         self._found: dict[tuple[Cause, Sample], Finding] = {}
 
     def add(self, info: FileInfo) -> None:
-        self._digests[info.path] = int(info.digest, 16)
+        digest = int(info.digest, 16)
+        first = self._first_read.setdefault(digest, info.path)
+        if first != info.path or first in self._catalog.shared:
+            self._repeated[first] = self._repeated[info.path] = digest
         if info.fingerprint and self._wants_lookalikes:
             sample, pixels = self._catalog.first_with[info.path], info.width * info.height
             self._lookalikes.add(sample, b64decode(info.fingerprint), info.orientation, pixels)
@@ -34,9 +39,10 @@ class Copies:
     def findings(self) -> list[Finding]:
         """Each finding is about the later of two samples, so a leak's is not a training sample."""
         firsts: dict[int, Sample] = {}
-        for sample in sorted(self._catalog.samples(), key=self._order):
-            if sample.image in self._digests:
-                self._judge(sample, firsts.setdefault(self._digests[sample.image], sample))
+        repeated = (sample for sample in self._catalog.samples() if sample.image in self._repeated)
+        for sample in sorted(repeated, key=self._order):
+            if (twin := firsts.setdefault(self._repeated[sample.image], sample)) is not sample:
+                self._judge(sample, twin)
         of_role = [self._with_role(role) for role in self._roles]
         for earlier, later in combinations(of_role, 2):
             for sample, twin in self._lookalikes.pairs(later, earlier):
@@ -56,11 +62,9 @@ class Copies:
         return rank_of(sample.role), list(self._catalog.sizes).index(sample.split), sample.row
 
     def _same_bytes(self, sample: Sample, twin: Sample) -> bool:
-        return self._digests[sample.image] == self._digests[twin.image]
+        return self._repeated.get(sample.image, -1) == self._repeated.get(twin.image)
 
     def _judge(self, sample: Sample, twin: Sample) -> None:
-        if sample is twin:
-            return
         exact = self._same_bytes(sample, twin)
         relabelled = None not in (sample.target, twin.target) and sample.target != twin.target
         holds = {CAUSES["leak"]: sample.role != twin.role, TWO_LABELS: relabelled}
