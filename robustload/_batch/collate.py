@@ -4,8 +4,11 @@ Whatever is unusual goes to torch's own functions. Beyond them it takes arrays t
 (negative strides, big-endian), and levels a field that is bool in only some samples of a batch.
 """
 
+import ctypes
+import struct
 from collections.abc import Callable, Sequence
-from operator import attrgetter
+from functools import partial
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,9 +19,16 @@ from robustload import _platform, _torch
 Allocate = Callable[[tuple[int, ...], torch.dtype, int], torch.Tensor | None]
 """Gives a tensor of a shape, dtype and size in bytes to stack into, or `None` for any memory."""
 
+NUMPY_TWINS = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("float32", "float64", "float16", "int64", "int32", "uint8", "bool")
+}
+"""The quickest way from memory to a tensor of some shape leads through numpy."""
+_TORCH_TWINS = {twin: dtype for dtype, twin in NUMPY_TWINS.items()}
 _dtype = attrgetter("dtype")
-_FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
-_SMALL_ARRAYS = 16384
+_MODELS = {dtype: torch.empty(0, dtype=dtype, device="cpu") for dtype in NUMPY_TWINS}
+_SMALL = 16384
+_NUMBERS = {float: ("d", torch.float64), int: ("q", torch.int64), bool: ("?", torch.bool)}
 _LARGE = 1 << 22
 """From this size on, most of the time of stacking into fresh memory goes to its page faults."""
 _STOCK_TYPES = {torch.Tensor, np.ndarray, (np.bool_, np.number, np.object_), float, int, str, bytes}
@@ -52,6 +62,42 @@ def _native(values: Any) -> Any:
     return values
 
 
+_Field = tuple[bytes, torch.dtype, tuple[int, ...]]
+"""The bytes of a small field, its dtype and its shape."""
+
+
+class Unsent(_Field):
+    """A small field of a worker's batch. It becomes a tensor only in the main process."""
+
+
+def as_tensor(field: _Field) -> torch.Tensor:
+    """It has memory of its own, so that it can be resized as torch's batches can."""
+    data, dtype, shape = field
+    tensor = _MODELS[dtype].new_empty(*shape)
+    ctypes.memmove(tensor.data_ptr(), data, len(data))
+    return tensor
+
+
+def _small_field(batch: Sequence[Any]) -> _Field | None:
+    """A few numbers or small arrays of one type, collated quicker than by torch. `None` for any
+    others, whose errors are then in torch's words."""
+    kind = type(first := batch[0])
+    if len(set(map(type, batch))) > 1:
+        return None
+    try:
+        if kind in _NUMBERS:
+            code, dtype = _NUMBERS[kind]
+            return struct.pack(f"{len(batch)}{code}", *batch), dtype, (len(batch),)
+        plain = kind is np.ndarray or issubclass(kind, np.generic)
+        small = plain and first.dtype in _TORCH_TWINS and 0 < first.nbytes * len(batch) < _SMALL
+        if small and _one_dtype(batch):
+            values = np.array(batch)
+            return values.tobytes(), _TORCH_TWINS[values.dtype], values.shape
+    except (struct.error, ValueError, TypeError):
+        pass
+    return None
+
+
 class Collator:
     """With `allocate` it collates as torch does in a worker, and without as torch does outside."""
 
@@ -62,14 +108,17 @@ class Collator:
         ours: dict[Any, Callable[..., Any]] = {
             _torch.collate_tensors: self._tensors,
             _torch.collate_arrays: self._arrays,
-            _torch.collate_numpy_scalars: self._numpy_scalars,
-            _torch.collate_floats: self._floats,
-            _torch.collate_ints: self._ints,
         }
+        for theirs in (_torch.collate_numpy_scalars, _torch.collate_floats, _torch.collate_ints):
+            ours[theirs] = partial(self._numbers, theirs)
         if torch.get_default_device().type != "cpu":  # numbers must become tensors there
             ours = {_torch.collate_tensors: self._tensors}
         self.map = {kind: ours.get(fn, fn) for kind, fn in _torch.collate_map.items()}
         self._stock = self.map.keys() == _STOCK_TYPES
+        untouched = self._stock and all(
+            _torch.collate_map[kind] in ours for kind in (int, float, np.ndarray)
+        )
+        self._small = {*_NUMBERS, np.ndarray} if untouched else set()
 
     def __call__(self, batch: Sequence[Any]) -> Any:
         first = batch[0]
@@ -78,14 +127,17 @@ class Collator:
             return handler(batch, collate_fn_map=self.map)
         if self._stock:
             if kind is tuple and len(set(map(len, batch))) == 1:
-                return list(map(self.__call__, zip(*batch, strict=False)))
-            if kind is dict:
-                return {key: self([sample[key] for sample in batch]) for key in first}
+                return list(map(self._field, zip(*batch, strict=False)))
+            if kind is dict and len(first) > 1:
+                columns = map(list, zip(*map(itemgetter(*first), batch), strict=False))
+                return dict(zip(first, map(self._field, columns), strict=False))
         return _torch.collate(batch, collate_fn_map=self.map)
 
-    def _tensor(self, values: Any) -> torch.Tensor:
-        """In the main process, torch's own batches can be resized."""
-        return torch.from_numpy(values) if self._allocate else torch.from_numpy(values).clone()
+    def _field(self, column: Sequence[Any]) -> Any:
+        """Of a plain tuple or dict, which none of the user's code sees in a worker."""
+        if type(column[0]) not in self._small or (small := _small_field(column)) is None:
+            return self(column)
+        return Unsent(small) if self._allocate else as_tensor(small)
 
     def _levelled(self, batch: Sequence[Any]) -> Any:
         """For a field of unlike types or dtypes: its collation if bools had to be cast."""
@@ -133,46 +185,17 @@ class Collator:
         first = batch[0]
         if first.dtype.kind not in "biufc":
             return _torch.collate_arrays(batch, collate_fn_map=self.map)
-        if (
-            first.nbytes * len(batch) < _SMALL_ARRAYS
-            and set(map(type, batch)) == {np.ndarray}
-            and _one_dtype(batch)
-            and first.dtype.isnative
-        ):
-            try:
-                return self._tensor(np.array(batch))
-            except (ValueError, TypeError):
-                pass  # torch's words for it follow
+        if (small := _small_field(batch)) is not None:
+            return as_tensor(small)
         if not _one_dtype(batch) and (levelled := self._levelled(batch)) is not None:
             return levelled
         return self([torch.as_tensor(_native(values)) for values in batch])
 
-    def _numpy_scalars(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-        if len(set(map(type, batch))) == 1:
-            if batch[0].dtype.char in "?bBhilfd":
-                return self._tensor(np.array(batch))
-        elif (levelled := self._levelled(batch)) is not None:
-            return levelled
-        return _torch.collate_numpy_scalars(batch)
-
-    def _floats(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-        if set(map(type, batch)) == {float}:
-            return self._tensor(np.fromiter(batch, _FLOAT, len(batch)))
+    def _numbers(self, theirs: Any, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        if (small := _small_field(batch)) is not None:
+            return as_tensor(small)
         levelled = self._levelled(batch)
-        return _torch.collate_floats(batch) if levelled is None else levelled
-
-    def _ints(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-        kinds = set(map(type, batch))
-        if kinds == {int}:
-            try:
-                return self._tensor(np.fromiter(batch, _INT, len(batch)))
-            except OverflowError:
-                pass  # torch's words for it follow
-        elif kinds == {bool}:
-            return self._tensor(np.array(batch))
-        elif (levelled := self._levelled(batch)) is not None:
-            return levelled
-        return _torch.collate_ints(batch)
+        return theirs(batch) if levelled is None else levelled
 
 
 def _one_dtype(batch: Sequence[Any]) -> bool:

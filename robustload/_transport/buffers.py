@@ -13,16 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from robustload._batch.collate import NUMPY_TWINS
 from robustload._platform import SharedBuffer
 from robustload._transport.outbox import Outbox
 
 INLINE_BYTES = 16384
 """Less than this is cheaper to send through the socket."""
-NUMPY_TWINS = {
-    getattr(torch, name): np.dtype(name)
-    for name in ("float32", "float64", "float16", "int64", "int32", "uint8", "bool")
-}
-"""The quickest way from memory to a tensor of some shape leads through numpy."""
 _ALIGNMENT = 64
 _GRANULE = 65536
 

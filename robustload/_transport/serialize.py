@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from robustload import _torch
-from robustload._transport.buffers import INLINE_BYTES, NUMPY_TWINS, Slabs
+from robustload._batch.collate import NUMPY_TWINS, Unsent, as_tensor
+from robustload._transport.buffers import INLINE_BYTES, Slabs
 from robustload._transport.leases import Span
 
-_Flat = tuple[list[str] | None, list[tuple[bytearray | None, int, tuple[int, ...]]]]
+_Flat = tuple[list[str] | None, list[tuple[bytearray | None, int, tuple[int, ...] | None]]]
 """A list of plain tensors, or a dict and its keys. Each has its bytes, unless they are a span."""
 PackedBatch = tuple[bytes | _Flat | None, list[Span]]
 """The pickle, and its buffers. A large pickle is `None` here, and is the last span."""
@@ -75,6 +76,8 @@ class _Packer(pickle.Pickler):
         self._slabs, self._placed = slabs, placed
 
     def reducer_override(self, tensor: Any) -> Any:
+        if type(tensor) is Unsent:
+            tensor = as_tensor(tensor)
         if (reducer := _torch.users_reducer(type(tensor))) is not None:
             return reducer(tensor)
         if isinstance(tensor, np.ndarray) and not tensor.flags.writeable:
@@ -139,13 +142,18 @@ def _pack_flat(batch: Any, slabs: Slabs) -> PackedBatch | None:
         keys, tensors = list(batch), list(batch.values())
     else:
         return None
-    if not all(map(_is_plain, tensors)) or len(set(map(id, tensors))) < len(tensors):
+    plain = [one for one in tensors if type(one) is not Unsent]
+    if not all(map(_is_plain, plain)) or len(set(map(id, plain))) < len(plain):
         return None
-    sizes = [tensor.nbytes for tensor in tensors]
-    if 0 in sizes or sum(size for size in sizes if size < INLINE_BYTES) >= _LARGE_PICKLE:
+    sizes = [len(one[0]) if type(one) is Unsent else one.nbytes for one in tensors]
+    if 0 in sizes or sum([size for size in sizes if size < INLINE_BYTES]) >= _LARGE_PICKLE:
         return None
-    fields, spans = [], []
+    fields, spans = list[Any](), []
     for tensor, size in zip(tensors, sizes, strict=True):
+        if type(tensor) is Unsent:
+            data, dtype, shape = tensor
+            fields.append((bytearray(data), _CODES[dtype], shape if shape[1:] else None))
+            continue
         address, inline = tensor.data_ptr(), None
         if size >= INLINE_BYTES and (span := slabs.place(address, size)) is not None:
             spans.append(span)

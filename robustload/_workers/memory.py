@@ -32,6 +32,8 @@ _INTERVAL = 0.005
 _IDLE = 400
 _AFTER_NO_GROWTH = 50
 """Both are waits, as multiples of the time that a measurement takes."""
+_FIRST_IDLE = 2.0
+"""Seconds."""
 _NO_GROWTH = 2**20
 
 
@@ -188,29 +190,37 @@ def _megabytes(size: int) -> str:
 
 
 class _Meter:
+    """A measurement takes milliseconds, so quick counts say when one is called for. Under "auto"
+    that holds for the first too, and a short epoch goes without any."""
+
     def __init__(self, limit: Limit, workers: int) -> None:
         self.limit, self._workers, self._process = limit, workers, psutil.Process()
         self._first: _platform.MemoryUse | None = None
-        self._private = self._resident = self._faulted = 0
-        """At the last measurement."""
-        self._last_resident = self._first_faulted = self._next_doubling = self._allowed = 0
-        self._idle_until = self._ignore_faults_until = 0.0
+        self._private, self._resident = 0, self._process.memory_info().rss
+        self._faulted = _platform.faulted_memory()
+        """These three are as of the last measurement."""
+        self._first_faulted = self._last_faulted = self._faulted
+        self._last_resident, self._next_doubling = self._resident, _COPIED_TO_WARN * 5 // 4
+        self._allowed = _LEAST_GROWTH // 2 if limit == "auto" else 0
+        self._idle_until, self._ignore_faults_until = perf_counter() + _FIRST_IDLE, 0.0
 
     def look(self) -> Growth | None:
         """A measurement, if one was called for."""
-        now, resident = perf_counter(), self._process.memory_info().rss
-        faulted = _platform.faulted_memory()
+        now, faulted = perf_counter(), _platform.faulted_memory()
+        if faulted == self._last_faulted > 0 and self._allowed and now < self._idle_until:
+            return None
+        resident, self._last_faulted = self._process.memory_info().rss, faulted
         step, self._last_resident = max(resident - self._last_resident, 0), resident
         risen = resident - self._resident
         if now >= self._ignore_faults_until:  # memory that is freed and taken again faults too
             risen = max(risen, faulted - self._faulted)
         doubled = faulted - self._first_faulted >= self._next_doubling
-        if risen < self._allowed and now < self._idle_until and not doubled:
+        if max(risen, 0) < self._allowed and now < self._idle_until and not doubled:
             return None
 
         use, room = _platform.memory_use(), _platform.memory_room()
         if self._first is None:
-            self._first, self._first_faulted, step = use, faulted, 0
+            self._first = use._replace(private=use.private - max(resident - self._resident, 0))
         if doubled:  # which finds a list that is being copied, however much memory there is
             so_far = faulted - self._first_faulted
             self._next_doubling = max(2 * so_far, _COPIED_TO_WARN * 5 // 4)
