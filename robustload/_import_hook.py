@@ -1,35 +1,28 @@
 """An import finder that lets chosen modules load as usual, and makes a call after each."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.machinery import ModuleSpec
 from typing import Any, cast
 
 
 class ImportHook:
-    """Stands first in `sys.meta_path` from `install` to `remove`, whose callers share a lock."""
+    """Stands first in `sys.meta_path` from `install` to `remove`. Both make a new list, since
+    another thread may be walking through the old one."""
 
-    def __init__(self, imported: Callable[[], None]) -> None:
-        self.modules: set[str] = set()
+    def __init__(self, imported: Callable[[], None], modules: Iterable[str] = ()) -> None:
+        self.imported = imported
+        self.modules = set(modules)
         """The names of the modules whose import is followed by a call of `imported`."""
         self.running: set[str] = set()
         """Those of the modules whose code is running now."""
-        self._imported = imported
-        self._finders: list[Any] | None = None
 
     def install(self) -> None:
-        if self._finders is None:
-            # A new list, since another thread may be walking through the old one.
-            self._finders = sys.meta_path
-            sys.meta_path = [self, *self._finders]
+        if self not in sys.meta_path:
+            sys.meta_path = [self, *sys.meta_path]
 
     def remove(self) -> None:
-        if self._finders is not None:
-            finders = sys.meta_path.copy()
-            if self in finders:
-                finders.remove(self)
-            self._finders[:] = finders
-            sys.meta_path, self._finders = self._finders, None
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         finders: list[Any] = sys.meta_path
@@ -44,15 +37,6 @@ class ImportHook:
                 return cast(ModuleSpec, spec)
         return None
 
-    def execute(self, loader: Any, module: Any) -> None:
-        name = module.__spec__.name
-        self.running.add(name)
-        try:
-            loader.exec_module(module)
-        finally:
-            self.running.discard(name)
-        self._imported()
-
 
 class _Loader:
     """Stands in for a module's loader until the module runs."""
@@ -65,4 +49,9 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        self._hook.execute(self._loader, module)
+        self._hook.running.add(name := module.__spec__.name)
+        try:
+            self._loader.exec_module(module)
+        finally:
+            self._hook.running.discard(name)
+        self._hook.imported()

@@ -9,6 +9,8 @@
 | `files` | A file's bytes, and the evidence that the file has not changed. |
 | `read_ahead` | Threads that fetch files, and the measure that turns them on. |
 | `remarks` | The repairs and warnings that a hit makes again. |
+| `entries` | Values with their remarks, by key. |
+| `encoded` | Files' bytes: kept, read ahead, or read now. |
 | `access` | Who may read a directory's files, and which images may go into them. |
 | `reads` | What an image reader calls. It joins all of the above. |
 | `batches` | What a fetcher calls around each batch. |

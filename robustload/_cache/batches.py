@@ -1,11 +1,7 @@
 """A fetcher's side of `cache=`: what it calls around each batch, so that files are read ahead.
 
-cache = BatchCache(open_cache(...), paths_of, beat, warn)
-cache.begin_epoch()
-cache.expect(foreseen, queued)       # before any batch, if later ones are known
-cache.begin_batch(indices)
-...                                  # load with `cache.reads` as the context's `cache`
-use = cache.end_batch()
+A fetcher calls `begin_epoch`, and `expect` whenever it learns of later batches. Between
+`begin_batch` and `end_batch` it loads with `reads` as its context's `cache`.
 """
 
 from collections import deque
@@ -43,6 +39,7 @@ class BatchCache:
         warn: Callable[[str, str], None],
     ) -> None:
         self.reads = CachedReads(cache, self._turn_on, beat)
+        self._speed, self._ahead = self.reads.files.speed, self.reads.files.ahead
         self._paths_of, self._warn = paths_of, warn
         self._batch: Indices = ()
         self._coming: deque[Indices] = deque()
@@ -53,7 +50,9 @@ class BatchCache:
         self._names_files: bool | None = None
 
     def begin_epoch(self) -> None:
-        self.reads.begin_epoch()
+        self.reads.entries.refusals = 0
+        self._speed.begin_epoch()
+        self._ahead.clear()
         self._coming.clear()
         self._is_on = False
 
@@ -70,18 +69,19 @@ class BatchCache:
             self._read_ahead()
         for _ in range(len(self._coming) - batches_ahead(len(indices))):
             self._coming.popleft()
-        self.reads.begin_batch()
+        self.reads.files.begin_batch()
 
     def end_batch(self) -> CacheUse:
         """What the cache has done since the last call."""
-        if self._paths:
-            self.reads.ahead.drop(self._paths)
+        self._ahead.drop(self._paths)
         self._batch, self._paths = (), []
-        if not self.reads.speed.is_timed:
+        if not self._speed.is_timed:
             self._turn_on()
-        if wants_paths := self.reads.speed.is_slow and self._names_files is False:
+        if wants_paths := self._speed.is_slow and self._names_files is False:
             self._warn("sample_path", _NO_PATHS)
-        return self.reads.take_use()._replace(wants_paths=wants_paths)
+        use = CacheUse(**self.reads.counts, wants_paths=wants_paths)
+        self.reads.counts.clear()
+        return use
 
     def _turn_on(self) -> None:
         if self._names_files and not self._is_on:
@@ -90,11 +90,11 @@ class BatchCache:
 
     def _read_ahead(self) -> None:
         self._paths = self._files(self._batch)
-        self.reads.ahead.add(self._paths)
+        self._ahead.add(self._paths)
         later, self._queued = [*self._queued, *self._coming], ()
         self._coming.clear()
         for indices in later:
-            self.reads.ahead.add(self._files(indices))
+            self._ahead.add(self._files(indices))
 
     def _files(self, indices: Indices) -> list[str]:
         return [path for index in indices for path in self._paths_of(index)]

@@ -17,7 +17,6 @@ _TICK, _COARSE_TICK = _SECOND // 20, 21 * _SECOND // 10
 """Bounds on the step of a file system's clock: of most, and of those that count whole seconds."""
 _NO_TIME = 2 * _SECOND
 """Disk images that are built to be reproducible give every file a time of 0 or 1 s."""
-_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Stamp(NamedTuple):
@@ -85,13 +84,8 @@ class Content:
 def read_content(path: str, stamp: Stamp) -> Content | None:
     """`None` if the read fails, or the file no longer has the size in `stamp`."""
     try:
-        descriptor = os.open(path, _READ_ONLY)
-        try:
-            data = os.read(descriptor, stamp.size + 1)
-            if len(data) < stamp.size:  # some file systems read in pieces
-                data += io.FileIO(descriptor, closefd=False).readall()
-        finally:
-            os.close(descriptor)
+        with io.FileIO(path) as file:
+            data = file.readall()
     except OSError:
         return None
     return Content(data, path, stamp) if len(data) == stamp.size else None

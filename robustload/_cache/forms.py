@@ -6,7 +6,6 @@ What comes back has memory of its own, and the type, shape and strides of what w
 import ctypes
 import sys
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,63 +99,41 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return 0 < tensor.nbytes == tensor.untyped_storage().nbytes() <= LARGEST
 
 
-class Pixels(NamedTuple):
-    """The `im` of a Pillow image, without any palette, and the buffer that it lies on if any."""
-
-    core: Any
-    buffer: memoryview | None = None
-
-
-def _mapped(mode: str, size: tuple[int, int], allocate: Any = np.empty) -> tuple[Any, memoryview]:
+def _mapped(mode: str, size: tuple[int, int]) -> tuple[Any, memoryview]:
     """This is Pillow's own layout, with four bytes for a pixel of several bands, so neither a read
     nor a write needs a pass over the pixels."""
     stride = size[0] * (1 if mode in ("L", "P") else 2 if mode.startswith("I;16") else 4)
-    buffer = allocate(stride * size[1], np.uint8).data
+    buffer = np.empty(stride * size[1], np.uint8).data
     core = sys.modules["PIL.Image"].core
     return core.map_buffer(buffer, size, "raw", 0, (mode, stride, 1)), buffer
 
 
-@cache
-def _can_hand_out_mapped() -> bool:
-    """Earlier versions of Pillow crash when an image on a buffer is exported to Arrow."""
-    return int(sys.modules["PIL"].__version__.partition(".")[0]) >= 13
-
-
-def black_pixels(mode: str, size: tuple[int, int]) -> Pixels | None:
-    """For Pillow to decode into, so that the result can be stored without a copy."""
-    if mode == "1" or not _can_hand_out_mapped():
-        return None
-    return Pixels(*_mapped(mode, size, np.zeros))
-
-
-def _pack_pixels(pixels: Pixels) -> Packed:
-    core, buffer = pixels
-    mode, size = core.mode, core.size
-    if buffer is None:
-        if mode == "1":  # Pillow holds a byte for each pixel, but will not map such an image
-            core = core.convert("L")
-        copy, buffer = _mapped(core.mode, size)
-        copy.paste(core, (0, 0, *size))
-    return [mode, *size], buffer
+def _pack_pixels(core: Any) -> Packed:
+    """Pillow holds a byte for each pixel of the mode "1", but will not map such an image."""
+    source = core.convert("L") if core.mode == "1" else core
+    copy, buffer = _mapped(source.mode, core.size)
+    copy.paste(source, (0, 0, *core.size))
+    return [core.mode, *core.size], buffer
 
 
 def _blank_pixels(description: Any) -> Blank:
     mode, width, height = description
     core, buffer = _mapped("L" if mode == "1" else mode, (width, height))
     if mode == "1":
-        return buffer, lambda: Pixels(core.convert("1", False))  # without dithering
-    return buffer, lambda: Pixels(core if _can_hand_out_mapped() else core.copy())
+        return buffer, lambda: core.convert("1", False)  # without dithering
+    # Earlier versions of Pillow crash when an image on a buffer is exported to Arrow.
+    is_safe = int(sys.modules["PIL"].__version__.partition(".")[0]) >= 13
+    return buffer, (lambda: core) if is_safe else core.copy
 
 
 def _pack_image(image: Any) -> Packed:
-    description, payload = _pack_pixels(Pixels(image.im))
+    description, payload = _pack_pixels(image.im)
     return [description, image.info.get("exif", b"").hex()], payload
 
 
 def _blank_image(description: Any) -> Blank:
     buffer, pixels = _blank_pixels(description[0])
-
-    return buffer, lambda: image_of(pixels().core, bytes.fromhex(description[1]))
+    return buffer, lambda: image_of(pixels(), bytes.fromhex(description[1]))
 
 
 def image_of(core: Any, exif: bytes) -> Any:
@@ -178,6 +155,7 @@ def _blank_record(description: Any) -> Blank:
 ARRAY = Form(_pack_array, _blank_array)
 TENSOR = Form(_pack_tensor, _blank_tensor)
 PIXELS = Form(_pack_pixels, _blank_pixels)
+"""The `im` of a Pillow image, without any palette."""
 IMAGE = Form(_pack_image, _blank_image)
 """A Pillow image that has no palette, and no metadata but EXIF."""
 RECORD = Form(_pack_record, _blank_record)

@@ -4,12 +4,14 @@ Nothing that happens in these threads is a fault. A file that they do not delive
 by the sample itself, and that read decides.
 """
 
+import math
 import os
 import statistics
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from time import monotonic, perf_counter
 from typing import Any, TypeVar
 
@@ -38,14 +40,17 @@ class StorageSpeed:
     """
 
     def __init__(self, on_slow: Callable[[], None]) -> None:
+        self._on_slow = on_slow
+        self.begin_epoch()
+
+    def begin_epoch(self) -> None:
         self.is_timed = False
         """Some access has been timed."""
         self.is_slow = False
         self.latency = 0.0
         """Once the storage is slow: the typical wait."""
-        self._on_slow, self._score = on_slow, 0.0
+        self._score, self._waited_long = 0.0, False
         self._waits: deque[float] = deque(maxlen=3)
-        self._waited_long = False
         self.begin_batch()
 
     def begin_batch(self) -> None:
@@ -84,14 +89,15 @@ class StorageSpeed:
 
 
 class _Job:
-    started: float | None = None
-    done = dropped = False
+    started = -math.inf
+    """When its thread began to fetch it. Nobody waits for a job before that."""
+    is_dropped = False
     content: Content | None = None
     held = 0
     """Its share of the bytes in memory."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.path, self.done = path, threading.Event()
 
 
 class ReadAhead:
@@ -100,100 +106,75 @@ class ReadAhead:
 
     def __init__(self, is_cached: Callable[[str, Stamp], bool], beat: Callable[[], None]) -> None:
         self._is_cached, self._beat = is_cached, beat
-        self._jobs: dict[str, _Job] = {}
-        self._queue: deque[_Job] = deque()
-        self._asked: OrderedDict[str, None] = OrderedDict()
+        self._jobs: OrderedDict[str, _Job] = OrderedDict()
+        self._queue: SimpleQueue[_Job] = SimpleQueue()
         self._taken: deque[str] = deque()
-        self._held = self._threads = self._idle = 0
-        self._lock = threading.RLock()
-        self._work, self._room, self._done = (threading.Condition(self._lock) for _ in range(3))
+        self._threads: list[threading.Thread] = []
+        self._held, self._room = 0, threading.Condition()
 
     def add(self, paths: Iterable[str]) -> None:
         """Fetch these files, after those that are waiting."""
-        jobs = []
-        for path in map(os.path.abspath, paths):
-            if path not in self._asked:
-                self._asked[path] = None
-                jobs.append(_Job(path))
-        with self._lock:
-            self._jobs.update((job.path, job) for job in jobs)
-            self._queue += jobs
-            self._work.notify(len(jobs))
-            wanted = max(min(len(self._queue) - self._idle, _THREADS - self._threads), 0)
-            self._threads += wanted
-        for _ in range(wanted):
+        new = dict.fromkeys(path for path in map(os.path.abspath, paths) if path not in self._jobs)
+        for path in new:
+            self._jobs[path] = _Job(path)
+            self._queue.put(self._jobs[path])
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        for _ in range(min(len(new), _THREADS - len(self._threads))):
+            self._threads += [threading.Thread(None, self._serve, "robustload-ahead", daemon=True)]
             with suppress(RuntimeError):  # no more threads can be had
-                threading.Thread(target=self._serve, name="robustload-ahead", daemon=True).start()
-        while len(self._asked) > max(_REMEMBERED, 4 * len(jobs)):
-            self.drop([self._asked.popitem(last=False)[0]])
+                self._threads[-1].start()
+        while len(self._jobs) > max(_REMEMBERED, 4 * len(new)):
+            self.drop([next(iter(self._jobs))])
+            self._jobs.popitem(last=False)
 
     def drop(self, paths: Iterable[str]) -> None:
         """These files' turn has passed."""
-        with self._lock:
-            for path in map(os.path.abspath, paths):
-                if (job := self._jobs.pop(path, None)) is not None:
-                    self._held -= job.held
-                    job.dropped, job.content, job.held = True, None, 0
+        with self._room:
+            for job in filter(None, map(self._jobs.get, map(os.path.abspath, paths))):
+                self._held -= job.held
+                job.is_dropped, job.content, job.held = True, None, 0
             self._room.notify_all()
 
     def clear(self) -> None:
-        self.drop(list(self._jobs))
-        self._asked.clear()
+        self.drop(self._jobs)
+        self._jobs.clear()
 
     def take(self, path: str, stamp: Stamp, latency: float) -> Content | None:
         """The file as of `stamp`, if a thread has that or soon will. `latency` is a usual wait."""
-        if not self._jobs or (job := self._jobs.get(path := os.path.abspath(path))) is None:
+        job = self._jobs.get(os.path.abspath(path)) if self._jobs else None
+        if job is None or job.is_dropped:
             return None
-        with self._lock:
-            while job.started is not None and not job.done:
-                if (left := job.started + max(1.0, 4 * latency) - monotonic()) <= 0:
-                    break
-                self._beat()
-                self._done.wait(min(left, 0.05))
-            content = job.content
+        while monotonic() < job.started + max(1.0, 4 * latency) and not job.done.wait(0.05):
+            self._beat()
+        content = job.content
         if content is None or content.stamp is None or not content.stamp.vouches_for(stamp):
             self.drop([path])
             return None
-        self._taken.append(path)
+        self._taken.append(job.path)
         if len(self._taken) > 4:  # a sample may read its files twice
             self.drop([self._taken.popleft()])
         return content
 
     def _serve(self) -> None:
-        while (job := self._next_job()) is not None:
-            content = None
-            with suppress(Exception):
-                content = self._fetch(job)
-            with self._lock:
-                job.content, job.done = None if job.dropped else content, True
-                self._done.notify()
+        with suppress(Empty):
+            while job := self._queue.get(timeout=_IDLE_SECONDS):
+                with suppress(Exception):
+                    self._fetch(job)
+                job.done.set()
 
-    def _next_job(self) -> _Job | None:
-        """`None` tells an idle thread to end."""
-        with self._lock:
-            while True:
-                while self._queue:
-                    if not (job := self._queue.popleft()).dropped:
-                        job.started = monotonic()
-                        return job
-                self._idle += 1
-                woken = self._work.wait(_IDLE_SECONDS)
-                self._idle -= 1
-                if not (woken or self._queue):
-                    self._threads -= 1
-                    return None
-
-    def _fetch(self, job: _Job) -> Content | None:
-        if (stamp := stamp_of(job.path)) is None or stamp.size > LARGEST_FETCHED:
-            return None
-        if self._is_cached(job.path, stamp):
-            return None
-        with self._lock:
-            while self._held + stamp.size > _MOST_BYTES and not job.dropped:
-                job.started = None  # the sample must not wait for this
+    def _fetch(self, job: _Job) -> None:
+        job.started = monotonic()
+        stamp = None if job.is_dropped else stamp_of(job.path)
+        if stamp is None or stamp.size > LARGEST_FETCHED or self._is_cached(job.path, stamp):
+            return
+        with self._room:
+            while self._held + stamp.size > _MOST_BYTES and not job.is_dropped:
+                job.started = -math.inf  # the sample must not wait for this
                 self._room.wait()
-            if job.dropped:
-                return None
+            if job.is_dropped:
+                return
             job.started, job.held = monotonic(), stamp.size
             self._held += stamp.size
-        return read_content(job.path, stamp)
+        content = read_content(job.path, stamp)
+        with self._room:
+            job.content = None if job.is_dropped else content

@@ -52,7 +52,6 @@ def status() -> str | None:
 
 def activate() -> None:
     """In a worker: fuse every `Compose` from now on, also if torchvision is imported later."""
-    _hook.modules = {V1, V2}
     _hook.install()
     _patch()
 
@@ -84,4 +83,4 @@ def _fused(original: Callable[..., Any], many: bool) -> Callable[..., Any]:
     return fused
 
 
-_hook = ImportHook(_patch)
+_hook = ImportHook(_patch, (V1, V2))

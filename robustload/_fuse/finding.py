@@ -19,20 +19,16 @@ _OBJECTS, _ITEMS = 500, 16
 def has_compose(dataset: object) -> bool:
     """A `Compose` that this misses is fused too, but its workers load the kernel themselves."""
     classes = tuple(sys.modules[name].Compose for name in (V1, V2) if name in sys.modules)
-    waiting, seen = deque([dataset] if classes else []), set[int]()
+    waiting, seen = deque[Any]([dataset] if classes else []), set[int]()
     while waiting and len(seen) < _OBJECTS:
         kind = type(value := waiting.popleft())
-        if issubclass(kind, classes) or (kind is FunctionType and "Compose" in _names(value)):
+        names_it = kind is FunctionType and "Compose" in value.__code__.co_names
+        if names_it or issubclass(kind, classes):
             return True
         if id(value) not in seen and kind not in (str, int, float, bytes, ModuleType):
             seen.add(id(value))
             waiting.extend(_parts(value))
     return False
-
-
-def _names(function: Any) -> tuple[str, ...]:
-    names: tuple[str, ...] = function.__code__.co_names
-    return names
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -42,7 +38,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if kind in (MethodType, partial, CellType):
         return gc.get_referents(value)
     if kind is FunctionType:
-        return [*map(value.__globals__.get, _names(value)), value.__closure__]
+        return [*map(value.__globals__.get, value.__code__.co_names), value.__closure__]
     try:
         attributes = object.__getattribute__(value, "__dict__").values()
     except AttributeError:

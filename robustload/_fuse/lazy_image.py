@@ -14,7 +14,7 @@ from robustload._cache.deferred import Deferred
 from robustload._fuse.finding import is_own
 from robustload._fuse.pixels import Axis
 from robustload._fuse.route import route
-from robustload._readers.pillow_cache import load_deferred
+from robustload._readers.adapters.pillow.caching import load_deferred
 
 _FLIPS = {Image.Transpose.FLIP_LEFT_RIGHT: (-1, 1), Image.Transpose.FLIP_TOP_BOTTOM: (1, -1)}
 _INTS = {int}
@@ -102,14 +102,10 @@ class LazyImage(Image.Image):
 
     def keep(self) -> None:
         """The calls so far are the same in every epoch. A cache may keep their result."""
-        part = getattr(self.source._im, "part", None)
-        if (
-            part
-            and self.calls
-            and self.width * self.height < self.source.width * self.source.height
-        ):
+        part, source = getattr(self.source._im, "part", None), self.source
+        if part and self.calls and self.width * self.height < source.width * source.height:
             core = part(self.calls, lambda whole: self._made_from(whole).im)
-            LazyImage.__init__(self, self.source._new(core))
+            LazyImage.__init__(self, source._new(core))
 
     def _made_from(self, core: Any) -> Image.Image:
         def by_pillow() -> Image.Image:

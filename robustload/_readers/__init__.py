@@ -9,10 +9,8 @@ unless its thread is inside a load, which is when `trace.current.context` is set
 | `adapters/` | For each library, its `PATCHES`, and our pixels in the shape of its own. |
 | `patching`, `aliases` | How a function is replaced, under all of its names. |
 | `stored` | What the decoder chain found in a file, from which a rescued read is made. |
-| `deep`, `grey_fill`, `tolerated` | Reads that succeed with wrong or made-up pixels. |
-| `pillow_cache` | Pillow's decoding, answered from the cache. |
 
-A new reader takes one file in `adapters/` and one row in `_ADAPTERS`.
+A new reader takes one module in `adapters/` and one row in `_ADAPTERS`.
 """
 
 import sys
@@ -83,5 +81,4 @@ def diagnose(path: str) -> DecodeError | None:
         trace.current.context = context
 
 
-_imports = ImportHook(patch)
-_imports.modules.update(_ADAPTERS)
+_imports = ImportHook(patch, _ADAPTERS)

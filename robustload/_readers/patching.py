@@ -28,22 +28,14 @@ _MARK = "_robustload_target"
 _lock: Any = threading.RLock()
 after_each_fork(lambda: _lock._at_fork_reinit())
 
-_originals: dict[int, object] = {}
-"""By id, those of the functions given to handlers that are their libraries' own."""
-_builtins: dict[int, str] = {}
-"""The target of each function written in C that a `StandIn` has replaced, by the function's id."""
+_originals: dict[int, tuple[object, str]] = {}
+"""By id, each of the libraries' own functions that a handler is given, and its target."""
 
 
 def is_original(function: object) -> bool:
     """Whether a handler's function is the library's own. One that the program has put in its place
     may do anything, so its results are never cached."""
     return id(function) in _originals
-
-
-def original_of(stand_in: object) -> Callable[..., Any] | None:
-    """The library's own function, if this is a `StandIn` for it."""
-    function = getattr(stand_in, "__wrapped__", None)
-    return function if isinstance(stand_in, StandIn) and is_original(function) else None
 
 
 class Patch:
@@ -77,9 +69,8 @@ class Patch:
                 return
             stand_in = StandIn(self._handler, function, self.target)
             if own:
-                _originals[id(function)] = stand_in
+                _originals[id(function)] = function, self.target
             if type(function) is BuiltinFunctionType:
-                _builtins[id(function)] = self.target
                 copyreg.pickle(BuiltinFunctionType, _reduce_builtin)
             setattr(holder, self.name, stand_in)
             if own and search:
@@ -98,7 +89,7 @@ class Patch:
         original.__kwdefaults__ = function.__kwdefaults__
         functools.update_wrapper(original, function)
         del original.__wrapped__  # type: ignore[attr-defined]
-        _originals[id(original)] = original
+        _originals[id(original)] = original, self.target
         signature = inspect.signature(function)
         vars(function).update(__wrapped__=original, __signature__=signature, **{_MARK: self.target})
         # In this order, the function works at every moment for a thread that calls it.
@@ -151,12 +142,12 @@ class StandIn(functools.partial[Any]):
 
     def __reduce__(self) -> Any:
         target = self._robustload_target
-        if id(self.__wrapped__) in _builtins and pkgutil.resolve_name(target) is self:
+        if type(self.__wrapped__) is BuiltinFunctionType and pkgutil.resolve_name(target) is self:
             return target.partition(":")[2]
         return operator.getitem, ((self.__wrapped__,), 0)
 
 
 def _reduce_builtin(function: Any) -> Any:
     """`pickle` refuses a function whose name now leads to another object."""
-    target = _builtins.get(id(function))
-    return function.__reduce__() if target is None else (pkgutil.resolve_name, (target,))
+    found = _originals.get(id(function))
+    return function.__reduce__() if found is None else (pkgutil.resolve_name, (found[1],))

@@ -1,10 +1,12 @@
-"""One read of an image by a user's reader, in three steps.
+"""One read of an image by a user's reader, in three steps, each of which calls the next.
 
-1. The crash guard tells the loader which reader is about to run on which file. The loader may keep
-   that file out, and a reader that has crashed on it is not called again.
-2. The cache answers in the reader's place, or keeps what the reader gives.
-3. Rescue: a read that fails is answered by the decoder chain if the loader is trying the sample
-   again. Otherwise the loader hears of the failure, and the program gets it as ever.
+1. Rescue: the decoder chain answers in place of a reader that has crashed on the file, and in place
+   of one that fails while the loader is trying the sample again.
+2. The crash guard tells the loader which reader is about to run on which file. The loader may keep
+   that file out.
+3. The cache answers in the reader's place, or keeps what the reader gives.
+
+The loader hears of a read that fails all the same, and the program gets the failure as ever.
 """
 
 import errno
@@ -13,16 +15,17 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import torch
 
 from robustload._cache.files import MemoryFile
+from robustload._cache.forms import Form
 from robustload._faults import trace
 from robustload._faults.trace import current
 from robustload._faults.types import Cause, DecodeError
 from robustload._readers.patching import Handler, is_original
-
-if TYPE_CHECKING:
-    from robustload._readers.stored import Stored
+from robustload._readers.stored import Stored, locate
 
 _origins: dict[tuple[int, int], str] = {}
 """The file of each tensor or array of a file's bytes that awaits decoding, by id and size."""
@@ -32,9 +35,9 @@ _MOST_ORIGINS = 1024
 class Request(NamedTuple):
     """One call of a reader, in terms that the decoder chain and the cache understand."""
 
-    source: Any
+    source: Any = None
     """A path, bytes, a seekable binary file, or a uint8 tensor or array."""
-    answer: "Callable[[Stored], Any] | None"
+    answer: Callable[[Stored], Any] | None = None
     """Makes what the reader gives for this call. `None` where the call cannot be imitated."""
     key: bytes | None = None
     """All that the result depends on besides the file, the decoder's version included. `None`
@@ -49,121 +52,123 @@ class Reader:
     """One of `READERS`."""
     keyword: str
     """The name of the function's first parameter, the image's source. A method has none."""
-    understand: Callable[..., Request | None]
-    """Takes the function's arguments. For a mistake it gives `None`, or raises `TypeError`."""
-    form: str = ""
-    """The kind of the result in `_cache.forms`, if that is ever cached."""
-    call: Handler | None = None
-    """Where a plain call is not enough: takes the function, the file and the arguments, and makes
-    the call. It may raise `DecodeError`."""
+    understand: Callable[..., Request]
+    """Takes the function's arguments. For a mistake it gives `Request()`, or raises `TypeError`."""
+    form: Form | None = None
+    """The kind of the result, if that is ever cached."""
+    call: "Callable[[Read], Any] | None" = None
+    """Makes the call, where `Read.plainly` is not enough. It may raise `DecodeError`."""
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (context := current.context) is None and trace.failed_outside is not None:
-            return self._outside(trace.failed_outside, function, args, kwargs)
-        if context is None or current.decoder:
+        if current.decoder or (current.context is None and trace.failed_outside is None):
             return function(*args, **kwargs)
-        nested = current.in_reader  # One reader has called another, and answers for it.
-        if nested and self.call is None and context.cache is None:
-            return function(*args, **kwargs)
-        path = path_of(args[0] if args else kwargs.get(self.keyword))
-        if nested:
-            return self._cached(context, path, function, args, kwargs)
-        current.in_reader = True
+        if not current.in_reader:
+            return Read(self, function, args, kwargs).reported()
+        # One reader has called another, and answers for it. Only the cache is left to do.
+        if self.call or (current.context and current.context.cache):
+            return Read(self, function, args, kwargs).cached()
+        return function(*args, **kwargs)
+
+    def request(self, args: Any, kwargs: Any) -> Request:
         try:
-            result = self._guarded(context, path, function, args, kwargs)
+            return self.understand(*args, **kwargs)
+        except TypeError:
+            return Request()
+
+
+class _Outside(trace.Context):
+    """Under `robustload run`, the context of a read outside any load."""
+
+    def failed(self, path: str | None, error: Exception | None) -> None:
+        if path and trace.failed_outside:
+            trace.failed_outside(path, error)
+
+
+class Read:
+    """One call of a reader's function."""
+
+    request = Request()
+    """Is worked out only for rescue or the cache, and before the reader moves an open file."""
+
+    def __init__(self, reader: Reader, function: Any, args: Any, kwargs: Any) -> None:
+        self.reader, self.function, self.args, self.kwargs = reader, function, args, kwargs
+        self.context = context = current.context or _Outside()
+        self.path = path_of(args[0] if args else kwargs.get(reader.keyword))
+        may_rescue = context.rescue and not current.in_reader
+        self._is_banned = may_rescue and reader.name in context.banned(self.path)
+        reads = context.cache
+        self._may_cache = reader.form and reads and not reads.decoding and is_original(function)
+        if self._is_banned or self._may_cache or context.fallback:
+            self.request = reader.request(args, kwargs)
+
+    def reported(self) -> Any:
+        """All three steps, and word to the loader if they fail."""
+        reader, current.in_reader = self.reader, True
+        try:
+            result = self._rescued()
         except Exception as error:
             # Pillow raises TypeError on some damaged files, so the arguments must decide.
-            doubtful = isinstance(error, TypeError) and self.keyword
-            if not doubtful or self.can_imitate(args, kwargs):
-                context.failed(path, error)
+            doubtful = isinstance(error, TypeError) and reader.keyword
+            if not doubtful or reader.request(self.args, self.kwargs).answer:
+                self.context.failed(self.path, error)
             raise
         finally:
             current.in_reader = False
-        if result is None and self.keyword:  # A method may well give nothing.
-            context.failed(path, None)
+        if result is None and reader.keyword:  # A method may well give nothing.
+            self.context.failed(self.path, None)
         return result
 
-    def _outside(
-        self, tell: Callable[[str, Exception | None], None], function: Any, args: Any, kwargs: Any
-    ) -> Any:
-        source = args[0] if args else kwargs.get(self.keyword)
-        try:
-            result = function(*args, **kwargs)
-        except Exception as error:
-            if path := path_of(source):
-                tell(path, error)
-            raise
-        if result is None and self.keyword and (path := path_of(source)):
-            tell(path, None)
-        return result
-
-    def _guarded(
-        self, context: trace.Context, path: str | None, function: Any, args: Any, kwargs: Any
-    ) -> Any:
-        banned = context.rescue and self.name in context.banned(path)
-        request = self._request(args, kwargs) if banned or context.fallback else None
-        if banned and (result := self._rescued(request, path, "crash", "")) is not None:
+    def _rescued(self) -> Any:
+        if self._is_banned and (result := self._by_our_decoders("crash", "")) is not None:
             return result
-        context.reading(path, self.name)
         try:
-            try:
-                result = self._cached(context, path, function, args, kwargs)
-            finally:
-                context.reading(path, None)
+            result = self._guarded()
         except Exception as failure:
-            if not context.fallback or _is_beyond_rescue(failure):
+            if not self.context.fallback or _is_beyond_rescue(failure):
                 raise
             said = f", which raised {type(failure).__name__}: {failure}"
             try:
-                if (result := self._rescued(request, path, "exception", said)) is None:
+                if (result := self._by_our_decoders("exception", said)) is None:
                     raise
             except DecodeError as error:
                 raise error from failure
-        if result is None and context.fallback:
-            return self._rescued(request, path, "none", ", which returned None")
+        if result is None and self.context.fallback:
+            return self._by_our_decoders("none", ", which returned None")
         return result
 
-    def _cached(
-        self, context: trace.Context, path: str | None, function: Any, args: Any, kwargs: Any
-    ) -> Any:
-        reads, call = context.cache, function
-        if self.call is not None:
-            call = partial(self.call, function, path)
-        if reads is None or not self.form or reads.decoding or not is_original(function):
-            return call(*args, **kwargs)
-        if (request := self._request(args, kwargs)) is None or request.key is None:
-            return call(*args, **kwargs)
-        decode = partial(call, *args, **kwargs)
-        return reads.from_source(request.source, path, request.key, self.form, decode)
+    def _guarded(self) -> Any:
+        self.context.reading(self.path, self.reader.name)
+        try:
+            return self.cached()
+        finally:
+            self.context.reading(self.path, None)
 
-    def _rescued(self, request: Request | None, path: str | None, cause: Cause, said: str) -> Any:
+    def cached(self) -> Any:
+        source, _, key = self.request
+        call = partial(self.reader.call, self) if self.reader.call else self.plainly
+        if not (self._may_cache and key):
+            return call()
+        return self.context.cache.from_source(source, self.path, key, self.reader.form, call)
+
+    def plainly(self) -> Any:
+        """The call that the program has made."""
+        return self.function(*self.args, **self.kwargs)
+
+    def _by_our_decoders(self, cause: Cause, said: str) -> Any:
         """`None` for a call that cannot be imitated. Raises `DecodeError` for a bad file."""
-        from robustload._readers.stored import locate
-
-        if request is None or request.answer is None:
+        if self.request.answer is None:
             return None
         try:
-            stored = locate(request.source, path)
+            stored = locate(self.request.source, self.path)
         except OSError as error:
             # A reader that raises has its own words for a file that it cannot open.
             if cause == "none" or isinstance(error, DecodeError):
                 raise
             return None
-        result = request.answer(stored)
-        trace.rescued(
-            f"a fallback decoder read the image in place of {self.name}{said}", path, cause
-        )
+        result = self.request.answer(stored)
+        message = f"a fallback decoder read the image in place of {self.reader.name}{said}"
+        trace.rescued(message, self.path, cause)
         return result
-
-    def _request(self, args: Any, kwargs: Any) -> Request | None:
-        try:
-            return self.understand(*args, **kwargs)
-        except TypeError:
-            return None
-
-    def can_imitate(self, args: Any, kwargs: Any) -> bool:
-        request = self._request(args, kwargs)
-        return request is not None and request.answer is not None
 
 
 def _is_beyond_rescue(error: Exception) -> bool:
@@ -177,11 +182,11 @@ def one_by_one(reader: Reader) -> Handler:
     """For a function that also takes a list of images, and on the CPU only loops over them."""
 
     def handle(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not (args and type(args[0]) is list and args[0] and current.context):
-            return reader(function, *args, **kwargs)
-        if not all(reader.can_imitate((source, *args[1:]), kwargs) for source in args[0]):
-            return reader(function, *args, **kwargs)
-        return [reader(function, source, *args[1:], **kwargs) for source in args[0]]
+        sources = args[0] if args and type(args[0]) is list and current.context else ()
+        calls = [(source, *args[1:]) for source in sources]
+        if calls and all(reader.request(call, kwargs).answer for call in calls):
+            return [reader(function, *call, **kwargs) for call in calls]
+        return reader(function, *args, **kwargs)
 
     return handle
 
@@ -213,6 +218,11 @@ def path_of(source: Any) -> str | None:
 
 def is_path(source: object) -> bool:
     return type(source) is str or isinstance(source, str | os.PathLike)
+
+
+def is_tensor_of_bytes(source: Any) -> bool:
+    plain = isinstance(source, torch.Tensor) and source.dtype is torch.uint8
+    return plain and source.ndim == 1 and source.is_cpu
 
 
 def is_binary_file(source: Any) -> bool:

@@ -67,6 +67,16 @@ class Stored:
         background = self.data[13 + 3 * index : 16 + 3 * index] if listed else bytes(3)
         return np.where(self.painted(alpha), pixels, np.frombuffer(background, np.uint8)), alpha
 
+    def in_channels(self, pixels: Array, alpha: Array | None, channels: int) -> Array:
+        """As torch's decoders give grey or RGB, with alpha if `channels` is even."""
+        pixels = self.gray(pixels, 0.2989) if channels < 3 else as_rgb(pixels)
+        if channels % 2:
+            return pixels
+        if alpha is None:
+            white = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+            alpha = np.full_like(pixels[..., :1], white)
+        return np.dstack([pixels, alpha])
+
     def gray(self, pixels: Array, red: float) -> Array:
         """Colours as grey. A PNG's are mixed as libpng does it, with this weight for red."""
         if pixels.shape[2] == 1:

@@ -21,7 +21,8 @@ from support.rescue import noise
 from support.system import kill_this_process
 
 from robustload import _platform
-from robustload._cache import files, forms, index, opening, reads
+from robustload._cache import encoded, files, forms, index, opening
+from robustload._cache.entries import Entries
 from robustload._cache.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -68,10 +69,10 @@ def test_a_file_that_changes_while_opencv_reads_it_is_not_kept(wait, tmp_path, m
     same_size_png(path := tmp_path / "a.png", 0)
     if wait:
         settle()
-    real, dataset = reads.read_content, Named([path], "opencv")
+    real, dataset = files.read_content, Named([path], "opencv")
     loader = cached(dataset)
     with monkeypatch.context() as patches:
-        patches.setattr(reads, "read_content", lambda *a: (real(*a), edit_in_place(path, 1))[0])
+        patches.setattr(encoded, "read_content", lambda *a: (real(*a), edit_in_place(path, 1))[0])
         epoch(loader)
     edit_in_place(path, 0)
     assert epoch(loader) == uncached(dataset)
@@ -92,11 +93,11 @@ def test_a_file_that_changes_between_pillows_open_and_load_leaves_no_old_pixels(
 @pytest.mark.slow
 def test_times_of_zero_are_no_evidence_that_a_file_is_the_same(tmp_path, monkeypatch):
     """As in a SquashFS image that was built to be reproducible."""
-    real = reads.stamp_of
+    real = files.stamp_of
     monkeypatch.setattr(
-        reads, "stamp_of", lambda path: real(path)._replace(modified=0, changed=0, settled=True)
+        encoded, "stamp_of", lambda path: real(path)._replace(modified=0, changed=0, settled=True)
     )
-    monkeypatch.setattr(files, "stamp_of", reads.stamp_of)
+    monkeypatch.setattr(files, "stamp_of", encoded.stamp_of)
     same_size_png(path := tmp_path / "a.png", 0)
     epoch(loader := cached(dataset := Named([path], "opencv")))
     edit_in_place(path, 1)
@@ -254,17 +255,17 @@ def test_a_cache_of_format_1_is_still_read(tmp_path):
     """Each entry is the numbers 0 to 5 in one form, and has a second key."""
     with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures" / "cache-format-1.zip") as sample:
         sample.extractall(tmp_path)
-    kept = reads.CachedReads(opening.open_cache(tmp_path, None, None), print, print)
+    kept = Entries(opening.open_cache(tmp_path, None, None))
     as_bytes = {
         "ARRAY": np.ndarray.tobytes,
         "TENSOR": lambda tensor: tensor.numpy().tobytes(),
-        "PIXELS": lambda pixels: bytes(pixels.core),
+        "PIXELS": bytes,
         "IMAGE": Image.Image.tobytes,
         "RECORD": lambda record: record[0],
     }
     for name, convert in as_bytes.items():
         for key in (name.ljust(16), name.rjust(16)):
-            assert convert(kept._get(key.encode(), getattr(forms, name), None)) == bytes(range(6))
+            assert convert(kept.get(key.encode(), getattr(forms, name))) == bytes(range(6))
 
 
 def _put_all(store, numbers):

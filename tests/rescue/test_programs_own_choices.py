@@ -27,7 +27,7 @@ from robustload import DataLoader, DecodeError, _readers, read_image
 from robustload._cache import deferred
 from robustload._cache.opening import open_cache
 from robustload._cache.reads import CachedReads
-from robustload._readers.adapters import pillow
+from robustload._readers.adapters.pillow import shaping
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -122,9 +122,9 @@ def test_a_pixel_limit_that_the_program_set_holds(damage, read, tmp_path, monkey
 
 def test_an_image_past_pillows_own_limit_is_rescued_and_its_file_closed(tmp_path, monkeypatch):
     (path := tmp_path / "a.png").write_bytes(png_bytes(PIXELS))
-    assert pillow._PILLOWS_OWN_LIMIT == Image.MAX_IMAGE_PIXELS
+    assert shaping._PILLOWS_OWN_LIMIT == Image.MAX_IMAGE_PIXELS
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    monkeypatch.setattr(pillow, "_PILLOWS_OWN_LIMIT", 10)
+    monkeypatch.setattr(shaping, "_PILLOWS_OWN_LIMIT", 10)
     loader = DataLoader(Files([path], read_with_pillow))
     assert np.array_equal(next(iter(loader))[0][0], PIXELS)
     assert str(path) not in [file.path for file in psutil.Process().open_files()]

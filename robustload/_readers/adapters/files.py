@@ -22,7 +22,11 @@ def _open(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if context is None or context.cache is None or not (args and _reads_bytes(*args, **kwargs)):
         return function(*args, **kwargs)
     path = os.fspath(args[0])
-    content = context.cache.open(path, partial(function, *args, **kwargs))
+    reads, open_it = context.cache, partial(function, *args, **kwargs)
+    if reads.decoding:
+        content = reads.content_of(path) or open_it()
+    else:
+        content = reads.files.open(path, open_it)
     if not isinstance(content, Content):
         return content
     if not (current.in_reader or current.decoder):

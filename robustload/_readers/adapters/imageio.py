@@ -12,11 +12,12 @@ import numpy as np
 from imageio.config import known_extensions
 from PIL import ExifTags, Image, ImageFile
 
+from robustload._cache.forms import ARRAY
 from robustload._faults import trace
 from robustload._images import chain, color, sniff
 from robustload._images.formats import ifd
 from robustload._images.types import Array
-from robustload._readers.adapters import pillow
+from robustload._readers.adapters.pillow import shaping
 from robustload._readers.patching import Patch
 from robustload._readers.read import Reader, Request, is_binary_file, is_path
 from robustload._readers.stored import Stored
@@ -29,25 +30,25 @@ _NOT_CACHED = (".gif", ".ome.tif", ".ome.tiff")
 _PLAIN = (type(None), bool, int, str, type(...))
 
 
-def _v2(uri: Any, format: Any = None, **options: Any) -> Request | None:
+def _v2(uri: Any, format: Any = None, **options: Any) -> Request:
     if not options.keys().isdisjoint({"index", "plugin", "extension"}):
-        return None
+        return Request()
     try:
         chosen = imageio.v2.decypher_format_arg(format)
     except IndexError:
-        return None
+        return Request()
     if chosen["plugin"] == "TIFF":
         chosen["plugin"] = "tifffile"
     return _request("v2", uri, {**options, **chosen, "index": 0})
 
 
-def _v3(uri: Any, **options: Any) -> Request | None:
+def _v3(uri: Any, **options: Any) -> Request:
     return _request("v3", uri, options)
 
 
-def _request(api: str, uri: Any, options: dict[str, Any]) -> Request | None:
+def _request(api: str, uri: Any, options: dict[str, Any]) -> Request:
     if not (is_path(uri) or isinstance(uri, bytes) or (is_binary_file(uri) and uri.tell() == 0)):
-        return None
+        return Request()
     name = os.fsdecode(uri).lower() if is_path(uri) else ""
     get, suffix = options.get, os.path.splitext(name)[1]
     mode, rotate = get("pilmode") or get("mode"), get("exifrotate")
@@ -90,7 +91,7 @@ def _shaped(
     stacked = index is None and (header.format == "GIF" or stored.is_apng())
     if stacked and stored.has_more_frames():
         raise stored.beyond("several frames")
-    image = pillow.shaped(stored)
+    image = shaping.shaped(stored)
     if mode is None and image.mode == "P":
         mode = "RGB"
     pixels = np.array(image if mode is None else image.convert(mode))
@@ -131,6 +132,6 @@ def _luma_and_chroma(stored: Stored) -> Array:
 
 
 PATCHES = (
-    Patch("imageio.v2:imread", Reader("imageio.imread", "uri", _v2, "ARRAY")),
-    Patch("imageio.v3:imread", Reader("imageio.imread", "uri", _v3, "ARRAY")),
+    Patch("imageio.v2:imread", Reader("imageio.imread", "uri", _v2, ARRAY)),
+    Patch("imageio.v3:imread", Reader("imageio.imread", "uri", _v3, ARRAY)),
 )

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 import torchcodec
 
+from robustload._cache.forms import TENSOR
 from robustload._images import color, depth
 from robustload._images.types import Array
 from robustload._readers.patching import Patch
-from robustload._readers.read import Reader, Request, one_by_one
+from robustload._readers.read import Reader, Request, is_tensor_of_bytes, one_by_one
 from robustload._readers.stored import Stored, as_rgb
 
 _CHANNELS = {"UNCHANGED": 0, "GRAY": 1, "GRAY_ALPHA": 2, "RGB": 3, "RGB_ALPHA": 4, "RGBA": 4}
@@ -21,11 +22,8 @@ _ANIMATED = ("WEBP", "GIF", "AVIF")
 
 def _understand(
     name: str, /, source: Any, *, mode: Any = "RGB", output_dtype: Any = torch.uint8, **options: Any
-) -> Request | None:
-    if isinstance(source, torch.Tensor):
-        usable = source.dtype is torch.uint8 and source.ndim == 1 and source.is_cpu
-    else:
-        usable = isinstance(source, str | os.PathLike | bytes | bytearray)
+) -> Request:
+    usable = isinstance(source, str | os.PathLike | bytes | bytearray) or is_tensor_of_bytes(source)
     if name == "decode_jpeg" and str(options.get("device")) == "cpu":
         del options["device"]
     if name == "decode_avif":
@@ -33,7 +31,7 @@ def _understand(
     is_mode = isinstance(mode, str | torchcodec.decoders.ImageReadMode)
     channels = _CHANNELS.get(getattr(mode, "name", mode).upper()) if is_mode else None
     if not usable or options or channels is None or output_dtype not in _DTYPES:
-        return None
+        return Request()
     key = "torchcodec", torchcodec.__version__, name, channels, output_dtype
     answer = partial(_shaped, channels=channels, dtype=_DTYPES[output_dtype])
     # The HEIC decoder is the system's, whose version torchcodec does not tell.
@@ -61,18 +59,14 @@ def _pixels(stored: Stored, channels: int) -> Array:
     if not channels:
         pixels = as_rgb(pixels) if header.format in _ANIMATED else pixels
         channels = pixels.shape[2] + (alpha is not None and header.key is None)
-    pixels = stored.gray(pixels, 0.2989) if channels < 3 else as_rgb(pixels)
-    if channels % 2:
-        return pixels
-    if header.format == "GIF":
+    if header.format == "GIF" and not channels % 2:
         painted = stored.painted(alpha)
         pixels, alpha = pixels * painted, painted * np.uint8(255)
-    opaque = np.full_like(pixels[..., :1], np.iinfo(pixels.dtype).max)
-    return np.dstack([pixels, opaque if alpha is None else alpha])
+    return stored.in_channels(pixels, alpha, channels)
 
 
 def _patch(name: str) -> Patch:
-    reader = Reader("torchcodec.decoders", "source", partial(_understand, name), "TENSOR")
+    reader = Reader("torchcodec.decoders", "source", partial(_understand, name), TENSOR)
     handler = one_by_one(reader) if name == "decode_jpeg" else reader
     return Patch(f"torchcodec.decoders:{name}", handler)
 

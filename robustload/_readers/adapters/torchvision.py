@@ -1,6 +1,6 @@
 """The readers of `torchvision.io`, which give C×H×W tensors at the file's own depth.
 
-Each function here that gives a `Request` has the signature of the reader that it describes.
+Each function here that gives a `Request` takes the arguments of the readers that it describes.
 """
 
 import os
@@ -13,58 +13,46 @@ import torch
 import torchvision
 from torchvision.io import ImageReadMode
 
+from robustload._cache import forms
 from robustload._faults.trace import current
 from robustload._images import color
 from robustload._images.types import Array
+from robustload._readers import read
 from robustload._readers.patching import Patch, is_original
-from robustload._readers.read import Reader, Request, is_path, one_by_one, remember_origin
-from robustload._readers.stored import Stored, as_rgb, locate
+from robustload._readers.read import Reader, Request, is_path, is_tensor_of_bytes
+from robustload._readers.stored import Stored, locate
 
 
-def _read_image(
-    path: Any, mode: Any = "UNCHANGED", apply_exif_orientation: Any = False
-) -> Request | None:
-    return _decode_image(path, mode, apply_exif_orientation) if is_path(path) else None
+def _decode(
+    name: str, /, input: Any, mode: Any = "UNCHANGED", apply_exif_orientation: Any = False
+) -> Request:
+    """`decode_image` and `decode_png`."""
+    return _request(name, input, mode, apply_exif_orientation)
 
 
-def _decode_image(
-    input: Any, mode: Any = "UNCHANGED", apply_exif_orientation: Any = False
-) -> Request | None:
-    if is_path(input) or _is_encoded(input):
-        return _request(input, "decode_image", mode, apply_exif_orientation)
-    return None
-
-
-def _decode_png(
-    input: Any, mode: Any = "UNCHANGED", apply_exif_orientation: Any = False
-) -> Request | None:
-    usable = _is_encoded(input)
-    return _request(input, "decode_png", mode, apply_exif_orientation) if usable else None
+def _read_image(path: Any, *options: Any, **named: Any) -> Request:
+    return _decode("decode_image", path, *options, **named) if is_path(path) else Request()
 
 
 def _decode_jpeg(
     input: Any, mode: Any = "UNCHANGED", device: Any = "cpu", apply_exif_orientation: Any = False
-) -> Request | None:
-    usable = _is_encoded(input) and str(device) == "cpu"
-    return _request(input, "decode_jpeg", mode, apply_exif_orientation) if usable else None
+) -> Request:
+    on_cpu = str(device) == "cpu"
+    return _request("decode_jpeg", input, mode, apply_exif_orientation) if on_cpu else Request()
 
 
-def _decode_webp(input: Any, mode: Any = "UNCHANGED") -> Request | None:
-    return _request(input, "decode_webp", mode) if _is_encoded(input) else None
+def _decode_webp(input: Any, mode: Any = "UNCHANGED") -> Request:
+    return _request("decode_webp", input, mode)
 
 
-def _decode_gif(input: Any) -> Request | None:
-    return _request(input, "decode_gif") if _is_encoded(input) else None
+def _decode_gif(input: Any) -> Request:
+    return _request("decode_gif", input)
 
 
-def _is_encoded(data: Any) -> bool:
-    plain = isinstance(data, torch.Tensor) and data.dtype is torch.uint8
-    return plain and data.ndim == 1 and data.is_cpu
-
-
-def _request(source: Any, *call: Any) -> Request | None:
-    known = _answer_and_key(torchvision.__version__, *call)
-    return known and Request(source, *known)
+def _request(name: str, source: Any, *options: Any) -> Request:
+    usable = (name == "decode_image" and is_path(source)) or is_tensor_of_bytes(source)
+    known = usable and _answer_and_key(torchvision.__version__, name, *options)
+    return Request(source, *known) if known else Request()
 
 
 @lru_cache(64, typed=True)
@@ -99,8 +87,8 @@ def _read_file(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         context.reading(path, None)
     reads = context.cache if is_original(function) else None
     try:
-        if reads is None or (data := reads.tensor_of(path)) is None:
-            data = function(*args)
+        content = reads and reads.content_of(path, read=True)
+        data = forms.tensor_of(content.data) if content else function(*args)
     except RuntimeError as error:
         if outermost:
             context.failed(path, error)
@@ -108,7 +96,7 @@ def _read_file(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
                 locate(path, path)  # Raises the DecodeError that says that the file is empty.
         raise
     if outermost:
-        remember_origin(data, path)
+        read.remember_origin(data, path)
     return data
 
 
@@ -141,22 +129,16 @@ def _unchanged(stored: Stored) -> Array:
 
 def _converted(stored: Stored, channels: int) -> Array:
     pixels, alpha = stored.on_background() if stored.header.format == "GIF" else stored.colors()
-    pixels = stored.gray(pixels, 0.2989) if channels < 3 else as_rgb(pixels)
-    if channels % 2:
-        return pixels
-    if alpha is None or stored.header.key is not None:
-        white = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
-        alpha = np.full_like(pixels[..., :1], white)
-    return np.dstack([pixels, alpha])
+    return stored.in_channels(pixels, None if stored.header.key else alpha, channels)
 
 
-_reader = partial(Reader, "torchvision.io", form="TENSOR")
+_reader = partial(Reader, "torchvision.io", form=forms.TENSOR)
 PATCHES = (
     Patch("torchvision.io:read_file", _read_file),
     Patch("torchvision.io:read_image", _reader("path", _read_image)),
-    Patch("torchvision.io:decode_image", _reader("input", _decode_image)),
-    Patch("torchvision.io:decode_png", _reader("input", _decode_png)),
-    Patch("torchvision.io:decode_jpeg", one_by_one(_reader("input", _decode_jpeg))),
+    Patch("torchvision.io:decode_image", _reader("input", partial(_decode, "decode_image"))),
+    Patch("torchvision.io:decode_png", _reader("input", partial(_decode, "decode_png"))),
+    Patch("torchvision.io:decode_jpeg", read.one_by_one(_reader("input", _decode_jpeg))),
     Patch("torchvision.io:decode_webp", _reader("input", _decode_webp)),
     Patch("torchvision.io:decode_gif", _reader("input", _decode_gif)),
 )

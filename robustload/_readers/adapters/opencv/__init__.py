@@ -12,15 +12,16 @@ import cv2
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from robustload._faults.trace import current
+from robustload._cache.forms import ARRAY
+from robustload._faults.trace import Context, current
 from robustload._faults.types import DecodeError
 from robustload._images import color, depth, sniff
 from robustload._images.formats import ifd
 from robustload._images.types import Array
-from robustload._readers import grey_fill
 from robustload._readers.adapters.files import fromfile
-from robustload._readers.patching import Patch, is_original, original_of
-from robustload._readers.read import Reader, Request, is_path
+from robustload._readers.adapters.opencv import grey_fill
+from robustload._readers.patching import Patch, is_original
+from robustload._readers.read import Read, Reader, Request, is_path
 from robustload._readers.stored import Stored, as_rgb, high_bytes
 
 _JPEG_NAMES = (".jpg", ".jpeg", ".jpe", ".jfif")
@@ -37,19 +38,19 @@ _REDUCED = {
 }
 
 
-def _imread(filename: Any, flags: Any = 1) -> Request | None:
-    return _request("imread", filename, flags) if is_path(filename) else None
+def _imread(filename: Any, flags: Any = 1) -> Request:
+    return _request("imread", filename, flags) if is_path(filename) else Request()
 
 
-def _imdecode(buf: Any, flags: Any) -> Request | None:
+def _imdecode(buf: Any, flags: Any) -> Request:
     if not isinstance(buf, np.ndarray) or buf.dtype != "uint8" or buf.squeeze().ndim > 1:
-        return None
+        return Request()
     return _request("imdecode", buf.reshape(-1), flags)
 
 
-def _request(name: str, source: Any, flags: Any) -> Request | None:
+def _request(name: str, source: Any, flags: Any) -> Request:
     if type(flags) is not int and not isinstance(flags, Integral):
-        return None
+        return Request()
     flags, context = int(flags), current.context
     odd = flags != -1 and (flags & _GDAL or flags & _BGR_AND_RGB == _BGR_AND_RGB)
     # Only with rescue is a result checked before it is kept.
@@ -63,25 +64,30 @@ def _build(information: Callable[[], str]) -> str:
     return xxh3_64_hexdigest(information().encode())
 
 
-def _call_imread(function: Any, path: str | None, /, *args: Any, **kwargs: Any) -> Any:
+def _call_imread(read: Read) -> Any:
     """Where the file's bytes are needed anyway, they are decoded in place of a second reading."""
-    if (context := current.context) is None or path is None:
-        return function(*args, **kwargs)
-    reads, data, image = context.cache, None, None
+    args, kwargs, path = read.args, read.kwargs, read.path
+    if path is None:
+        return read.plainly()
+    usual = len(args) + len(kwargs) <= 2 and kwargs.keys() <= _KEYWORDS
+    data = _needed_bytes(read.context, path) if usual and is_original(read.function) else None
     flags = args[1] if len(args) == 2 else kwargs.get("flags", 1)
-    if is_original(function) and len(args) + len(kwargs) <= 2 and kwargs.keys() <= _KEYWORDS:
-        checks = context.rescue and path.lower().endswith(_JPEG_NAMES)
-        if reads is not None and (checks or reads.speed.is_slow):
-            data = (content := reads.content_of(path, read=checks)) and bytes(content.data)
-        elif checks:
-            with suppress(OSError, ValueError), io.FileIO(path) as file:
-                data = file.readall()
-        image = _from_memory(data, flags) if data else None
-    if image is None:
-        image = function(*args, **kwargs)
-    if context.rescue:
+    if not data or (image := _from_memory(data, flags)) is None:
+        image = read.plainly()
+    if read.context.rescue:
         grey_fill.check(image, data or path, path)
     return image
+
+
+def _needed_bytes(context: Context, path: str) -> bytes | None:
+    """Those of a JPEG that is to be checked, and those that the cache has from slow storage."""
+    reads, checks = context.cache, context.rescue and path.lower().endswith(_JPEG_NAMES)
+    if reads is not None and (checks or reads.files.speed.is_slow):
+        return bytes(content.data) if (content := reads.content_of(path, read=checks)) else None
+    if checks:
+        with suppress(OSError, ValueError), io.FileIO(path) as file:
+            return file.readall()
+    return None
 
 
 def _from_memory(data: bytes, flags: Any) -> Any:
@@ -91,17 +97,18 @@ def _from_memory(data: bytes, flags: Any) -> Any:
         with suppress(DecodeError):
             same = sniff.parse(data, None)[0].orientation == 1
     usual = type(flags) is int and (flags == -1 or not flags & _GDAL)
-    if same and usual and (imdecode := original_of(cv2.imdecode)):
+    imdecode: Any = getattr(cv2.imdecode, "__wrapped__", None)
+    if same and usual and is_original(imdecode):
         with suppress(cv2.error):
             return imdecode(np.frombuffer(data, np.uint8), flags)
     return None
 
 
-def _call_imdecode(function: Any, path: str | None, /, *args: Any, **kwargs: Any) -> Any:
-    image, data = function(*args, **kwargs), args[0] if args else kwargs.get("buf")
-    checks = image is not None and current.context and current.context.rescue
+def _call_imdecode(read: Read) -> Any:
+    image, data = read.plainly(), read.args[0] if read.args else read.kwargs.get("buf")
+    checks = image is not None and read.context.rescue
     if checks and isinstance(data, np.ndarray) and data.item(0) == 0xFF:
-        grey_fill.check(image, data.tobytes(), path)
+        grey_fill.check(image, data.tobytes(), read.path)
     return image
 
 
@@ -209,7 +216,7 @@ def _converted(stored: Stored, pixels: Array, flags: int) -> Array:
     return high_bytes(pixels)
 
 
-_reader = partial(Reader, "cv2.imread", form="ARRAY")
+_reader = partial(Reader, "cv2.imread", form=ARRAY)
 PATCHES = (
     Patch("cv2:imread", _reader("filename", _imread, call=_call_imread), find_aliases=True),
     Patch("cv2:imdecode", _reader("buf", _imdecode, call=_call_imdecode), find_aliases=True),

@@ -33,8 +33,6 @@ from robustload._images import chain, color, dataset_depth, sniff
 from robustload._images.dataset_depth import MEASURED, Decision, DeepImage
 from robustload._images.source import label
 from robustload._images.types import Array, Header
-from robustload._readers import pillow_cache
-from robustload._readers.patching import is_original
 from robustload._readers.read import path_of
 
 _SIXTEEN_BITS = frozenset({"I;16", "I;16B", "I;16L", "I;16N"})
@@ -43,9 +41,8 @@ _COLOUR = frozenset({"RGB", "RGBA"})
 _GREY = ("L", "LA")
 _SURVEYED, _NAMED = 2 * MEASURED, 8 * MEASURED
 _ENTRIES = ("__getitem__", "__getitems__", "__iter__", "__next__")
-_HERE = os.path.dirname(__file__) + os.sep
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_PASSED = _HERE, os.path.join(_PACKAGE, "_fuse", "")
+_PACKAGE = __file__.rpartition("_readers")[0]
+_PASSED = os.path.join(_PACKAGE, "_readers", ""), os.path.join(_PACKAGE, "_fuse", "")
 """The folders whose code stands between the calls of the program."""
 _KEEP = Decision("keep")
 
@@ -75,29 +72,21 @@ _observed: list[tuple[_Place, _Seen]] | None = None
 """Inside a survey, the deep images that a sample has converted so far."""
 
 
-def convert(function: Callable[..., Any], image: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Handles `PIL.Image.Image.convert`."""
-    stored_mode = image.mode
-    if stored_mode in _SIXTEEN_BITS or (stored_mode in _DEEP and image.format) or _is_cut(image):
-        mode, context = args[0] if args else kwargs.get("mode"), current.context
-        wanted = context and (context.rescue or context.value_range)
-        ours = wanted and not (current.in_reader or current.decoder)
-        if context and ours and isinstance(mode, str) and mode not in _DEEP and mode != "1":
-            image = _in_8_bits(context, image, mode)
-    elif current.context and not (current.in_reader or current.decoder) and is_original(function):
-        return pillow_cache.convert(function, image, *args, **kwargs)
-    return function(image, *args, **kwargs)
-
-
-def _is_cut(image: Any) -> bool:
-    """Whether this is 16-bit colour that is not loaded yet. Pillow will keep the high bytes."""
+def is_deep(image: Any) -> bool:
+    """Whether this image has 16 bits, or comes from a file with more."""
+    if image.mode in _DEEP:
+        return image.mode in _SIXTEEN_BITS or bool(image.format)
+    # Of 16-bit colour, Pillow keeps only the high bytes once it has loaded it.
     if image._im is not None or image.mode not in _COLOUR or image.format not in ("PNG", "TIFF"):
         return False
     return bool(image.tile) and ";16" in str(image.tile[0][3]) and image.tell() == 0
 
 
-def _in_8_bits(context: trace.Context, image: Any, mode: str) -> Any:
-    """The image itself where Pillow's result is right."""
+def prepared(context: trace.Context, image: Any, mode: object) -> Any:
+    """What to convert to `mode` in place of a deep image: itself where Pillow's result is right."""
+    wanted = context.rescue or context.value_range
+    if not (wanted and isinstance(mode, str)) or mode in _DEEP or mode == "1":
+        return image
     place, picture = _place(mode), _Picture(image)
     if _observed is not None:
         _observed.append((place, picture.measure()))
@@ -109,7 +98,7 @@ def _in_8_bits(context: trace.Context, image: Any, mode: str) -> Any:
     if decision.action == "keep" or (picture.is_colour and window is None):
         return image
     samples, header = picture.samples(), picture.header()
-    low, high = window or (0, 1 if header.kind == "f" else header.peak)
+    low, high = window or picture.full_range()
     unit = np.nan_to_num(samples.astype(np.float32 if samples.itemsize <= 2 else np.float64))
     unit -= low
     unit *= 255 / (high - low)
@@ -172,6 +161,9 @@ class _Picture:
                 self._samples = np.rint(self._samples * (header.peak / 65535)).astype(np.uint16)
         return self._samples
 
+    def full_range(self) -> tuple[float, float]:
+        return 0, 1 if self.header().kind == "f" else self.header().peak
+
     def measure(self) -> _Seen:
         return _measure(self.samples(), self.header(), self.path)
 
@@ -191,19 +183,18 @@ def _decision(context: trace.Context, place: _Place, picture: _Picture) -> Decis
         evidence = places[place] = _gather(context, place)
     if evidence.with_masks and picture.measure().small:
         return _KEEP
-    earlier = evidence.decision
     if evidence.growing and len(evidence.images) < MEASURED:
         evidence.images.append(picture.measure())
-    elif not evidence.images or (earlier == _KEEP and picture.is_mostly_clipped()):
-        return _decide(context, place, picture, [picture.measure()])
-    elif earlier is not None:
-        return earlier
-    evidence.decision = decision = _decide(context, place, picture, evidence.images)
-    if earlier is None and not evidence.growing:
-        return _decision(context, place, picture)
-    if earlier in (None, decision) or decision.action == "stop" or context.value_range:
-        return decision
-    return _stop(picture, "is deeper than the stream's first images", decision)
+        earlier, decision = evidence.decision, _decide(context, place, picture, evidence.images)
+        evidence.decision = decision
+        if earlier in (None, decision) or decision.action == "stop" or context.value_range:
+            return decision
+        return _stop(picture, "is deeper than the stream's first images", decision)
+    if evidence.images and evidence.decision is None:
+        evidence.decision = _decide(context, place, picture, evidence.images)
+    if evidence.decision is None or (evidence.decision == _KEEP and picture.is_mostly_clipped()):
+        return _decide(context, place, picture, [picture.measure()])  # a lone deep image
+    return evidence.decision
 
 
 def _decide(
@@ -226,8 +217,7 @@ def _decide(
 
 
 def _stop(picture: _Picture, problem: str, decision: Decision) -> Decision:
-    header = picture.header()
-    window = decision.value_range or (0, 1 if header.kind == "f" else header.peak)
+    window = decision.value_range or picture.full_range()
     return Decision(
         "stop",
         window,

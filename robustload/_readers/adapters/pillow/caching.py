@@ -10,7 +10,7 @@ import sys
 import threading
 import zipfile
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import PIL
@@ -19,7 +19,7 @@ from PIL import Image, ImageFile
 from robustload._cache import deferred, forms, in_use
 from robustload._cache.deferred import Deferred
 from robustload._cache.files import LARGEST_FILE, Content, MemoryFile, Stamp, stamp_of
-from robustload._readers import tolerated
+from robustload._readers.adapters.pillow import tolerated
 from robustload._readers.read import path_of
 
 if TYPE_CHECKING:
@@ -60,44 +60,41 @@ class _Done:
 
 def load(reads: "CachedReads", original: Callable[..., Any], image: Any) -> Any:
     """In place of `original(image)`, which is Pillow's `load`."""
-    if reads.decoding or not _can_be_kept(image):
+    core = None if reads.decoding or not _can_be_kept(image) else _core_of(reads, original, image)
+    if core is None:
         return tolerated.load(original, image)
+    if type(core) is not Deferred:
+        return _finish_with(core, image, original) if image.tile else Image.Image.load(image)
+    if image.tile:
+        _finish_with(Image.new(image.mode, (0, 0)).im, image, original)
+    image.im = core
+    return None
 
-    def decode() -> forms.Pixels:
-        if black := reads.decoding and forms.black_pixels(image.mode, image.size):
-            image.im = black.core
+
+def _core_of(reads: "CachedReads", original: Callable[..., Any], image: Any) -> Any:
+    """The image's pixels, or `None` if its file is of no use to the cache. A miss loads it."""
+
+    def decode() -> Any:
         tolerated.load(original, image)
-        return black if black and image.im is black.core else forms.Pixels(image.im)
+        return image.im
 
     form = forms.PIXELS
     if getattr(_deferring, "image", 0) == id(image):
         state = image._mode, image._size, image.tile[:], image.decoderconfig
         form = form._replace(again=partial(_decode_again, original, type(image), state))
-    pixels: Any
     if type(raw := _raw(image.fp)) is io.FileIO and not isinstance(raw.name, int):
-        if (stamp := stamp_of(raw.fileno())) is None:
-            return tolerated.load(original, image)
-        path, read = os.fsdecode(raw.name), partial(_content_of, image)
-        pixels = reads.from_stamp(path, stamp, read, _request(image), form, decode)
-    elif (content := _content_of(image, path_of(image), None)) is not None:
-        pixels = reads.from_bytes(content, _request(image), form, decode)
-    else:
-        return tolerated.load(original, image)
-    if type(pixels) is Deferred:
-        if image.tile:
-            _finish_with(Image.new(image.mode, (0, 0)).im, image, original)
-        image.im = pixels
-        return None
-    if image.tile:
-        return _finish_with(pixels.core, image, original)
-    return Image.Image.load(image)
+        path, stamp = os.fsdecode(raw.name), stamp_of(raw.fileno())
+        read = partial(_content_of, image)
+        return stamp and reads.from_stamp(path, stamp, read, _request(image), form, decode)
+    content = _content_of(image, path_of(image), None)
+    return content and reads.from_bytes(content, _request(image), form, decode)
 
 
 def _decode_again(load_it: Callable[[Any], Any], kind: Any, state: Any, data: bytes) -> Any:
     image = kind(io.BytesIO(data))
     image._mode, image._size, image.tile, image.decoderconfig = state
     load_it(image)
-    return forms.Pixels(image.im)
+    return image.im
 
 
 def load_deferred(image: Any) -> None:
@@ -115,15 +112,15 @@ def load_deferred(image: Any) -> None:
         image.im = Deferred(core.mode, core.size, lambda: core)
 
 
-def convert(function: Callable[..., Any], image: Any, /, *args: Any, **kwargs: Any) -> Any:
+def convert(function: Callable[..., Any], image: Any, mode: Any) -> Any:
     """Pillow's `convert`. From RGB or grey to the same, or to RGB, it shares the pixels."""
-    if deferred.is_on and len(args) == 1 and not kwargs and args[0] in ("RGB", image.mode):
+    if deferred.is_on and mode in ("RGB", image.mode):
         load_deferred(image)
         pixels = image._im
         shares = type(pixels) is Deferred and (pixels.mode, pixels.size) == (image.mode, image.size)
         if shares and "transparency" not in image.info:
-            return image._new(pixels.converted(args[0]))
-    return function(image, *args, **kwargs)
+            return image._new(pixels.converted(mode))
+    return function(image, mode)
 
 
 def _raw(file: Any) -> Any:
@@ -189,12 +186,7 @@ def _finish_with(pixels: Any, image: Any, load_it: Callable[[Any], Any]) -> Any:
 
 def _versions() -> bytes:
     core = vars(Image.core)  # type: ignore[attr-defined]
-    return _as_bytes(PIL.__version__, *map(core.get, _VERSIONS))
-
-
-@cache
-def _as_bytes(*versions: object) -> bytes:
-    return repr(versions).encode()
+    return repr((PIL.__version__, *map(core.get, _VERSIONS))).encode()
 
 
 class _StillDecoder:

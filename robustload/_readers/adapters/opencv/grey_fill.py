@@ -8,6 +8,7 @@ Quick tests pick the suspects, and the decoder chain judges them.
 from typing import Any
 
 from robustload._images.types import Array
+from robustload._readers.stored import problem_with
 
 _FILLS = frozenset({128, 64, 65})
 """The level of a block without data: in grey or RGB, and after conversion from YCCK or CMYK."""
@@ -29,11 +30,7 @@ def check(image: Any, source: Any, path: str | None) -> None:
         suspect = source.startswith(_START) and _is_suspect(image, source)
     else:
         suspect = bool(_grey_corners(image))
-    if not suspect:
-        return
-    from robustload._readers.stored import problem_with
-
-    if (error := problem_with(source, path, only="JPEG")) is not None and error._damaged:
+    if suspect and (error := problem_with(source, path, only="JPEG")) and error._damaged:
         error.add_note("OpenCV would make up the missing pixels. rescue=False lets it.")
         raise error
 

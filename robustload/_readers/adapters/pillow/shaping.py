@@ -1,15 +1,10 @@
-"""Pillow, whose read has three parts: `Image.open` reads the header, `load` decodes on first use,
-and `convert` makes the image 8-bit.
-
-A read that succeeds gives Pillow's own image. A rescued one is loaded at once, with the mode,
-palette, transparency and metadata that Pillow would have given it.
-"""
+"""A rescued image for Pillow: loaded, and with the mode, palette, transparency and metadata that
+Pillow would have given it."""
 
 import io
-import os
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,14 +12,10 @@ import numpy as np
 import PIL
 from PIL import Image
 
-from robustload._faults.trace import current
 from robustload._images import color
 from robustload._images.formats import ifd, png
 from robustload._images.source import refusal
 from robustload._images.types import Array
-from robustload._readers import deep, pillow_cache, tolerated
-from robustload._readers.patching import Patch, is_original
-from robustload._readers.read import Reader, Request, is_binary_file, is_path
 from robustload._readers.stored import Stored, as_rgb, high_bytes
 
 _FORMATS = {"PNM": "PPM", "HEIC": "HEIF"}
@@ -32,50 +23,6 @@ _GRAY_AVIF = tuple(map(int, PIL.__version__.split(".")[:2])) >= (12, 3)
 _PILLOWS_OWN_LIMIT = 2**30 // 4 // 3
 _PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"eXIf", b"pHYs", b"iCCP", b"gAMA", b"sRGB", b"cHRM")
 _WEBP_EXIF = re.compile(rb"EXIF(....)(?=Exif\0\0|II\*\0|MM\0\*)", re.DOTALL)
-
-
-def _open(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if args and isinstance(name := args[0], bytes) and current.context:  # a file's name, to Pillow
-        return _OPEN(
-            lambda _, *a, **k: function(name, *a, **k), os.fsdecode(name), *args[1:], **kwargs
-        )
-    return _OPEN(function, *args, **kwargs)
-
-
-def _understand(fp: Any, mode: str = "r", formats: Any = None) -> Request | None:
-    if mode != "r" or not isinstance(formats, list | tuple | None):
-        return None
-    if not (is_binary_file(fp) or (is_path(fp) and "\0" not in os.fsdecode(fp))):
-        return None
-
-    def answer(stored: Stored) -> Image.Image:
-        if formats is not None and _format(stored) not in map(str.upper, formats):
-            raise stored.beyond(f"formats={formats!r}")
-        return shaped(stored)
-
-    return Request(fp, answer)
-
-
-def _call_open(function: Callable[..., Any], path: str | None, /, *args: Any, **kwargs: Any) -> Any:
-    """To be rescued, a read must fail here. So a spare copy is loaded: `draft` and `verify` work
-    only on an image that is not."""
-    if current.context and current.context.fallback and _OPEN.can_imitate(args, kwargs):
-        with function(*args, **kwargs) as spare:
-            spare.load()
-    return function(*args, **kwargs)
-
-
-def _load(function: Callable[..., Any], image: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Most calls are for an image that is loaded already."""
-    if not (image.tile or image._im is None) or args or kwargs:
-        return function(image, *args, **kwargs)
-    return _LOAD(function, image)
-
-
-def _call_load(function: Callable[..., Any], path: str | None, image: Any) -> Any:
-    if current.context and (reads := current.context.cache) and is_original(function):
-        return pillow_cache.load(reads, function, image)
-    return tolerated.load(function, image)
 
 
 class Rescued(Image.Image):
@@ -102,13 +49,12 @@ class Rescued(Image.Image):
         return dict(self.getexif()) or None
 
 
-def _format(stored: Stored) -> str:
-    return _FORMATS.get(stored.header.format, stored.header.format)
-
-
-def shaped(stored: Stored) -> Image.Image:
+def shaped(stored: Stored, formats: Sequence[str] | None = None) -> Image.Image:
     """What `Image.open` gives for a stored image, once that is loaded."""
     header = stored.header
+    format = _FORMATS.get(header.format, header.format)
+    if formats is not None and format not in map(str.upper, formats):
+        raise stored.beyond(f"formats={formats!r}")
     if Image.MAX_IMAGE_PIXELS != _PILLOWS_OWN_LIMIT:  # The program has set a limit of its own.
         Image._decompression_bomb_check((header.width, header.height))
     mode, pixels = _samples(stored)
@@ -130,7 +76,7 @@ def shaped(stored: Stored) -> Image.Image:
     if (transparency := _transparency(stored)) is not None:
         image.info["transparency"] = transparency
     _set_orientation(image, 1 if turned else orientation)
-    image.format = _format(stored)
+    image.format = format
     vars(image).update(filename=stored.path or "", is_animated=stored.has_more_frames())
     return image
 
@@ -250,19 +196,3 @@ def _transparency(stored: Stored) -> object:
         return None
     opacity = header.palette[:, 3].tobytes().rstrip(b"\xff")
     return len(opacity) - 1 if opacity.lstrip(b"\xff") == b"\0" else opacity
-
-
-_OPEN = Reader("PIL.Image.open", "fp", _understand, call=_call_open)
-_LOAD = Reader("PIL.Image.open", "", lambda image: None, call=_call_load)
-_CACHE = "robustload._cache.reads"
-PATCHES = (
-    Patch("PIL.Image:open", _open),
-    Patch("PIL.ImageFile:ImageFile.load", _load),
-    Patch("PIL.TiffImagePlugin:TiffImageFile.load", _load),
-    Patch("PIL.WebPImagePlugin:WebPImageFile.load", _load),
-    Patch("PIL.AvifImagePlugin:AvifImageFile.load", _load),
-    Patch("PIL.Image:Image.convert", deep.convert),
-    Patch("PIL.Image:_getdecoder", tolerated.new_decoder),
-    Patch("PIL._webp:WebPAnimDecoder", pillow_cache.webp, after=_CACHE),
-    Patch("PIL._avif:AvifDecoder", pillow_cache.avif, after=_CACHE),
-)

@@ -42,8 +42,8 @@ class _WatchedDecoder:
 def new_decoder(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Handles Pillow's making of a decoder."""
     decoder = function(*args, **kwargs)
-    watched = ImageFile.LOAD_TRUNCATED_IMAGES and current.in_reader and not current.decoder
-    return _WatchedDecoder(decoder) if watched else decoder
+    in_a_read = current.context and current.in_reader and not current.decoder
+    return _WatchedDecoder(decoder) if in_a_read and ImageFile.LOAD_TRUNCATED_IMAGES else decoder
 
 
 def load(function: Callable[..., Any], image: Any) -> Any:
