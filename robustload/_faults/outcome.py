@@ -130,10 +130,12 @@ def treatment(rules: Rules, form: Form | None) -> Treatment:
     if not rules.fixed:
         return "replace"  # nobody counts on a position
     if form == "named" and rules.purpose != "rows":
-        return "skip"  # each output still carries its name
+        return rules.formerly or "skip"  # each output still carries its name
     # A repeat shifts no row, and keeps `len(loader)` and `len(dataset)` true as divisors.
     in_training = rules.purpose is None and rules.trains and form in ("labelled", None)
-    return "replace" if in_training or rules.purpose == "validation" else "stop"
+    if in_training or rules.purpose == "validation":
+        return rules.formerly or "replace"
+    return "stop"
 
 
 def needs_form(rules: Rules) -> bool:

@@ -35,6 +35,10 @@ class Rules(NamedTuple):
     """What a loss must not change: the number of batches among ranks, or their sizes too."""
     independent: bool = False
     """Each sample is a job of its own, so that all may fail."""
+    format_1: bool = False
+    """The epoch goes on from a state of format 1, and its batches are to stay as they were then."""
+    formerly: Literal["replace", "skip"] | None = None
+    """What `"auto"` then did about a lost sample, unless that gave wrong results."""
 
     @property
     def strict(self) -> bool:

@@ -181,7 +181,8 @@ class Cursor:
             if error is not None:
                 raise Diverged.at(position, classify.describe(error)) from error
             self._confirm(position, sample)
-            if position == self._spare_at and not self.spare:
+            latest = self._space.rules.format_1 and sample is not None  # that was the spare then
+            if latest or (position == self._spare_at and not self.spare):
                 self.spare = [(position, sample, False)]
 
     def _confirm(self, position: int, sample: Any) -> None:

@@ -63,7 +63,7 @@ class Holes:
                 return _put_copies(rows, fit, 0)
             own = [(rows.indices[row], rows.samples[row]) for row in good]
             if stand_ins := own or list(islice(self.spares(rows), min(len(rows.holes), _SPARES))):
-                return _put_copies(rows, stand_ins, number)
+                return _put_copies(rows, stand_ins, 0 if rules.format_1 else number)
             source.do_without(rows)
         return self.close_up(rows)
 

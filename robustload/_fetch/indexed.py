@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
+from types import NoneType
 from typing import Any, TypeVar
+
+from torch.utils.data import default_collate
 
 from robustload._faults import classify, outcome, policy, trace
 from robustload._faults.classify import ReturnedNone
@@ -147,6 +150,14 @@ class IndexedSource:
         self._slots[progress.PHASE] = progress.GETITEMS
         samples, error = call_user_code(self._dataset.__getitems__, self._asked)
         self._singly = True
+        stock = space.config.collate_fn is default_collate
+        if (
+            space.rules.format_1
+            and stock
+            and type(samples) is list
+            and NoneType in map(type, samples)
+        ):
+            samples = None  # such a batch was then loaded again, which moved the later draws
         if samples is None:
             self._failed_call = failed = recovery.first_try(space, None, error, self._before)
             assert failed.error is not None

@@ -190,6 +190,8 @@ class StreamSource:
     def finish(self, rows: Rows) -> Any:
         """A replay from a mark must come past the spare, so those two are renewed together."""
         cursor = self._cursor
+        if self._space.rules.format_1 and self._keeps_spare and rows.samples[-1] is not None:
+            cursor.keep_spare(rows.indices[-1], copied(rows.samples[-1]))
         due = self._keeps_spare and cursor.spare_is_due(self._size)
         may_mark = cursor.guard is not None and (self._config.batched or not self._keeps_spare)
         if (due or may_mark) and (good := good_rows(rows)):

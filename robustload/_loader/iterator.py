@@ -202,6 +202,8 @@ class EpochIterator(_torch.BaseIterator):
         log = setting.epoch_log(
             loader, keeper.log, config, options, start.epoch, found, keeper.dtypes.fields
         )
+        if start.place.format == 1:
+            log.rules = setting.as_under_format_1(log.rules, loader)
         log.seen = sum(state.get("count", 0) for state in start.place.states)
         delivery = Delivery(config, runner, log, keeper.dtypes, self._stager, keeper.batches, clock)
         if config.stream:

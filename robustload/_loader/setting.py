@@ -100,6 +100,17 @@ def _rules(loader: Any, stream: bool, options: LoadOptions, found: Callers) -> R
     )
 
 
+def as_under_format_1(rules: Rules, loader: Any) -> Rules:
+    """A sequential pass then skipped its losses, and any other replaced them. Outside training a
+    skip changed the score, and is not done again."""
+    rules = rules._replace(format_1=True)
+    if rules.stream:
+        return rules
+    if not isinstance(samplers.sampler_of(loader), SequentialSampler | range):
+        return rules._replace(formerly="replace")
+    return rules._replace(formerly="skip" if torch.is_grad_enabled() else None)
+
+
 def _kept(loader: Any, equal_steps: bool, found: Callers) -> Literal["nothing", "steps", "rows"]:
     """What a loss must not change. Accelerate and a `Trainer` gather rows by their places."""
     if found.trainer is not None and found.use != "training":

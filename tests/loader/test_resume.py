@@ -217,7 +217,10 @@ def test_a_state_of_format_1_still_resumes():
 @pytest.mark.slow
 @pytest.mark.parametrize("setup", released.SETUPS)
 @pytest.mark.parametrize("format", [1, 2])
-def test_states_that_a_release_saved_mid_epoch_give_its_batches(setup, format):
+def test_states_that_a_release_saved_mid_epoch_give_its_batches(setup, format, monkeypatch):
+    if "two ranks" in setup:
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        monkeypatch.setenv("RANK", "0")
     saved = torch.load(FIXTURES / f"states-format-{format}.pt", weights_only=True)[setup]
     loader = DataLoader(batch_size=4, **released.SETUPS[setup]())
     loader.load_state_dict(saved["state"])

@@ -26,12 +26,33 @@ class EveryDraw(torch.utils.data.Sampler):
         return (torch.randint(20, ()).item() for _ in range(20))
 
 
+class WithNones(Clean):
+    """Each sample draws, also one that is then `None`."""
+
+    def __getitem__(self, index):
+        value = noise()
+        return None if index in (9, 12, 13, 14, 15) else (torch.full((2,), value), index)
+
+
+class BatchedWithNones(WithNones):
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+class StreamWithNones(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return map(WithNones(20).__getitem__, range(20))
+
+
 SETUPS = {
     "no workers": lambda: {"dataset": Clean(20), "shuffle": True},
     "a stream": lambda: {"dataset": CleanStream(20), "num_workers": 1},
     "a generator": lambda: {"dataset": Transformed(), "num_workers": 1},
     "a lazy sampler": lambda: {"dataset": Clean(20), "sampler": EveryDraw()},
     "substitutes": lambda: {"dataset": Faulty(20, "exception", (3, 8, 15)), "shuffle": True},
+    "a list of indices": lambda: {"dataset": WithNones(20), "sampler": list(range(20))},
+    "__getitems__": lambda: {"dataset": BatchedWithNones(20)},
+    "a stream on two ranks": lambda: {"dataset": StreamWithNones(), "num_workers": 1},
 }
 
 
