@@ -28,6 +28,8 @@ from robustload._workers.task import TICK, Runner, Task
 _FURTHER_AHEAD = 4
 _FURTHER_BYTES = 256 * 2**20
 """While one batch is slow, the others go up to so many times as far ahead, within so many bytes."""
+_STAYING_BYTES = 16 * 2**20
+"""Within so many they stay that far ahead, which spares quick batches a change of process each."""
 
 
 class Position(NamedTuple):
@@ -77,6 +79,8 @@ class Epoch:
         ahead = pace.in_order and pace.depth >= 2 * len(place.states) > 2
         self._picks = place.format == 1 and not config.stream
         self._early_limit = source.early_limit() if ahead else 0
+        self._extra = 0
+        """How many more tasks to keep handed out than torch would."""
         pending = tuple(Task(n, worker, source.batches[n]) for n, worker in place.pending)
         self.position = Position(
             tuple(place.states), pending, place.handed_out, place.next_worker, place.delivered
@@ -263,8 +267,14 @@ class Epoch:
         return self.runner.submit(task)
 
     def _supplied(self, position: Position) -> Position:
-        """The position with as many tasks handed out as torch would have."""
-        while len(position.pending) < self._depth and (further := self._hand_out(position)):
+        """The position with as many tasks handed out as torch would have, and any extra ones. Each
+        batch still goes to the worker that torch gives it to, so none changes."""
+        while len(position.pending) < self._depth + self._extra:
+            is_extra = len(position.pending) >= self._depth
+            if is_extra and (position.handed_out >= self._early_limit or self.runner.has_drifted):
+                break
+            if (further := self._hand_out(position)) is None:
+                break
             position = further
         return position
 
@@ -335,19 +345,13 @@ class Epoch:
             (pins or self.runner).wait(max(left, 0))
 
     def _further_ahead(self, position: Position) -> Position:
-        """Give an idle worker more, while the batch that is wanted is slow. Each batch still goes
-        to the worker that torch gives it to, so none changes."""
-        extra, size = (
-            len(position.pending) - self._depth,
-            max(task.size for task in position.pending),
-        )
-        room = (
-            extra < (_FURTHER_AHEAD - 1) * self._depth
-            and (extra + len(position.states)) * size <= _FURTHER_BYTES
-        )
+        """Give each worker one more task, since one is idle while the loop waits."""
+        extra = max(len(position.pending) - self._depth, 0) + len(position.states)
+        size = max(task.size for task in position.pending)
+        room = extra <= (_FURTHER_AHEAD - 1) * self._depth and extra * size <= _FURTHER_BYTES
         if room and position.pending[0].result is None and "dataset" not in position.states[0]:
-            for _ in range(min(len(position.states), self._early_limit - position.handed_out)):
-                position = self._hand_out(position) or position
+            self._extra = extra
+            position = self._supplied(position)
             if self._pins is not None:
                 self._pins.follow(position.pending)
         return position
@@ -366,6 +370,8 @@ class Epoch:
             states, rest, position.handed_out, position.next_worker, position.delivered
         )
         self._source.batches.pop(task.number - WINDOW - 1, None)
+        if self._extra * task.size > _STAYING_BYTES:
+            self._extra = 0
         return self._supplied(position) if self._depth else position
 
     def _sum_up_if_last(self, task: Task) -> None:

@@ -80,6 +80,7 @@ class ScanResult:
         from robustload._scan.page import render
 
         check_page_file(path)
+        self._project.keep_outside("--html", path)
         render.write(self._findings, path)
 
     def export(self, dir: PathLike) -> Export:

@@ -130,8 +130,7 @@ class WorkerPool(Runner):
             self._settle()
 
     def has_idle_worker(self) -> bool:
-        workers = self._workers
-        return not (all(one.tasks for one in workers) or any(one.drifted for one in workers))
+        return not all(worker.tasks for worker in self._workers)
 
     def channels(self) -> list[Channel]:
         return [
@@ -145,7 +144,7 @@ class WorkerPool(Runner):
                     if type(message) is tuple:
                         self._take_answer(worker, process, BatchResult._make(message))
                     elif isinstance(message, Drifted):
-                        worker.drifted = message
+                        worker.drifted, self.has_drifted = message, True
                     else:
                         process.channel.messages.appendleft(message)
                         break
@@ -273,7 +272,7 @@ class WorkerPool(Runner):
                     Offer(self._candidates(owner.tasks[0], message.where) if owner.tasks else [])
                 )
             elif isinstance(message, Drifted):
-                owner.drifted = message
+                owner.drifted, self.has_drifted = message, True
             elif isinstance(message, Grown):
                 self.news += filter(None, [message.notice])
                 if message.replace is not None:

@@ -55,6 +55,8 @@ class Runner:
 
     closed: bool = False
     """`begin` must be called before any further task."""
+    has_drifted: bool = False
+    """The dataset keeps state in the workers, which loading further ahead would change."""
     news: list[Event]
     """What belongs to no task, such as a late verdict. The caller empties it."""
 
@@ -77,7 +79,6 @@ class Runner:
         """Wait for the verdicts that are still open."""
 
     def has_idle_worker(self) -> bool:
-        """Whether one could work further ahead, without that changing the dataset."""
         return False
 
     def channels(self) -> list[Channel]:

@@ -85,6 +85,9 @@ def test_the_function_gives_what_the_command_gives(data, tmp_path):
     (index,) = result.bad_indices
     assert robustload.ImageFolder(data).sample_path(index) == str(data / "b" / "cut.png")
     assert torch.equal(state, torch.get_rng_state())
+    with pytest.raises(ValueError, match="inside the data"):
+        result.to_html(data / "page.html")
+    assert not (data / "page.html").exists()
 
 
 @pytest.mark.parametrize(
