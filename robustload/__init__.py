@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from robustload._scan.api import ScanResult as ScanResult
     from robustload._scan.api import scan as scan
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 _HOMES = {
     "DataLoader": "_loader.dataloader",
