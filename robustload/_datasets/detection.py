@@ -35,6 +35,18 @@ class DetectionDataset(Dataset[tuple[Any, Target]]):
     the background, so `len(classes)` is the model's `num_classes`. `category_ids[label]` and
     `image_ids[index]` lead back to the ids in a COCO file.
 
+    Each format has rules of its own:
+
+    - KITTI: `DontCare` is no class.
+    - YOLO: names come from `classes.txt`, `*.names` or YAML, and keypoints are ignored. An image
+      without a label file is background, unless some label file lacks its image.
+    - VOC: corners are taken as written, and `difficult` objects stay.
+    - COCO: `bbox` is read as corners or as a centre where `area` or the outlines show that. Crowds
+      are left out. Parent categories, and those that share a name, keep their ids.
+    - labelme: points, lines and `__ignore__` are left out. Grouped outlines give one box, as they
+      do in CVAT.
+    - CVAT for images: for a project, give one subset's folder or the one above.
+
     Args:
         images: The folder of images.
         annotations: The folder of annotation files, or a COCO or CVAT file.

@@ -30,7 +30,8 @@ class EpochStats:
     and `start_seconds` the part of that wait before the first batch. `worker_memory` has the
     most bytes that each worker has had resident. `cache_hits` counts the image reads that the cache
     answered, and `cache_misses` those that had to be decoded; both are 0 without `cache=`.
-    `faults` counts the epoch's by action, and `fuse` says how its transforms have run.
+    `faults` counts the epoch's by action, and `fuse` says how its transforms have run. `slowest` is
+    the sample that took longest to load, and `workers` is the number of workers.
     """
 
     epoch: int

@@ -181,7 +181,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     @_Overridable
     def stats(self) -> EpochStats | None:
-        """Where the time of the current or last epoch went."""
+        """Where the time of the current or last epoch went, or `None` before the first."""
         return keeper_of(self).stats(self)
 
     def gather(self, outputs: Iterable[Any]) -> Gathered:
@@ -193,11 +193,24 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         return keeper_of(self).gather(self, outputs)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the latest iterator stands, as of the last batch that it delivered."""
+        """Where the latest iterator stands, as of the last batch that it delivered.
+
+        The state has the global random generators, the workers', the loader's, and those that the
+        sampler and the dataset hold. The sampler comes back through its own or its iterator's
+        `state_dict`, or else by drawing its indices again. Of one that draws from the global
+        generators as it goes, the last 64 draws are kept. If it yields objects of its own classes,
+        `torch.load` needs `weights_only=False`.
+        """
         return keeper_of(self).state_dict(self)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Have the next iterator go on from a saved state. It also restores the random state."""
+        """Have the next iterator go on from a saved state.
+
+        When that iterator starts, it also sets the random generators, the global ones included. A
+        map-style dataset loads nothing that was consumed. Another dataset length is refused. So is
+        another batch size, unless the number of ranks changes too, and in mid-epoch another
+        `drop_last`.
+        """
         keeper_of(self).load_state_dict(self, state_dict)
 
     def __iter__(self) -> Any:

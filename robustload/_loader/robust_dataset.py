@@ -23,9 +23,12 @@ class RobustDataset(Dataset[_T_co]):
     """Wraps a dataset so that a bad sample is retried, rescued or replaced, under any loader.
 
     The arguments are those of `robustload.DataLoader`. With `isolate=True` the samples load in a
-    child process, so that crashes and hangs are survived too. Other attributes are the wrapped
-    dataset's, for reading and for writing. `on_fault` is called, and `faults` is kept, in the
-    process that asks for the samples: under a loader with workers, that is the worker.
+    child process, so that crashes and hangs are survived too. The child gets a new copy of the
+    dataset when you set an attribute, or call a method named `set_...` or `load_...`.
+
+    Other attributes are the wrapped dataset's, for reading and for writing. `on_fault` is called,
+    and `faults` is kept, in the process that asks for the samples: under a loader with workers,
+    that is the worker.
     """
 
     __module__ = "robustload"
