@@ -23,7 +23,6 @@ FORMAT = 1
 
 _OUR_FILES = f"{os.sep}robustload{os.sep}_"
 _PACKAGES = (
-    "robustload",
     "torch",
     "torchvision",
     "numpy",
@@ -94,6 +93,8 @@ def innermost_frames(dump: str) -> str:
 @functools.cache
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version(), "platform": platform.platform()}
+    # The metadata of an editable install goes stale.
+    found["robustload"] = sys.modules["robustload"].__version__
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)

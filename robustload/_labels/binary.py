@@ -24,7 +24,9 @@ class Binary(Spec):
         if missing is not None and not 0 <= missing <= 1:
             raise ValueError(f"missing must be from 0 to 1, like any target, not {missing!r}")
         self._missing: float | None = plain(missing)
-        super().__init__(missing=self._missing)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {} if self._missing is None else {"missing": self._missing}
 
     def _for_output(self) -> Self:
         return self._replace(missing=None)

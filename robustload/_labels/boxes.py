@@ -60,12 +60,15 @@ class Boxes(TableSpec):
             raise TypeError("Boxes needs its classes: a count, a list or a {raw: id} dict")
         if background and isinstance(classes, list | tuple) and BACKGROUND in classes[:1]:
             classes = classes[1:]
-        table = Table(classes, first=1 if background else 0)
-        if table.colours:
+        self._table = Table(classes, first=1 if background else 0)
+        if self._table.colours:
             raise TypeError("Boxes takes numbers or names as classes")
         names = [per_box] if isinstance(per_box, str) else per_box
         self._per_box = None if names is None else tuple(names)
-        super().__init__(table, background=None if background else False, per_box=self._per_box)
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = super()._arguments() | ({} if self._table.first else {"background": False})
+        return arguments | ({} if self._per_box is None else {"per_box": self._per_box})
 
     def _convert(self, label: Any) -> Any:
         fields = named(label)

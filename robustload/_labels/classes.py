@@ -25,7 +25,7 @@ class Classes(TableSpec):
     __module__ = "robustload"
 
     def __init__(self, classes: ClassesArgument = None, *, ignore_index: int | None = None) -> None:
-        super().__init__(Table(classes, ignore_index))
+        self._table = Table(classes, ignore_index)
         if self._table.colours:
             raise TypeError("Classes takes numbers or names; for colours, use Mask")
 

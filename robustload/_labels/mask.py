@@ -40,7 +40,7 @@ class Mask(TableSpec):
         scale: float | None = None,
         tolerance: float = 0,
     ) -> None:
-        table = Table(classes, ignore_index)
+        self._table = table = Table(classes, ignore_index)
         kinds = {type(raw) for raw in table.mapping or ()}
         if str in kinds or (tuple in kinds and len(kinds) > 1):
             raise TypeError(
@@ -53,7 +53,10 @@ class Mask(TableSpec):
             raise ValueError(f"tolerance must be 0 or more, not {tolerance!r}")
         self._scale: float | None = None if scale in (None, 1) else plain(scale)
         self._tolerance: float = plain(tolerance)
-        super().__init__(table, scale=self._scale, tolerance=self._tolerance or None)
+
+    def _arguments(self) -> dict[str, Any]:
+        options = {"scale": self._scale, "tolerance": self._tolerance}
+        return super()._arguments() | {name: value for name, value in options.items() if value}
 
     def _for_output(self) -> Self:
         return self._replace(classes=self._table.count, scale=None, tolerance=0)

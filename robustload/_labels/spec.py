@@ -14,10 +14,6 @@ from robustload._labels.table import Table
 class Spec(ABC):
     """The base of the label specs. A spec is immutable, and its `repr` is code that makes it."""
 
-    def __init__(self, **arguments: Any) -> None:
-        """`arguments` are the subclass's own, in their shortest form. `None` is the default."""
-        self._arguments = {name: value for name, value in arguments.items() if value is not None}
-
     def __call__(self, label: Any) -> Any:
         """The label in its final form."""
         try:
@@ -33,21 +29,25 @@ class Spec(ABC):
     def _advise(self, summary: Summary) -> str:
         """A diagnosis and a fix for the labels in `summary`, or an empty string."""
 
+    @abstractmethod
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's arguments that differ from their defaults, in their shortest form."""
+
     def _for_output(self) -> Self:
         """The spec that checks this spec's output, and changes none of that output."""
         return self
 
     def _replace(self, **changes: Any) -> Self:
-        return type(self)(**self._arguments | changes)
+        return type(self)(**self._arguments() | changes)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and other._arguments == self._arguments
+        return type(other) is type(self) and other._arguments() == self._arguments()
 
     def __hash__(self) -> int:
-        return hash((type(self), *self._arguments))
+        return hash((type(self), *self._arguments()))
 
     def __repr__(self) -> str:
-        arguments = self._arguments.items()
+        arguments = self._arguments().items()
         shown = [repr(v) if name == "classes" else f"{name}={v!r}" for name, v in arguments]
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -55,9 +55,11 @@ class Spec(ABC):
 class TableSpec(Spec):
     """A spec that maps raw values to class ids."""
 
-    def __init__(self, table: Table, **options: Any) -> None:
-        super().__init__(classes=table.argument(), ignore_index=table.ignore, **options)
-        self._table = table
+    _table: Table
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = {"classes": self._table.argument(), "ignore_index": self._table.ignore}
+        return {name: value for name, value in arguments.items() if value is not None}
 
     def _raw_classes(self) -> list[Any]:
         """The raw value of each class, in id order. The background of `Boxes` is not a class."""

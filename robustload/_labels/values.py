@@ -21,8 +21,10 @@ class Values(Spec):
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         if dtype not in _FLOATS + _INTEGERS:
             raise TypeError(f"dtype must be a float or integer dtype of torch, not {dtype!r}")
-        super().__init__(dtype=None if dtype is torch.float32 else dtype)
         self._dtype = dtype
+
+    def _arguments(self) -> dict[str, Any]:
+        return {} if self._dtype is torch.float32 else {"dtype": self._dtype}
 
     def _convert(self, label: Any) -> torch.Tensor:
         values = as_numbers(label)

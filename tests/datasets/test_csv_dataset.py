@@ -1,6 +1,7 @@
 import ntpath
 import os
 import re
+import sys
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -102,6 +103,14 @@ def test_a_missing_file_is_never_exchanged_for_its_namesake(table, tmp_path):
         dataset[1]
     flat_image(tmp_path / "sub" / "001.PNG", 7)
     assert contents(dataset)[1] == (7, "y")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs links, and names that differ in case")
+def test_a_broken_link_is_never_exchanged_for_another_spelling(table, tmp_path):
+    flat_image(tmp_path / "link.PNG")
+    (tmp_path / "link.png").symlink_to(tmp_path / "gone")
+    with pytest.raises(FileNotFoundError, match="line 3"):
+        table(f"image,label\n{FILES[0]},x\nlink.png,y\n")[1]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="links need a privilege")
@@ -297,6 +306,7 @@ def test_na_is_a_blank_except_among_codes(table):
     assert flags[0][1].tolist() == [1, 0]
     assert table(labelled("EU", "NA", "EU")).classes == ["EU", "NA"]
     assert table(labelled("cat", "NA", "dog")).targets.tolist() == [0, -1, 1]
+    assert table(labelled("Na", "Cl", "NA", "Fe")).targets.tolist() == [2, 0, -1, 1]
     assert table(labelled("cat", "NA"), classes=["cat", "NA"]).targets.tolist() == [0, 1]
 
 

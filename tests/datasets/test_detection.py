@@ -308,6 +308,25 @@ def test_a_bad_coco_annotation_costs_its_image(tmp_path, damage):
         dataset[2]
 
 
+def test_a_bad_coco_box_changes_no_class_id(tmp_path):
+    def change(document, bad):
+        document["categories"].insert(0, {"id": -1, "name": "background"})
+        document["annotations"][0]["category_id"] = -1
+        document["annotations"][1].update(bad)
+
+    sound = with_coco(tmp_path / "a", lambda document: change(document, {}))
+    damaged = with_coco(tmp_path / "b", lambda document: change(document, {"bbox": None}))
+    assert damaged.classes == sound.classes
+
+
+@pytest.mark.parametrize(
+    "odd", [{"\ud83d": 1}, {"segmentation": {"counts": "\ud83d"}}, {"area": float("nan")}]
+)
+def test_an_odd_field_of_a_coco_record_is_passed_over(tmp_path, odd):
+    dataset = with_coco(tmp_path, lambda document: document["annotations"][0].update(odd))
+    assert objects_of(dataset, 0) == CLEAN[0]
+
+
 def test_a_missing_coco_image_costs_its_sample(tmp_path):
     dataset = with_coco(tmp_path, lambda document: document["images"][1].update(file_name="x.png"))
     with pytest.raises(FileNotFoundError, match=r"coco\.json, images\[1\].*x\.png"):

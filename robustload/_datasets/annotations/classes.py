@@ -52,6 +52,8 @@ def agreed_numbering(
 def number_classes(found: Annotations, classes: ClassesArgument, source: str) -> Numbering:
     distinct = _distinct_names(found)
     counts: list[int] = np.bincount(found.codes, minlength=len(distinct)).tolist()
+    for code, count in found.unread_codes.items():
+        counts[code] += count
     used = Counter(dict(zip(distinct, counts, strict=True)))
     if classes is None:
         wanted = {name: id_ for id_, name in enumerate(_own_classes(found, used, source), 1)}

@@ -93,7 +93,7 @@ def _load(path: str, decode: TextDecoder) -> _Document:
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(text, type=_Document)
     # Python's own parser is slower, but it reads NaN, and names the line of a mistake.
-    document = parse_json(text, path, _with_raw_outline)
+    document = parse_json(text, path)
     if not isinstance(document, dict):
         document = {}
     if "shapes" in document and "images" not in document:
@@ -104,13 +104,16 @@ def _load(path: str, decode: TextDecoder) -> _Document:
         items = document.get(key)
         if not isinstance(items, list) or set(map(type, items)) - {dict}:
             raise label_error(f"{path} is not a COCO file: it needs a list of objects at {key!r}.")
-    return msgspec.convert(document, _Document)
+    records = list(map(_record, document["annotations"]))
+    return _Document(document["categories"], document["images"], records)
 
 
-def _with_raw_outline(fields: dict[str, Any]) -> dict[str, Any]:
-    if "segmentation" in fields:
-        fields["segmentation"] = msgspec.Raw(msgspec.json.encode(fields["segmentation"]))
-    return fields
+def _record(fields: _Item) -> Record:
+    known = {name: fields[name] for name in Record.__struct_fields__ if name in fields}
+    known["segmentation"] = msgspec.Raw(json.dumps(fields.get("segmentation")).encode())
+    if type(box := known.get("bbox")) is list:
+        known["bbox"] = tuple(box)
+    return Record(**known)
 
 
 def id_key(value: object) -> object:

@@ -6,7 +6,7 @@ XML entities are never expanded, so a file can neither read another nor fill the
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder, tostring
@@ -45,9 +45,9 @@ def rows(text: str) -> Iterator[tuple[int, list[str]]]:
             yield position, fields
 
 
-def parse_json(text: str, path: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
+def parse_json(text: str, path: str) -> Any:
     try:
-        return json.loads(text, object_hook=object_hook, strict=False)
+        return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 20, 0) : error.pos + 20]
         cause = f"{error.msg}, near {near!r}" if text[error.pos :].strip() else "it ends too soon"

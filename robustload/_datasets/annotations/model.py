@@ -76,6 +76,8 @@ class Annotations:
         self.finder = _finder(images, root, sources) if isinstance(sources, str) else Finder(root)
         self.unread: dict[int, Parsed] = {}
         """For the first images with a bad box, the boxes that the arrays lack, for a scan."""
+        self.unread_codes = Counter[int]()
+        """The sound boxes of all such images, which count when the classes are numbered."""
         sizes, corners, codes, places = array("f"), array("f"), array("q"), array("q")
         marks, starts, problems, skipped = array("B"), [0], list[str](), list[str]()
         known = {name: code for code, name in enumerate(dict.fromkeys(names))}
@@ -83,6 +85,7 @@ class Annotations:
             if parsed.bad:
                 if len(self.unread) < _MOST_UNREAD:
                     self.unread[index] = parsed
+                self.unread_codes.update(known[box[0]] for box in parsed.boxes if box[0] in known)
                 parsed = Parsed([], problem=parsed.bad[0].problem)
             for name, box, place, mark in parsed.boxes:
                 corners.extend(box)

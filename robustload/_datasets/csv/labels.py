@@ -61,12 +61,14 @@ def from_column(cells: list[str], classes: ClassesArgument, source: str) -> Labe
         if numeric and (len(fractions) > 1 or 3 * sum(fractions) > len(cells)):
             return Labels(Values(), [], *_numbers(cells, "the label", source))
         classes = _count(whole, source) if numeric else None
+    inferred = None
     if classes is None:
-        classes = sorted(set(class_names.spellings(filled, source).values()))
+        inferred = class_names.spellings(filled, source)
+        classes = sorted(set(inferred.values()))
 
     spec = Classes(classes)
     known = list(classes) if isinstance(classes, Mapping) else spec._raw_classes()
-    named, table = class_names.matches(counts, known), spec._table
+    named, table = inferred or class_names.matches(counts, known), spec._table
     if numeric and not named and all(isinstance(name, str) for name in known):
         table = Classes(len(spec._raw_classes()))._table  # `classes` gives names to the ids.
     raws = whole | named

@@ -55,7 +55,8 @@ class Finder:
         folder, base = os.path.split(written)
         exact = name in self.exact
         best = partial(self._best, base, exact)
-        return _search(folder if exact else _folder(folder), base, os.path.isfile, best)
+        found = _search(folder if exact else _folder(folder), base, _is_no_folder, best)
+        return list(filter(os.path.isfile, found))  # a broken link is missing, and has no stand-in
 
     def _best(self, name: str, exact: bool, files: list[str]) -> list[str]:
         """Those of a folder's `files` that fit `name` most closely."""
@@ -151,6 +152,10 @@ def _key(name: str) -> int:
 def _stem(name: str) -> str:
     """A file's name without its extension."""
     return name.rpartition(".")[0] if is_image(name) else _OTHER_EXTENSION.sub("", name)
+
+
+def _is_no_folder(path: str) -> bool:
+    return not os.path.isdir(path)
 
 
 def _spelling(name: str) -> str:
