@@ -39,6 +39,14 @@ def profiling() -> bool:
     return bool(_private.autograd.profiler._is_profiler_enabled)
 
 
+def has_modes() -> bool:
+    """Whether a new tensor may be other than plain memory, as under a default device, fake tensors
+    or `vmap`."""
+    core = _private._C
+    modes = core._is_torch_function_mode_enabled() or core._len_torch_dispatch_stack()
+    return bool(modes or core._are_functorch_transforms_active())
+
+
 def job_store() -> Any:
     """The key-value store that the ranks of the default process group share."""
     return _private.distributed.distributed_c10d._get_default_store()

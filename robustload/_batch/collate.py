@@ -111,8 +111,6 @@ class Collator:
         }
         for theirs in (_torch.collate_numpy_scalars, _torch.collate_floats, _torch.collate_ints):
             ours[theirs] = partial(self._numbers, theirs)
-        if torch.get_default_device().type != "cpu":  # numbers must become tensors there
-            ours = {_torch.collate_tensors: self._tensors}
         self.map = {kind: ours.get(fn, fn) for kind, fn in _torch.collate_map.items()}
         self._stock = self.map.keys() == _STOCK_TYPES
         untouched = self._stock and all(
@@ -125,7 +123,7 @@ class Collator:
         kind = type(first)
         if (handler := self.map.get(kind)) is not None:
             return handler(batch, collate_fn_map=self.map)
-        if self._stock:
+        if self._stock and not _torch.has_modes():
             if kind is tuple and len(set(map(len, batch))) == 1:
                 return list(map(self._field, zip(*batch, strict=False)))
             if kind is dict and len(first) > 1:
@@ -185,14 +183,14 @@ class Collator:
         first = batch[0]
         if first.dtype.kind not in "biufc":
             return _torch.collate_arrays(batch, collate_fn_map=self.map)
-        if (small := _small_field(batch)) is not None:
+        if not _torch.has_modes() and (small := _small_field(batch)) is not None:
             return as_tensor(small)
         if not _one_dtype(batch) and (levelled := self._levelled(batch)) is not None:
             return levelled
         return self([torch.as_tensor(_native(values)) for values in batch])
 
     def _numbers(self, theirs: Any, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-        if (small := _small_field(batch)) is not None:
+        if not _torch.has_modes() and (small := _small_field(batch)) is not None:
             return as_tensor(small)
         levelled = self._levelled(batch)
         return theirs(batch) if levelled is None else levelled

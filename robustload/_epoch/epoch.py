@@ -28,8 +28,9 @@ from robustload._workers.task import TICK, Runner, Task
 _FURTHER_AHEAD = 4
 _FURTHER_BYTES = 256 * 2**20
 """While one batch is slow, the others go up to so many times as far ahead, within so many bytes."""
-_STAYING_BYTES = 16 * 2**20
-"""Within so many they stay that far ahead, which spares quick batches a change of process each."""
+_STAYING_BYTES, _QUICK_STEP = 16 * 2**20, 0.001
+"""They stay that far ahead within so many bytes, while the loop's steps take under so many seconds.
+That spares such batches a change of process each."""
 
 
 class Position(NamedTuple):
@@ -76,7 +77,8 @@ class Epoch:
         self._log, self.base_seed = delivery.log, plan.place.base_seed
         place, source = plan.place, plan.source
         self._source, self._depth = source, pace.depth
-        ahead = pace.in_order and pace.depth >= 2 * len(place.states) > 2
+        # A persistent worker would carry the effects of an abandoned epoch's extra tasks.
+        ahead = pace.in_order and pace.depth >= 2 * len(place.states) > 2 and not pace.persistent
         self._picks = place.format == 1 and not config.stream
         self._early_limit = source.early_limit() if ahead else 0
         self._extra = 0
@@ -107,6 +109,10 @@ class Epoch:
     def next_batch(self) -> tuple[Any, Position]:
         """The next batch, and the position that the caller must set as it gives the batch away."""
         since = time.perf_counter()
+        if self._extra and since - self.delivery.clock.latest > _QUICK_STEP:
+            self._extra = 0
+        if len(self.position.pending) > self._depth and self._source.is_resized():
+            self._take_back_extras()
         if self._working_from is self.position or self.runner.closed:
             self._recover()
         if (pins := self._pins) is None:
@@ -355,6 +361,19 @@ class Epoch:
             if self._pins is not None:
                 self._pins.follow(position.pending)
         return position
+
+    def _take_back_extras(self) -> None:
+        """The program has changed the batch size. torch would not have drawn these yet."""
+        position, first = self.position, self.position.pending[self._depth]
+        self.stop_pinning()
+        self.runner.close()
+        self._source.take_back(first.number)
+        self._extra = self._early_limit = 0
+        self.position = position._replace(
+            pending=position.pending[: self._depth],
+            handed_out=first.number,
+            next_worker=first.worker,
+        )
 
     def _past(self, position: Position, task: Task) -> Position:
         """The position without an answered task, and with the workers supplied again."""

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from typing import Any
 
 import torch
@@ -113,6 +113,7 @@ class IndexSource:
         # torch's BatchSampler hides its sampler's iterator, so its batching is done here.
         self.stock = of_batches if type(of_batches) is data.BatchSampler else None
         self._iterator = iterator if self.stock is None else None
+        self._size: int | None = None
         sampler = samplers.of_indices
         if start.offset:
             self._iterator = iter(share_of(sampler, start.offset, *of_loader.ranks(sampler)))
@@ -131,6 +132,16 @@ class IndexSource:
                 return EXHAUSTED
             self._draw()
         return self.batches[number]
+
+    def is_resized(self) -> bool:
+        """Whether the program has changed the size of torch's batches since the last draw."""
+        return self.stock is not None and self._size not in (None, self.stock.batch_size)
+
+    def take_back(self, number: int) -> None:
+        """Have the indices of this batch and of the later ones drawn again."""
+        later = [self.batches.pop(other) for other in range(number, self.drawn)]
+        self._iterator = chain(*later, self._open())
+        self.drawn, self.exhausted = number, False
 
     def around(self, number: int, where: Where) -> list[Any]:
         """Indices to take substitutes for a batch from. They are the sampler's, so none is of
@@ -263,6 +274,7 @@ class IndexSource:
     def _next(self) -> tuple[Any, bool]:
         """The next indices or `EXHAUSTED`, and whether the sampler has ended."""
         if (stock := self.stock) is not None:
+            self._size = stock.batch_size
             indices: Any = list(islice(self._open(), stock.batch_size))
             short = len(indices) < stock.batch_size
             dropped = not indices or (short and stock.drop_last)

@@ -473,6 +473,9 @@ ON_TABLES = {
     "skip and take": lambda s: s.skip(3).take(22).select_columns("id"),
     "axis=1": lambda s: datasets.concatenate_datasets([s, numbers_as("place")], axis=1),
     "map": lambda s: s.with_format("arrow").map(lambda table: table, batched=True, batch_size=7),
+    "map that edits": lambda s: s.with_format("arrow").map(
+        lambda table: table.drop_columns("text"), batched=True, batch_size=7
+    ),
     "filter": lambda s: s.with_format("arrow").filter(
         lambda table: table["id"].to_numpy() != 0.0, batched=True, batch_size=7
     ),
@@ -491,6 +494,15 @@ def test_a_row_is_told_from_its_twins_after_any_step_on_tables(step, folder):
     assert [one.message for one in loader.faults] == [
         f"row 7 of shard {names[1]!r}: ValueError: bad"
     ]
+
+
+def test_no_row_is_named_after_a_function_has_sorted_its_table(folder):
+    pq.write_table(pa.table({"id": range(20)}), name := str(folder / "0.parquet"))
+    tables = rows_of([name], folder).with_format("arrow")
+    stream = tables.map(lambda table: table.sort_by([("id", "descending")]), batched=True)
+    loader = DataLoader(stream.with_format(None).map(failing_at(3)), None)
+    assert len(list(loader)) == 19
+    assert [one.message for one in loader.faults] == ["ValueError: bad"]
 
 
 def noisy(row):

@@ -1,6 +1,7 @@
 """Uneven streams, resuming on another number of workers or ranks, and slow batches."""
 
 import itertools
+import os
 import time
 
 import numpy as np
@@ -156,10 +157,38 @@ class Waits(Clean):
 def test_one_slow_batch_does_not_idle_the_other_worker_and_changes_no_batch(tmp_path):
     def epochs(kind, flag):
         seed_all(0)
-        loader = kind(Waits(flag), 2, num_workers=2, persistent_workers=True)
+        loader = kind(Waits(flag), 2, num_workers=2)
         return list(itertools.islice(loader, 5)), list(loader)
 
     assert_same(epochs(DataLoader, tmp_path / "flag"), epochs(data.DataLoader, None))
+
+
+def test_a_new_batch_size_takes_effect_where_it_does_under_torch(tmp_path):
+    def epoch(kind, flag):
+        seed_all(0)
+        loader = kind(Waits(flag), 2, num_workers=2)
+        for number, batch in enumerate(loader):
+            loader.batch_sampler.batch_size = 2 if number < 4 else 5
+            yield batch
+
+    assert_same(list(epoch(DataLoader, tmp_path / "flag")), list(epoch(data.DataLoader, None)))
+
+
+class Counts(Clean):
+    """Counts its worker's samples out of the loader's sight, as a library's own generator does."""
+
+    def __getitem__(self, index):
+        time.sleep(0.3 * (index == 8))
+        os.environ["LOADED"] = str(int(os.environ.get("LOADED", 0)) + 1)
+        return int(os.environ["LOADED"])
+
+
+def test_persistent_workers_load_no_more_of_an_abandoned_epoch_than_torchs():
+    def epochs(kind):
+        loader = kind(Counts(80), 2, num_workers=2, persistent_workers=True)
+        return [list(itertools.islice(loader, 5)) for _ in range(2)]
+
+    assert_same(epochs(DataLoader), epochs(data.DataLoader))
 
 
 def test_stats_are_flat_numbers():

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import loader as support
 from support.loader import Clean, CleanStream, Faulty, FaultyBatched, assert_same, seed_all
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import data
 from torchvision import tv_tensors
 
@@ -339,3 +340,15 @@ def test_batches_of_sets_and_batches_that_refer_to_themselves_arrive():
 def test_a_batch_of_numbers_can_be_resized_in_the_main_process():
     (labels,) = DataLoader(range(4), 4)
     assert labels.resize_(8)[:4].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "mode", [lambda: FakeTensorMode(allow_non_fake_inputs=True), lambda: torch.device("meta")]
+)
+def test_numbers_are_collated_under_a_mode_as_torch_collates_them(mode):
+    def fields(kind):
+        batches = iter(kind([(number, number / 2) for number in range(8)], 4))
+        with mode():
+            return [(type(one), one.device, one.dtype, one.shape) for one in next(batches)]
+
+    assert fields(DataLoader) == fields(data.DataLoader)

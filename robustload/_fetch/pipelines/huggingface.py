@@ -27,7 +27,13 @@ from robustload._fetch.pipelines.guard import (
     changed,
     current,
 )
-from robustload._fetch.pipelines.huggingface_origins import COLUMN, Origins, attach, detach
+from robustload._fetch.pipelines.huggingface_origins import (
+    COLUMN,
+    OrderWatch,
+    Origins,
+    attach,
+    detach,
+)
 from robustload._fetch.pipelines.huggingface_shards import ParquetShards, is_parquet, shard_in
 from robustload._fetch.pipelines.stages import Apply, Stage
 from robustload._user.boundary import call_user_code
@@ -128,6 +134,9 @@ class _Node:
             masked = self._context.library.MappedExamplesIterable._iter_arrow(self._copy())
             whole, mask = starmap(attach, starmap(checked, masked)), node.mask_column_name
             tables = (detach(table.drop(mask).filter(table[mask])) for table in whole)
+        elif kind == "Mapped" and node.batched and node.ex_iterable.iter_arrow:
+            watch = OrderWatch()
+            tables = starmap(watch.made, self._copy(watch.given)._iter_arrow())
         else:
             tables = self._copy()._iter_arrow()
         yield from self._through(starmap(checked, tables))

@@ -4,6 +4,7 @@ A table's key is an array with the origin of each row. Where the library cuts, j
 tables, that array goes along as their last column, which the user's code never sees.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -36,6 +37,30 @@ class Origins:
         label, _, words = entry.partition(" ")
         shard = self._shards[label]
         return Address(shard.shard, words, shard.source)
+
+
+class OrderWatch:
+    """A function of a whole table may sort its rows. They keep their origins only where a column
+    that tells them apart, or else every column, has come through as it was."""
+
+    def given(self, tables: Iterator[Any]) -> Iterator[Any]:
+        for key, table in tables:
+            self._given = table.flatten()
+            yield key, table
+
+    def made(self, key: Any, table: Any) -> tuple[Any, Any]:
+        given, made = self._given, table.flatten()
+        shared = set(given.column_names) & set(made.column_names)
+        kept = [given[name] for name in shared if given[name].equals(made[name])]
+        same = len(given) == 1 or len(kept) == given.num_columns
+        return key if same or any(map(_is_distinct, kept)) else None, table
+
+
+def _is_distinct(column: Any) -> bool:
+    try:
+        return len(column.unique()) == len(column)
+    except pa.ArrowNotImplementedError:
+        return False
 
 
 def attach(key: Any, table: Any) -> Any:
