@@ -53,12 +53,17 @@ class Exits:
         """The index of a sample that is known to load, if any."""
         self.slowest = 0.0
         """Seconds that a good sample has taken."""
+        self.away = 0.0
+        """Seconds in which nobody has waited for the workers. They make no batch late."""
 
     def of_worker(self, worker: Worker, death: WorkerExit, task: Task | None) -> None:
-        worker.troubled_since = worker.troubled_since or time.monotonic() - (death.hung_for or 0)
+        now, hung_for = time.monotonic() - self.away, death.hung_for or 0
+        worker.troubled_since = worker.troubled_since or now - hung_for
+        if death.suspended:  # by another program, for which the batch's samples are not to pay
+            worker.troubled_since += hung_for
         place = self._place(death)
         at = death.key or (death.position if place == "replay" else key_of(death.index))
-        late = time.monotonic() - worker.troubled_since
+        late = now - worker.troubled_since
         event = Exited(death.cause, place, at, self._can_ban(worker, death), bool(self.good), late)
         move, worker.history = policy.step(worker.history, event, worker.rules)
         if place == "sample":

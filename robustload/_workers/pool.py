@@ -75,7 +75,7 @@ class WorkerPool(Runner):
         )
         self._original: Original | None = None
         self._waiter, self._looks, self._last_look = Waiter(), 0, time.monotonic()
-        self._owner = os.getpid()
+        self._owner, self._last_wait = os.getpid(), self._last_look
 
     def begin(
         self,
@@ -98,6 +98,13 @@ class WorkerPool(Runner):
 
     def wait(self, seconds: float) -> None:
         """One turn of supervision: start, send, read, and then look for the dead and the hung."""
+        self._exits.away += time.monotonic() - self._last_wait
+        try:
+            self._supervise(seconds)
+        finally:
+            self._last_wait = time.monotonic()
+
+    def _supervise(self, seconds: float) -> None:
         if self._unsettled:
             self._settle()
         running, writers = self._running, []

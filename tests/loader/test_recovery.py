@@ -192,6 +192,30 @@ def test_however_many_samples_hang_a_batch_is_late_by_two_timeouts(bad, tmp_path
     assert set(bad[:3]) <= kept_out <= set(bad)
 
 
+class CrashesAroundAStep(support.Clean):
+    """The second batch crashes once before the loop has the first, and once after its step."""
+
+    def __init__(self, folder):
+        super().__init__(16)
+        self.reached, self.stepped = folder / "reached", folder / "stepped"
+
+    def __getitem__(self, index):
+        if index == 11:
+            self.reached.touch()
+        while index in (0, 11) and not (self.stepped if index else self.reached).exists():
+            time.sleep(0.01)
+        return support.FAULTS["segv"]() if index in (9, 11) else super().__getitem__(index)
+
+
+@pytest.mark.needs("fork")
+def test_a_long_step_between_two_crashes_costs_no_good_sample(tmp_path):
+    loader = DataLoader(CrashesAroundAStep(tmp_path), 8, num_workers=2, sample_timeout=2)
+    first = next(batches := iter(loader))
+    time.sleep(4)
+    loader.dataset.stepped.touch()
+    assert set(ids([first, *batches])) == set(range(16)) - {9, 11}
+
+
 def test_two_passing_hangs_in_one_batch_lose_nothing(tmp_path):
     dataset = Faulty(16, "hang", (2, 5), 1, tmp_path)
     loader = DataLoader(dataset, 8, num_workers=1, sample_timeout=2)
