@@ -84,9 +84,9 @@ class SegmentationFolder(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         image_path, mask_path = self.sample_path(index)
-        values = read_values(mask_path, self._by_colour)
+        mask: Any = read_values(mask_path, self._by_colour)
         with _named(mask_path):
-            mask = self.labels(values)
+            mask = self.labels(mask)
         if (turn := _orientation(mask_path)) != 1:  # Painted over its photo, it turns with that.
             mask = torch.from_numpy(color.upright(mask.numpy()[..., None], turn)[..., 0].copy())
         stated = mask.shape[0], mask.shape[1]

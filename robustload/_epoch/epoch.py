@@ -110,7 +110,7 @@ class Epoch:
         """The next batch, and the position that the caller must set as it gives the batch away."""
         since = time.perf_counter()
         if self._extra and since - self.delivery.clock.latest > _QUICK_STEP:
-            self._extra = 0
+            self._extra -= 1
         if len(self.position.pending) > self._depth and self._source.is_resized():
             self._take_back_extras()
         if self._working_from is self.position or self.runner.closed:

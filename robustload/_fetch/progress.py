@@ -14,7 +14,7 @@ SIZE = 32768
 
 # The slots. BEAT rises with any sign of life, and ANSWERED counts the finished tasks.
 PHASE, POSITION, BEAT, ANSWERED, PEAK_RSS, REHEARSING = range(6)
-_READING_LENGTH = 6
+READING_LENGTH = 6
 """Kept apart from the text, since it is written twice for every image."""
 # The phases. In SAMPLE, POSITION counts within the batch or the stream. In NAMED, the index is
 # written out, because the sample may be from outside the batch.
@@ -57,12 +57,12 @@ class Progress:
         self.beat()
 
     def reading(self, path: str | None, decoder: str | None) -> None:
-        self.slots[_READING_LENGTH] = 0
+        self.slots[READING_LENGTH] = 0
         if decoder:
             text = f"{decoder}\0{path or ''}".encode("utf-8", "surrogatepass")
             if (length := len(text)) <= len(self._reading):
                 self._reading[:length] = text
-                self.slots[_READING_LENGTH] = length
+                self.slots[READING_LENGTH] = length
 
     def working_on(self, key: str | None) -> None:
         """In a stream: the key of the sample that a stage has in hand, and could pass over."""
@@ -79,7 +79,7 @@ class Progress:
 
     def read_reading(self) -> tuple[str | None, str | None]:
         """The file that is being decoded, and the decoder."""
-        text = bytes(self._reading[: self.slots[_READING_LENGTH]])
+        text = bytes(self._reading[: self.slots[READING_LENGTH]])
         decoder, _, path = text.decode("utf-8", "surrogatepass").partition("\0")
         return path or None, decoder or None
 

@@ -14,7 +14,7 @@ from robustload._faults.outcome import stays_out
 from robustload._faults.quarantine import Entry
 from robustload._faults.rules import Rules
 from robustload._faults.types import Cause, DecodeError, Kind
-from robustload._fetch.progress import Progress
+from robustload._fetch.progress import READING_LENGTH, Progress
 from robustload._user.boundary import Quarantined
 
 _KEPT_PATHS = 8
@@ -48,7 +48,10 @@ class Reads(trace.Context):
 
     def reading(self, path: str | None, decoder: str | None) -> None:
         known = self._known
-        if path is not None and (decoder or path != self.decoding):
+        if decoder is None and path == self.decoding:  # the usual end of a read
+            self.decoding, self._progress.slots[READING_LENGTH] = None, 0
+            return
+        if path is not None:
             entry = known.file(path) if known.files or known.unread else None
             # Only without rescue is a reader called on a file that it has crashed on.
             if entry and (keeps_out(entry, self.rules) or decoder in entry.crashed_in):

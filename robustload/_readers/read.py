@@ -60,14 +60,14 @@ class Reader:
     """Makes the call, where `Read.plainly` is not enough. It may raise `DecodeError`."""
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if current.decoder or (current.context is None and trace.failed_outside is None):
+        context, nested = current.context, current.in_reader
+        # A reader that has called another answers for it. Only the cache is then left to do.
+        if nested and not (self.call or (context and context.cache)):
             return function(*args, **kwargs)
-        if not current.in_reader:
-            return Read(self, function, args, kwargs).reported()
-        # One reader has called another, and answers for it. Only the cache is left to do.
-        if self.call or (current.context and current.context.cache):
-            return Read(self, function, args, kwargs).cached()
-        return function(*args, **kwargs)
+        if current.decoder or (context is None and trace.failed_outside is None):
+            return function(*args, **kwargs)
+        read = Read(self, function, args, kwargs)
+        return read.cached() if nested else read.reported()
 
     def request(self, args: Any, kwargs: Any) -> Request:
         try:
@@ -139,7 +139,9 @@ class Read:
     def _guarded(self) -> Any:
         self.context.reading(self.path, self.reader.name)
         try:
-            return self.cached()
+            if self._may_cache or self.reader.call:
+                return self.cached()
+            return self.function(*self.args, **self.kwargs)
         finally:
             self.context.reading(self.path, None)
 
