@@ -56,7 +56,9 @@ def pytest_collection_modifyitems(items):
 
 def pytest_generate_tests(metafunc):
     if "model_seed" in metafunc.fixturenames:
-        metafunc.parametrize("model_seed", range(metafunc.config.getoption("--model-cases")))
+        rare = {1011, 1112, 2303, 2938}  # kinds of case that few seeds draw
+        seeds = rare.union(range(metafunc.config.getoption("--model-cases")))
+        metafunc.parametrize("model_seed", sorted(seeds))
 
 
 @pytest.fixture(scope="session")

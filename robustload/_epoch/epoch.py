@@ -96,6 +96,10 @@ class Epoch:
         self._length: int | None = None
         self._rules = self._log.rules
         self._rising = -1 if self._rules.order_guessed else None
+        tasks = {task.number: task for task in pending}
+        for number in sorted(source.batches):  # those that a resumed epoch has behind it
+            if self._rising is not None and number < place.handed_out:
+                self._note_order(tasks.get(number) or Task(number, 0, source.batches[number]))
         foresees = config.cache is not None and not config.stream and pace.in_order
         self._forecast = Forecast(len(place.states)) if foresees else None
         self._pins: PinThread | None = None

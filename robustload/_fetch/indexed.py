@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from time import perf_counter
 from types import NoneType
 from typing import Any, TypeVar
@@ -98,6 +99,9 @@ class IndexedSource:
                 self.probes.good, self._space.known.proven = [indices[len(samples) - 1]], True
             if not complete:
                 samples.append(None)
+                if error is None and self._in_one_call and not self._space.rules.format_1:
+                    rows.nones = True  # as from one call, so that later samples get the same draws
+                    continue
                 self._draws = self._failed_draws()
                 return recovery.first_try(
                     self._space, indices[len(samples) - 1], error, self._draws
@@ -362,7 +366,8 @@ class IndexedSource:
         probes, spare = self.probes, self._spare
         if spare is not None and self._spare_sample is None:  # another process had loaded it
             load = partial(probes.load, draws=spare["random"])
-            yield from ((spare["index"], one, False) for one in probes.each([spare["index"]], load))
+            tries = probes.each([spare["index"]] * 2, load)  # a fault may pass
+            yield from ((spare["index"], one, False) for one in islice(tries, 1))
         elif spare is not None:
             yield spare["index"], self._spare_sample, True
         # An earlier sample may have been edited already, which a later one has not.

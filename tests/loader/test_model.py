@@ -250,6 +250,11 @@ def check_resuming(case, unbroken, tmp_path):
     state = through_a_file(loader.state_dict())
     del loader
     seed_all(2)
+    # The spare is loaded again in a probe, which writes nothing. So no fault would pass there.
+    spares = {
+        mark.get("spare", {}).get("index") for mark in (state["position"] or {}).get("marks", ())
+    }
+    case.passing = [one for one in case.passing if case.stream or one[1] not in spares]
     resumed = case.loader(tmp_path / "resumed", passing=case.stop % 2)
     resumed.load_state_dict(state)
     after = list(itertools.islice(case.steps(resumed), len(unbroken) - len(before)))

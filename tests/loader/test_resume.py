@@ -1,8 +1,10 @@
 import dataclasses
 import datetime
+import errno
 import io
 import itertools
 import random
+import time
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -225,6 +227,28 @@ def test_states_that_a_release_saved_mid_epoch_give_its_batches(setup, format, m
     loader = DataLoader(batch_size=4, **released.SETUPS[setup]())
     loader.load_state_dict(saved["state"])
     assert_same(list(released.steps(loader)), saved["rest"])
+
+
+class BrieflyAway(Clean):
+    """Sample 6 is bad, and sample 0 fails a read that begins before `back_at`."""
+
+    back_at = 0.0
+
+    def __getitem__(self, index):
+        if index == 0 and (left := self.back_at - time.monotonic()) > 0:
+            time.sleep(left)
+            raise OSError(errno.EIO, "away")
+        return None if index == 6 else super().__getitem__(index)
+
+
+@pytest.mark.slow
+def test_a_passing_fault_in_the_substitute_changes_no_batch_of_a_resume():
+    loader, resumed = (DataLoader(BrieflyAway(12), on_error="replace") for _ in range(2))
+    list(itertools.islice(unbroken := iter(loader), 6))
+    resumed.load_state_dict(loader.state_dict())
+    rest = list(unbroken)
+    resumed.dataset.back_at = time.monotonic() + 1
+    assert_same(list(resumed), rest)
 
 
 class WithoutReplacement(data.Sampler):
