@@ -100,7 +100,7 @@ def _quarantining(bad: Workload, scratch: Path, *, met_before: bool) -> Iterable
     if met_before:
         pairs = [i + step for i in filter(is_bad, range(len(bad.stock))) for step in (-1, 0)]
         options = {"sampler": pairs, "quarantine_dir": folder, "max_bad": None}
-        apart(lambda: len(list(DataLoader(bad.stock, 2, **options))))
+        apart(lambda: len(list(DataLoader(bad.stock, 2, on_error="skip", **options))))
     return _peers.ours(bad.stock, bad.batch_size, quarantine_dir=folder)
 
 
