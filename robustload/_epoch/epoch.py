@@ -79,7 +79,6 @@ class Epoch:
         self._source, self._depth = source, pace.depth
         # A persistent worker would carry the effects of an abandoned epoch's extra tasks.
         ahead = pace.in_order and pace.depth >= 2 * len(place.states) > 2 and not pace.persistent
-        self._picks = place.format == 1 and not config.stream
         self._early_limit = source.early_limit() if ahead else 0
         self._extra = 0
         """How many more tasks to keep handed out than torch would."""
@@ -264,7 +263,7 @@ class Epoch:
         self._start_pinning()
 
     def _submit(self, task: Task) -> None:
-        if not self._picks:
+        if not self._rules.format_1 or self._config.stream:
             return self.runner.submit(task)
         source, members, number = self._source, self._config.members, task.number
         batches = {
@@ -281,7 +280,7 @@ class Epoch:
         batch still goes to the worker that torch gives it to, so none changes."""
         while len(position.pending) < self._depth + self._extra:
             is_extra = len(position.pending) >= self._depth
-            if is_extra and (position.handed_out >= self._early_limit or self.runner.has_drifted):
+            if is_extra and (position.handed_out >= self._early_limit or self.runner.has_drifted()):
                 break
             if (further := self._hand_out(position)) is None:
                 break

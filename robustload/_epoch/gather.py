@@ -31,8 +31,7 @@ class Gathered:
     @cached_property
     def paths(self) -> list[str | None]:
         """Each sample's first file, or `None` where the dataset does not name it."""
-        found = (dataset_info.paths_of(self._dataset, index) for index in range(len(self.ok)))
-        return [paths[0] if paths else None for paths in found]
+        return [dataset_info.path_of(self._dataset, index) for index in range(len(self.ok))]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "paths": self.paths, "_dataset": None}

@@ -139,6 +139,9 @@ class WorkerPool(Runner):
     def has_idle_worker(self) -> bool:
         return not all(worker.tasks for worker in self._workers)
 
+    def has_drifted(self) -> bool:
+        return any(worker.drifted for worker in self._workers)
+
     def channels(self) -> list[Channel]:
         return [
             channel for channel in self._of_workers() if not (channel.closed or channel.messages)
@@ -151,7 +154,7 @@ class WorkerPool(Runner):
                     if type(message) is tuple:
                         self._take_answer(worker, process, BatchResult._make(message))
                     elif isinstance(message, Drifted):
-                        worker.drifted, self.has_drifted = message, True
+                        worker.drifted = message
                     else:
                         process.channel.messages.appendleft(message)
                         break
@@ -279,7 +282,7 @@ class WorkerPool(Runner):
                     Offer(self._candidates(owner.tasks[0], message.where) if owner.tasks else [])
                 )
             elif isinstance(message, Drifted):
-                owner.drifted, self.has_drifted = message, True
+                owner.drifted = message
             elif isinstance(message, Grown):
                 self.news += filter(None, [message.notice])
                 if message.replace is not None:

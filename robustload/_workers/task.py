@@ -55,8 +55,6 @@ class Runner:
 
     closed: bool = False
     """`begin` must be called before any further task."""
-    has_drifted: bool = False
-    """The dataset keeps state in the workers, which loading further ahead would change."""
     news: list[Event]
     """What belongs to no task, such as a late verdict. The caller empties it."""
 
@@ -79,6 +77,10 @@ class Runner:
         """Wait for the verdicts that are still open."""
 
     def has_idle_worker(self) -> bool:
+        return False
+
+    def has_drifted(self) -> bool:
+        """Whether the dataset keeps state in a worker, which loading further ahead would change."""
         return False
 
     def channels(self) -> list[Channel]:
